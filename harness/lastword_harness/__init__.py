@@ -1,0 +1,1 @@
+"""Reserved for the agent harness. It exports nothing yet."""
