@@ -1,0 +1,33 @@
+"""Make the suite behave the same on every machine."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def remove_variables(unwanted):
+    return {name: os.environ.pop(name) for name in list(os.environ) if unwanted(name.upper())}
+
+
+# On import, so that no fixture, client or child process ever sees them.
+remove_variables(lambda name: name.startswith("LASTWORD_"))
+PROXY_VARIABLES = remove_variables(
+    lambda name: name in {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
+)
+
+
+@pytest.fixture(scope="session")
+def installer_environment():
+    """The environment with the machine's proxy put back, for commands that fetch packages."""
+    return {**os.environ, **PROXY_VARIABLES}

@@ -1,0 +1,22 @@
+"""Find the outside programs that some tests need."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+# Where scripts/run.py and .ci/install-programs put them.
+TOOL_FOLDERS = ["uv/bin", "conda/bin", "debian/usr/bin", "debian/usr/sbin"]
+
+
+def require(name):
+    """Return the program's path. Without it the test skips, or fails under REQUIRE_PROGRAMS=1."""
+    folders = [str(ROOT / ".tools" / folder) for folder in TOOL_FOLDERS]
+    if path := shutil.which(name, path=os.pathsep.join([*folders, *os.get_exec_path()])):
+        return path
+    reason = f"needs {name}, which is neither in .tools/ nor on PATH (see .ci/install-programs)"
+    if os.environ.get("REQUIRE_PROGRAMS") == "1":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
