@@ -88,9 +88,9 @@ def main(words: list[str]) -> int:
         command = [str(program(VENV, "python")), "-m", "pytest", *words[1:]]
     else:
         command = [str(program(VENV, "lastword")), *words]
-    if WINDOWS:
-        return subprocess.call(command)
-    os.execv(command[0], command)  # So that signals reach the command itself.
+    if not WINDOWS:
+        os.execv(command[0], command)  # So that signals reach the command itself.
+    return subprocess.call(command)
 
 
 if __name__ == "__main__":
