@@ -1,0 +1,60 @@
+"""The transport for an upstream that needs no proxy."""
+
+import ssl
+
+import httpx
+
+from lastword.transport.connection import Connection
+from lastword.transport.dial import dial
+from lastword.transport.pool import Pool
+from lastword.transport.reply import Reply
+from lastword.transport.request import OutgoingRequest
+
+
+class DirectTransport(httpx.AsyncBaseTransport):
+    """HTTP/1.1 to one origin, on as many connections as there are requests."""
+
+    def __init__(self, url: httpx.URL, ssl_context: ssl.SSLContext) -> None:
+        self._origin = _origin(url)
+        self._host = url.raw_host.decode("ascii")
+        self._port = url.port or (443 if url.scheme == "https" else 80)
+        self._ssl_context = ssl_context if url.scheme == "https" else None
+        self._pool = Pool()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if _origin(request.url) != self._origin:
+            raise httpx.UnsupportedProtocol("this transport was opened for another origin")
+        outgoing = OutgoingRequest(request)
+        if connection := self._pool.take():
+            reply = Reply(connection, outgoing.method, self._pool.put)
+            try:
+                return await _exchange(connection, outgoing, reply)
+            except (httpx.ReadError, httpx.RemoteProtocolError):
+                # Perhaps the upstream closed it as idle just then, but perhaps it took the
+                # request and failed. A POST that is sent twice may be paid for twice.
+                if reply.has_begun or not outgoing.is_repeatable:
+                    raise
+        timeout = request.extensions.get("timeout", {}).get("connect")
+        connection = await dial(self._host, self._port, self._ssl_context, timeout)
+        reply = Reply(connection, outgoing.method, self._pool.put)
+        return await _exchange(connection, outgoing, reply)
+
+    async def aclose(self) -> None:
+        """Close the idle connections now, and the others when their replies end."""
+        self._pool.close()
+
+
+async def _exchange(
+    connection: Connection, request: OutgoingRequest, reply: Reply
+) -> httpx.Response:
+    try:
+        await request.send(connection, reply)
+        await reply.wait_for_head()
+    except BaseException:
+        reply.abort()
+        raise
+    return httpx.Response(reply.status, headers=reply.headers, stream=reply)
+
+
+def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
+    return url.scheme, url.raw_host, url.port

@@ -1,0 +1,99 @@
+"""Writing one request: its head, and its body with back-pressure."""
+
+import asyncio
+import re
+
+import httpx
+
+from lastword.transport.connection import Connection
+from lastword.transport.reply import Reply
+
+_WRITE_BYTES = 64 * 1024
+_IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+
+_TOKEN = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+_HEAD = re.compile(
+    rb"%b [!-~\x80-\xff]+ HTTP/1\.1\r\n(?:%b: [^\0\r\n]*\r\n)*\r\n" % (_TOKEN, _TOKEN)
+)
+
+
+class OutgoingRequest:
+    """A request that is fit to send. Making one raises `LocalProtocolError` if it is not."""
+
+    def __init__(self, request: httpx.Request) -> None:
+        assert isinstance(request.stream, httpx.AsyncByteStream)
+        self.method = request.method
+        self._stream = request.stream
+        headers = request.headers.raw
+        target = request.extensions.get("target") or request.url.raw_path
+        self._head = _encode_head(self.method, target, headers)
+        self._length = _declared_length(headers)
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.method in _IDEMPOTENT and isinstance(self._stream, httpx.ByteStream)
+
+    async def send(self, connection: Connection, reply: Reply) -> None:
+        """Return once all is written, or the upstream has refused it or finished its reply."""
+        if isinstance(self._stream, httpx.ByteStream):
+            body = b"".join(self._stream)
+            if len(body) == self._length and len(body) <= _WRITE_BYTES:
+                reply.request_is_sent = True
+                connection.write(self._head + body)
+                return
+        # A deadline that the reply can set interrupts the upload with no second task.
+        interrupt = asyncio.timeout(None)
+        try:
+            async with interrupt:
+                reply.stop_upload = lambda: interrupt.reschedule(0)
+                await self._upload(connection)
+                reply.request_is_sent = True
+        except TimeoutError:
+            if not interrupt.expired():
+                raise
+        finally:
+            reply.stop_upload = None
+
+    async def _upload(self, connection: Connection) -> None:
+        connection.write(self._head)
+        size = 0
+        async for data in self._stream:
+            size += len(data)
+            if self._length is not None and size > self._length:
+                raise httpx.LocalProtocolError("the body is longer than its Content-Length")
+            for start in range(0, len(data), _WRITE_BYTES):
+                piece = data[start : start + _WRITE_BYTES]
+                if self._length is None:
+                    piece = b"%x\r\n%b\r\n" % (len(piece), piece)
+                await connection.drain()
+                connection.write(piece)
+        if self._length is None:
+            connection.write(b"0\r\n\r\n")
+        elif size < self._length:
+            raise httpx.LocalProtocolError("the body is shorter than its Content-Length")
+
+
+def _encode_head(method: str, target: bytes, headers: list[tuple[bytes, bytes]]) -> bytes:
+    fields = b"".join([b"%b: %b\r\n" % header for header in headers])
+    head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method.encode(), target, fields)
+    if head.count(b"\n") != len(headers) + 2 or not _HEAD.fullmatch(head):
+        # Not quoted, because it may be part of a key.
+        raise httpx.LocalProtocolError("an illegal character in the method, target or a header")
+    return head
+
+
+def _declared_length(headers: list[tuple[bytes, bytes]]) -> int | None:
+    """The body's length, or None if it is chunked."""
+    framing = [
+        (name.lower(), value.lower())
+        for name, value in headers
+        if name.lower() in (b"content-length", b"transfer-encoding")
+    ]
+    match framing:
+        case []:
+            return 0
+        case [(b"transfer-encoding", b"chunked")]:
+            return None
+        case [(b"content-length", value)] if value.isdigit():
+            return int(value)
+    raise httpx.LocalProtocolError("expected one Content-Length, or Transfer-Encoding: chunked")

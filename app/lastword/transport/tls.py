@@ -1,0 +1,85 @@
+"""Whom to trust, and TLS without I/O.
+
+The event loops' own TLS layers can drop received bytes when a connection breaks while reading is
+paused, and asyncio's holds a 256 kB buffer for each connection. So we drive `ssl` ourselves.
+"""
+
+import functools
+import os
+import ssl
+from collections.abc import Callable
+from pathlib import Path
+
+import httpx
+
+_MAX_RECORD_BYTES = 16 * 1024
+
+
+def make_ssl_context(ca_file: Path | None) -> ssl.SSLContext:
+    """The shared, verifying context that trusts the default authorities and those in `ca_file`.
+
+    The defaults are those in SSL_CERT_FILE and SSL_CERT_DIR, or certifi's if neither is set.
+    """
+    return _load_context(ca_file, os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
+
+
+@functools.lru_cache(maxsize=64)
+def _load_context(
+    ca_file: Path | None, cert_file: str | None, cert_dir: str | None
+) -> ssl.SSLContext:
+    try:
+        if cert_file or cert_dir:
+            context = ssl.create_default_context(cafile=cert_file or None, capath=cert_dir or None)
+        else:
+            context = httpx.create_ssl_context(trust_env=False)
+    except OSError as error:
+        raise ValueError(f"cannot load SSL_CERT_FILE ({cert_file}): {error}") from error
+    if ca_file is not None:
+        try:
+            context.load_verify_locations(ca_file)
+        except OSError as error:
+            raise ValueError(f"cannot load PEM certificates from {ca_file}: {error}") from error
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+class TlsSession:
+    """The client's side of one TLS connection. Its methods raise `ssl.SSLError`."""
+
+    def __init__(self, context: ssl.SSLContext, host: str, send: Callable[[bytes], None]) -> None:
+        self._incoming = ssl.MemoryBIO()
+        self._outgoing = ssl.MemoryBIO()
+        self._ssl = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        self._send = send
+
+    def shake_hands(self, received: bytes) -> bool:
+        """Advance the handshake, and say whether it is complete."""
+        self._incoming.write(received)
+        try:
+            self._ssl.do_handshake()
+        except ssl.SSLWantReadError:
+            return False
+        finally:
+            self._flush()
+        return True
+
+    def write(self, data: bytes) -> None:
+        self._ssl.write(data)
+        self._flush()
+
+    def decrypt(self, received: bytes, deliver: Callable[[bytes], None]) -> bool:
+        """Deliver each whole record, and say whether the peer may send more."""
+        self._incoming.write(received)
+        try:
+            while data := self._ssl.read(_MAX_RECORD_BYTES):
+                deliver(data)
+        except ssl.SSLWantReadError:
+            self._flush()  # a key update needs an answer
+            return True
+        except ssl.SSLZeroReturnError:
+            pass
+        return False
+
+    def _flush(self) -> None:
+        if self._outgoing.pending:
+            self._send(self._outgoing.read())
