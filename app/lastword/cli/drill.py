@@ -1,0 +1,97 @@
+"""`lastword drill`: a stand-in provider that breaks on request."""
+
+import argparse
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from lastword.drill.faults import TRANSIT_FAULTS, Fault
+from lastword.drill.orders import READERS, BadRequest, Order, Orders, number_reader, read_fault
+from lastword.drill.server import Drill, serve
+
+BACKLOG = 4096
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    default = Order()
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    add(
+        "--port",
+        type=_option(number_reader(int, 0, 65535)),
+        default=8090,
+        help="0 picks a free one (default: %(default)s)",
+    )
+    add(
+        "--fault",
+        type=_option(lambda names: [read_fault(name.strip()) for name in names.split(",")]),
+        action="extend",
+        help="break every request that names no fault; of several, each request draws one. "
+        f"The faults: {', '.join(Fault)}",
+    )
+    add(
+        "--rate",
+        type=_option(number_reader(float, 0, 1)),
+        help="break only this share of requests, from 0 to 1, each at a random point. "
+        f"Without --fault, by one of: {', '.join(TRANSIT_FAULTS)}",
+    )
+    add("--seed", type=int, default=0, help="for the random choices (default: %(default)s)")
+    add(
+        "--after",
+        type=_option(READERS["after"]),
+        metavar="EVENTS",
+        help="how many events come before the fault (default: half of them)",
+    )
+    add(
+        "--words",
+        type=_option(READERS["words"]),
+        default=default.words,
+        help="the length of an answer (default: %(default)s)",
+    )
+    add(
+        "--pause",
+        type=_option(READERS["pause"]),
+        default=default.pause,
+        metavar="SECONDS",
+        help="between events (default: %(default)s)",
+    )
+    add(
+        "--retry-after",
+        type=_option(READERS["retry-after"]),
+        default=default.retry_after,
+        metavar="SECONDS",
+        help="the Retry-After of a 429 (default: %(default)s)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    default = Order(
+        after=args.after, words=args.words, pause=args.pause, retry_after=args.retry_after
+    )
+    faults = args.fault or (TRANSIT_FAULTS if args.rate else ())
+    ipv6 = ":" in args.host
+    host = f"[{args.host}]" if ipv6 else args.host
+    try:
+        listener = socket.create_server(
+            (args.host, args.port),
+            family=socket.AF_INET6 if ipv6 else socket.AF_INET,
+            backlog=BACKLOG,
+        )
+    except OSError as error:
+        print(f"lastword drill: can't listen on {host}:{args.port}: {error}", file=sys.stderr)
+        return 2
+    with listener:
+        print(f"The drill listens on http://{host}:{listener.getsockname()[1]}", flush=True)
+        serve(Drill(Orders(default, faults, args.rate, args.seed)), listener)
+    return 0
+
+
+def _option(read: Callable[[str], Any]) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            return read(text)
+        except BadRequest as mistake:
+            raise argparse.ArgumentTypeError(str(mistake)) from None
+
+    return convert

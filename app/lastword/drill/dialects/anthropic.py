@@ -1,0 +1,160 @@
+"""Anthropic's Messages."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from lastword.drill.answers import Answer, Tool
+from lastword.drill.dialects.base import FAILED, Dialect, Json, Request, named_frame, parse
+
+STOP_REASONS = {
+    "stop": "end_turn",
+    "tool": "tool_use",
+    "length": "max_tokens",
+    "refusal": "refusal",
+}
+ERROR_TYPES = {
+    429: "rate_limit_error",
+    500: "api_error",
+    503: "api_error",
+    529: "overloaded_error",
+}
+
+
+class _Message(Struct):
+    content: str | list[Json]
+
+
+class _Tool(Struct):
+    name: str = ""
+    # The provider's own tools have none.
+    input_schema: Any = None
+
+
+class _Body(Struct):
+    model: str
+    messages: list[_Message]
+    stream: bool | None = None
+    tools: list[_Tool] | None = None
+
+
+class AnthropicMessages(Dialect):
+    path_endings = ("/messages",)
+    overload_status = 529
+    ping = named_frame({"type": "ping"})
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        body = parse(request.body, _Body)
+        self.model, self.streamed = body.model, bool(body.stream)
+        tools = (
+            Tool(tool.name, tool.input_schema)
+            for tool in body.tools or ()
+            if tool.input_schema is not None
+        )
+        last = body.messages[-1].content if body.messages else ""
+        answered = isinstance(last, list) and any(b.get("type") == "tool_result" for b in last)
+        self.tool = None if answered else next(tools, None)
+
+    @classmethod
+    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+        messages = [{"role": "user", "content": "Hello"}]
+        body: Json = {"model": model, "max_tokens": 1024, "messages": messages, "stream": streamed}
+        if tool:
+            body["tools"] = [{"name": tool.name, "input_schema": tool.schema}]
+        return "/v1/messages", body
+
+    @staticmethod
+    def headers(request_id: str, remaining: int) -> dict[str, str]:
+        return {
+            "request-id": request_id,
+            "anthropic-ratelimit-requests-limit": "10000",
+            "anthropic-ratelimit-requests-remaining": str(remaining),
+        }
+
+    @staticmethod
+    def error(status: int, message: str) -> Json:
+        kind = ERROR_TYPES.get(status, "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def whole(self, answer: Answer) -> Json:
+        # `input` is an object and can't be half written, so a broken call is one that is missing.
+        broken = answer.tool and answer.arguments is None
+        content = [] if broken or not answer.pieces else [self._block(answer, filled=True)]
+        return self._message(len(answer.pieces)) | {"content": content} | _stop(answer)
+
+    def opening(self, answer: Answer) -> list[Json]:
+        start: Json = {"type": "message_start", "message": self._message(0)}
+        if not answer.pieces:
+            return [start]
+        block = self._block(answer, filled=False)
+        return [
+            start,
+            {"type": "content_block_start", "index": 0, "content_block": block},
+            {"type": "ping"},
+        ]
+
+    def delta(self, answer: Answer, piece: str) -> Json:
+        kind, field = (
+            ("input_json_delta", "partial_json") if answer.tool else ("text_delta", "text")
+        )
+        return {"type": "content_block_delta", "index": 0, "delta": {"type": kind, field: piece}}
+
+    def closing(self, answer: Answer) -> list[Json]:
+        events: list[Json] = [{"type": "content_block_stop", "index": 0}] if answer.pieces else []
+        usage = self._usage(len(answer.pieces))
+        return [
+            *events,
+            {"type": "message_delta", "delta": _stop(answer), "usage": usage},
+            {"type": "message_stop"},
+        ]
+
+    def frame(self, event: Json, index: int) -> bytes:
+        return named_frame(event)
+
+    def quiet_error(self, index: int) -> bytes:
+        # With no `event:` line, as some gateways send it.
+        return super().frame(self.whole_quiet_error(), index)
+
+    def whole_quiet_error(self) -> Json:
+        return self.error(500, FAILED)
+
+    def _block(self, answer: Answer, filled: bool) -> Json:
+        if not answer.tool:
+            return {"type": "text", "text": answer.text if filled else ""}
+        return {
+            "type": "tool_use",
+            "id": f"toolu_{self.id}",
+            "name": answer.tool,
+            "input": answer.arguments if filled else {},
+            "caller": {"type": "direct"},
+        }
+
+    def _message(self, output_tokens: int) -> Json:
+        cache = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0}
+        usage = self._usage(output_tokens) | {"cache_creation": cache, "service_tier": "standard"}
+        return {
+            "model": self.model,
+            "id": f"msg_{self.id}",
+            "type": "message",
+            "role": "assistant",
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "stop_details": None,
+            "usage": usage,
+        }
+
+    def _usage(self, output_tokens: int) -> Json:
+        return {
+            "input_tokens": self.input_tokens,
+            "cache_creation_input_tokens": 0,
+            "cache_read_input_tokens": 0,
+            "output_tokens": output_tokens,
+        }
+
+
+def _stop(answer: Answer) -> Json:
+    details = {"type": "refusal"} if answer.ending == "refusal" else None
+    reason = STOP_REASONS[answer.ending]
+    return {"stop_reason": reason, "stop_sequence": None, "stop_details": details}

@@ -1,0 +1,112 @@
+"""What the drill needs from a dialect."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import msgspec
+
+from lastword.drill.answers import CHARACTERS_PER_TOKEN, Answer, Tool
+from lastword.drill.faults import OUTCOMES, Fault
+from lastword.drill.orders import BadRequest
+
+Json = dict[str, Any]
+Shape = TypeVar("Shape")
+
+# 2026-01-01. With no clock in a reply, the same request gets the same bytes.
+CREATED = 1_767_225_600
+OVERLOADED = "The drill is overloaded. Try again later."
+FAILED = "The drill failed while it was writing the answer."
+
+encode = msgspec.json.encode
+
+
+class Request(NamedTuple):
+    path: str
+    query: str
+    body: bytes
+
+
+class Dialect(ABC):
+    """Reads one request, and writes the reply to it.
+
+    A stream is the `opening` events, a `delta` for each piece of the answer, the `closing`
+    events, which end with the last word, and the `trailer`.
+    """
+
+    path_endings: ClassVar[tuple[str, ...]]
+    overload_status: ClassVar[int] = 503
+    outcomes: ClassVar[Mapping[Fault, str]] = OUTCOMES
+
+    model: str
+    streamed: bool
+    # The tool to call: the first one declared, unless the last message is a tool's result.
+    tool: Tool | None
+    stream_type = "text/event-stream; charset=utf-8"
+    ping = b": keep-alive\n\n"
+
+    def __init__(self, request: Request) -> None:
+        self.id = f"drill{zlib.crc32(request.body):08x}"
+        self.input_tokens = len(request.body) // CHARACTERS_PER_TOKEN + 1
+
+    @classmethod
+    @abstractmethod
+    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+        """The path and the body of a small request."""
+
+    @staticmethod
+    @abstractmethod
+    def headers(request_id: str, remaining: int) -> dict[str, str]:
+        """The provider's request-id and rate-limit headers."""
+
+    @staticmethod
+    @abstractmethod
+    def error(status: int, message: str) -> Json:
+        """The body of an HTTP error."""
+
+    @abstractmethod
+    def whole(self, answer: Answer) -> Json:
+        """The reply when it is not streamed."""
+
+    @abstractmethod
+    def opening(self, answer: Answer) -> list[Json]: ...
+
+    def pieces(self, answer: Answer) -> list[str]:
+        return answer.pieces
+
+    @abstractmethod
+    def delta(self, answer: Answer, piece: str) -> Json: ...
+
+    @abstractmethod
+    def closing(self, answer: Answer) -> list[Json]: ...
+
+    def trailer(self, answer: Answer) -> bytes:
+        return b""
+
+    def frame(self, event: Json, index: int) -> bytes:
+        """The bytes of the event that has `index` events before it."""
+        return b"data: %s\n\n" % encode(event)
+
+    def overload(self, index: int) -> bytes:
+        """The end of a stream whose provider reports overload after `index` events."""
+        return self.frame(self.error(self.overload_status, OVERLOADED), index)
+
+    @abstractmethod
+    def quiet_error(self, index: int) -> bytes:
+        """The end of a stream that fails in a way on which the official SDK does not raise."""
+
+    @abstractmethod
+    def whole_quiet_error(self) -> Json:
+        """The same for a reply that is not streamed: a failure with status 200."""
+
+
+def parse(body: bytes, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise BadRequest(f"the request body: {error}") from None
+
+
+def named_frame(event: Json) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encode(event))

@@ -1,0 +1,115 @@
+"""Turns an order into a script: the status, the bytes, and how the connection ends."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from typing import Literal
+
+from lastword.drill.answers import Answer, compose
+from lastword.drill.dialects.base import OVERLOADED, Dialect, Json, encode
+from lastword.drill.faults import Fault
+from lastword.drill.orders import Order
+
+End = Literal["finish", "drop", "stall"]
+
+ENDS: dict[Fault, End] = {Fault.RESET: "drop", Fault.STALL: "stall", Fault.PINGS: "stall"}
+HTTP_ERRORS = {
+    Fault.RATE_LIMIT: (429, "The drill's rate limit was reached."),
+    Fault.SERVER_ERROR: (500, "The drill had an internal error."),
+    Fault.UNAVAILABLE: (503, "The drill is unavailable."),
+}
+JSON = {"content-type": "application/json"}
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    status: int = 200
+    headers: dict[str, str] = field(default_factory=dict)
+    chunks: Iterable[bytes] = ()
+    end: End = "finish"
+    # Sent again and again during a stall.
+    ping: bytes = b""
+    # Seconds before the status line, and between chunks.
+    delay: float = 0.0
+    pause: float = 0.0
+
+
+def write_script(dialect: Dialect, order: Order) -> tuple[Script, str]:
+    """The reply to a request, and the outcome that an audit of it should give."""
+    answer = compose(order.fault, order.words, dialect.tool)
+    calls_tool = order.fault is Fault.NONE and answer.tool
+    outcome = "tool_use" if calls_tool else dialect.outcomes[order.fault]
+    if order.fault is Fault.HANG:
+        return Script(delay=math.inf, end="stall"), outcome
+    if order.fault in HTTP_ERRORS:
+        status, message = HTTP_ERRORS[order.fault]
+        script = json_script(dialect.error(status, message), status)
+        if order.fault is Fault.RATE_LIMIT:
+            script.headers["retry-after"] = str(order.retry_after)
+        return script, outcome
+    if dialect.streamed:
+        return _streamed(dialect, answer, order), outcome
+    delay = order.pause * len(answer.pieces)
+    return replace(_unstreamed(dialect, answer, order.fault), delay=delay), outcome
+
+
+def json_script(body: Json, status: int = 200) -> Script:
+    data = encode(body)
+    return Script(status, JSON | {"content-length": str(len(data))}, [data])
+
+
+def _streamed(dialect: Dialect, answer: Answer, order: Order) -> Script:
+    return Script(
+        headers={"content-type": dialect.stream_type, "cache-control": "no-cache"},
+        chunks=_stream_chunks(dialect, answer, order),
+        end=ENDS.get(order.fault, "finish"),
+        ping=dialect.ping if order.fault is Fault.PINGS else b"",
+        pause=order.pause,
+    )
+
+
+def _stream_chunks(dialect: Dialect, answer: Answer, order: Order) -> Iterator[bytes]:
+    opening, closing = dialect.opening(answer), dialect.closing(answer)
+    pieces = dialect.pieces(answer)
+    events = chain(opening, (dialect.delta(answer, piece) for piece in pieces), closing)
+    frames = (dialect.frame(event, index) for index, event in enumerate(events))
+    before_last_word = len(opening) + len(pieces) + len(closing) - 1
+    point = order.events_before_fault(before_last_word)
+
+    yield from islice(frames, point)
+    match order.fault:
+        case Fault.CUT | Fault.RESET | Fault.STALL | Fault.PINGS:
+            pass
+        case Fault.CUT_MID_EVENT:
+            yield _half(next(frames))
+        case Fault.ERROR_EVENT:
+            yield dialect.overload(point)
+        case Fault.QUIET_ERROR:
+            yield dialect.quiet_error(point)
+        case _:
+            yield from islice(frames, before_last_word - point)
+            yield next(frames) + dialect.trailer(answer)
+
+
+def _unstreamed(dialect: Dialect, answer: Answer, fault: Fault) -> Script:
+    match fault:
+        case Fault.CUT:
+            return Script(headers=JSON)
+        case Fault.CUT_MID_EVENT | Fault.RESET | Fault.STALL:
+            half = _half(encode(dialect.whole(answer)))
+            return Script(headers=JSON, chunks=[half], end=ENDS.get(fault, "finish"))
+        case Fault.PINGS:
+            return Script(headers=JSON, end="stall", ping=b"\n")
+        case Fault.ERROR_EVENT:
+            status = dialect.overload_status
+            return json_script(dialect.error(status, OVERLOADED), status)
+        case Fault.QUIET_ERROR:
+            return json_script(dialect.whole_quiet_error())
+        case _:
+            return json_script(dialect.whole(answer))
+
+
+def _half(frame: bytes) -> bytes:
+    """The frame up to the middle of its JSON."""
+    return frame[: (frame.index(b"{") + len(frame)) // 2]

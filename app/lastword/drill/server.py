@@ -1,0 +1,153 @@
+"""The drill as an ASGI application, which plays scripts to clients, and its server."""
+
+import asyncio
+import logging
+import math
+import socket
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from lastword.drill.dialects import DIALECTS
+from lastword.drill.dialects.base import Dialect, Request
+from lastword.drill.orders import BadRequest, Orders
+from lastword.drill.scripts import Script, json_script, write_script
+
+MAX_BODY_BYTES = 128 * 2**20
+PING_SECONDS = 0.2
+# Longer than clients keep an idle connection, so that closing one never races with its reuse.
+KEEP_ALIVE_SECONDS = 3600
+ROUTES = {ending: dialect for dialect in DIALECTS.values() for ending in dialect.path_endings}
+NOT_FOUND = (
+    f"The drill answers a POST to a path that ends in {', '.join(ROUTES)}, and GET /drill/stats."
+)
+
+
+@dataclass
+class Stats:
+    requests: int = 0
+    rejected: int = 0
+    in_flight: int = 0
+    abandoned: int = 0
+    faults: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[str] = field(default_factory=Counter)
+
+
+class Drill:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._stats = Stats()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = await _read_body(receive)
+        if body is None:
+            return
+        method, path = scope["method"], scope["path"]
+        dialect = next((ROUTES[ending] for ending in ROUTES if path.endswith(ending)), None)
+        if method == "POST" and dialect:
+            request = Request(path, scope["query_string"].decode("latin-1"), body)
+            script = self._script(dialect, request, Headers(scope=scope))
+            self._stats.in_flight += 1
+            try:
+                played = await _play(script, receive, send)
+                self._stats.abandoned += not played
+            finally:
+                self._stats.in_flight -= 1
+        elif method == "GET" and path.endswith("/drill/stats"):
+            await _play(json_script(vars(self._stats)), receive, send)
+        else:
+            await _play(json_script({"error": {"message": NOT_FOUND}}, 404), receive, send)
+
+    def _script(self, dialect: type[Dialect], request: Request, headers: Headers) -> Script:
+        self._stats.requests += 1
+        try:
+            if len(request.body) > MAX_BODY_BYTES:
+                raise BadRequest(f"the request body is over {MAX_BODY_BYTES} bytes")
+            call = dialect(request)
+            order = self._orders.take(headers, call.model)
+            script, outcome = write_script(call, order)
+        except BadRequest as mistake:
+            self._stats.rejected += 1
+            script, outcome = json_script(dialect.error(400, str(mistake)), 400), "error"
+            labels = {}
+        else:
+            self._stats.faults[order.fault.value] += 1
+            labels = {"x-drill-fault": order.fault.value}
+        self._stats.outcomes[outcome] += 1
+        remaining = 0 if script.status == 429 else 9999
+        labels |= dialect.headers(f"req_drill_{self._stats.requests}", remaining)
+        return replace(script, headers=script.headers | labels | {"x-drill-outcome": outcome})
+
+
+async def _read_body(receive: Receive) -> bytes | None:
+    """The body, of which little is kept beyond the limit, or None if the client left."""
+    body = bytearray()
+    while (message := await receive())["type"] == "http.request":
+        if len(body) <= MAX_BODY_BYTES:
+            body += message.get("body", b"")
+        if not message.get("more_body"):
+            return bytes(body)
+    return None
+
+
+async def _play(script: Script, receive: Receive, send: Send) -> bool:
+    """Plays the script. False if the client left before it had been sent every chunk."""
+    # After the body, the only thing left to receive is the client's departure.
+    departure = asyncio.ensure_future(receive())
+
+    async def stays(seconds: float) -> bool:
+        if seconds:
+            await asyncio.wait([departure], timeout=None if seconds == math.inf else seconds)
+        else:
+            await asyncio.sleep(0)
+        return not departure.done()
+
+    async def write(chunk: bytes, more: bool = True) -> None:
+        await send({"type": "http.response.body", "body": chunk, "more_body": more})
+
+    try:
+        if not await stays(script.delay):
+            return script.delay == math.inf
+        headers = [(name.encode(), value.encode()) for name, value in script.headers.items()]
+        await send({"type": "http.response.start", "status": script.status, "headers": headers})
+        for index, chunk in enumerate(script.chunks):
+            if index and not await stays(script.pause):
+                return False
+            await write(chunk)
+        if script.end == "finish":
+            await write(b"", more=False)
+        elif script.end == "stall":
+            while await stays(PING_SECONDS if script.ping else math.inf):
+                await write(script.ping)
+        # A drop is a return with the body unfinished: uvicorn flushes what it has, and closes.
+        return True
+    finally:
+        departure.cancel()
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # A stalled reply would never finish by itself.
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await super().shutdown(sockets)
+
+
+def serve(drill: Drill, listener: socket.socket) -> None:
+    """Answers on the socket until SIGINT or SIGTERM."""
+    config = uvicorn.Config(
+        drill,
+        lifespan="off",
+        ws="none",
+        access_log=False,
+        log_level="warning",
+        proxy_headers=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+    )
+    logging.getLogger("uvicorn.error").addFilter(
+        lambda record: "without completing response" not in record.getMessage()
+    )
+    _Server(config).run([listener])

@@ -1,0 +1,224 @@
+"""The drill's controls, counts and command line."""
+
+import json
+import signal
+import socket
+import subprocess
+from collections import Counter
+from datetime import date
+from typing import Literal
+
+import httpx
+import pytest
+from pydantic import BaseModel, Field
+
+from lastword.cli import main
+from lastword.drill import orders
+from lastword.drill.answers import PROSE, Tool
+from lastword.drill.arguments import example_arguments
+from lastword.drill.dialects import DIALECTS
+from lastword.drill.faults import TRANSIT_FAULTS, Fault
+from lastword.drill.orders import Order, Orders
+from tests.support.drill import drill_request, running_drill
+
+
+@pytest.fixture(scope="module")
+def drill():
+    with running_drill() as drill:
+        yield drill
+
+
+def ask(drill, dialect="openai-chat", **options):
+    return drill.client.request(**drill_request(drill.url, dialect, **options))
+
+
+def open_stream(drill, dialect="openai-chat", **options):
+    return drill.client.stream(**drill_request(drill.url, dialect, **options))
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_cut_is_the_start_of_the_sound_stream(drill, dialect):
+    sound = ask(drill, dialect)
+    cut, mid_event = (ask(drill, dialect, fault=f, after=3) for f in ("cut", "cut-mid-event"))
+    assert cut.text.count("data: ") == 3
+    assert mid_event.text.count("data: ") == 4
+    assert sound.text.startswith(mid_event.text) and mid_event.text.startswith(cut.text)
+    assert not mid_event.text.endswith("\n")
+
+
+def test_what_precedes_a_reset_arrives(drill):
+    received = b""
+    with (
+        open_stream(drill, fault="reset", words=5000) as reply,
+        pytest.raises(httpx.RemoteProtocolError),
+    ):
+        for chunk in reply.iter_raw():
+            received += chunk
+    assert received == ask(drill, fault="cut", words=5000).content
+
+
+def test_gemini_streams_an_array_without_alt_sse(drill):
+    request = drill_request(drill.url, "gemini")
+    reply = drill.client.request(**request | {"url": request["url"].removesuffix("?alt=sse")})
+    assert reply.headers["content-type"] == "application/json"
+    assert "".join(c["candidates"][0]["content"]["parts"][0]["text"] for c in reply.json()) == PROSE
+
+
+def test_a_rate_limit_says_when_to_retry(drill):
+    reply = ask(drill, fault="rate-limit", retry_after=7)
+    assert (reply.status_code, reply.headers["retry-after"]) == (429, "7")
+    assert reply.headers["x-ratelimit-remaining-requests"] == "0"
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_pause_slows_the_reply(drill, streamed):
+    assert ask(drill, streamed=streamed, words=4, pause=0.05).elapsed.total_seconds() > 0.15
+
+
+def test_a_header_beats_the_model_name_which_beats_the_flag():
+    with running_drill("--fault", "refusal", "--words", 3) as drill:
+        assert ask(drill).headers["x-drill-fault"] == "refusal"
+        named = ask(drill, model="fault-cut-mid-event-2")
+        assert (named.headers["x-drill-fault"], named.text.count("\n\n")) == ("cut-mid-event", 2)
+        sound = ask(drill, model="fault-cut", fault="none", streamed=False).json()
+        assert sound["choices"][0]["message"]["content"] == "A stream that"
+
+
+def test_only_the_first_attempts_of_each_id_break(drill):
+    statuses = [ask(drill, fault="unavailable", attempts=2, id=key).status_code for key in "aabab"]
+    assert statuses == [503, 503, 503, 200, 503]
+
+
+def test_the_oldest_id_is_forgotten(monkeypatch):
+    monkeypatch.setattr(orders, "MAX_REMEMBERED_IDS", 2)
+    desk = Orders(Order())
+    headers = [{"x-drill-attempts": "1", "x-drill-id": key} for key in "abacab"]
+    faults = [desk.take(each, "fault-cut").fault for each in headers]
+    assert faults == ["cut", "cut", "none", "cut", "none", "cut"]
+
+
+def test_a_rate_is_seeded_and_reaches_every_point_before_the_last_word():
+    def draw(seed):
+        desk = Orders(Order(), TRANSIT_FAULTS, rate=0.1, seed=seed)
+        return [desk.take({}, "m") for _ in range(5000)]
+
+    broken = [order for order in draw(1) if order.fault != "none"]
+    assert 430 < len(broken) < 570
+    assert {order.fault for order in broken} == set(TRANSIT_FAULTS)
+    assert {order.events_before_fault(9) for order in broken} == set(range(10))
+    assert draw(1) == draw(1) != draw(2)
+
+
+def test_stats_count_what_was_served():
+    with running_drill("--rate", 0.5, "--fault", "cut,refusal", "--fault", "empty") as drill:
+        replies = [ask(drill) for _ in range(60)]
+        ask(drill, fault="wrong")
+        faults = Counter(reply.headers["x-drill-fault"] for reply in replies)
+        assert set(faults) == {"none", "cut", "refusal", "empty"}
+        assert drill.settled_stats() == {
+            "requests": 61,
+            "rejected": 1,
+            "in_flight": 0,
+            "abandoned": 0,
+            "faults": faults,
+            "outcomes": Counter(["error", *(r.headers["x-drill-outcome"] for r in replies)]),
+        }
+
+
+@pytest.mark.parametrize(
+    ("wishes", "abandoned"),
+    [
+        ({"pause": 3600}, 1),
+        ({"fault": "stall", "after": 1}, 0),
+        ({"fault": "pings", "after": 1}, 0),
+    ],
+)
+def test_a_client_that_leaves_is_noticed(drill, wishes, abandoned):
+    before = drill.settled_stats()["abandoned"]
+    with open_stream(drill, **wishes) as reply:
+        chunks = reply.iter_raw()
+        next(chunks)
+        assert drill.stats()["in_flight"] == 1
+    assert drill.settled_stats()["abandoned"] == before + abandoned
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fault": "snip"}, f"x-drill-fault: expected one of {', '.join(Fault)}; got 'snip'"),
+        ({"model": "fault-snip"}, "the model name: expected one of none, cut,"),
+        ({"words": 10**9}, "x-drill-words: expected a whole number from 1 to 200000"),
+        ({"pause": "nan"}, "x-drill-pause: expected a number"),
+        ({"attempts": 1}, "needs x-drill-id"),
+        ({"falt": "cut"}, "x-drill-falt is none of the drill's headers: x-drill-fault,"),
+        ({"tool": Tool("t", {"properties": 3})}, "not a JSON Schema"),
+    ],
+)
+def test_a_mistake_gets_a_400_that_names_it(drill, dialect, options, message):
+    reply = ask(drill, dialect, **options)
+    assert reply.status_code == 400
+    assert message in reply.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("body", [b"", b"[]", b"{}", b'{"model": "\xff"}'])
+def test_a_bad_body_gets_a_400(drill, dialect, body):
+    reply = drill.client.post(drill_request(drill.url, dialect)["url"], content=body)
+    assert reply.status_code == 400
+    assert "the request body" in reply.json()["error"]["message"]
+
+
+def test_another_path_gets_a_404_that_lists_the_right_ones(drill):
+    reply = drill.client.get(f"{drill.url}/v1/models")
+    assert reply.status_code == 404
+    assert "/chat/completions" in reply.text
+
+
+def test_arguments_fit_the_schema():
+    class Stop(BaseModel):
+        day: date
+        then: "Stop | None" = None
+
+    class Trip(BaseModel):
+        code: str = Field(min_length=10)
+        country: str = Field(max_length=2)
+        seats: int = Field(gt=4, lt=6)
+        debt: int = Field(le=-3)
+        share: float = Field(gt=0, lt=1)
+        cabin: Literal["first", "second"]
+        stops: list[Stop] = Field(min_length=2)
+        note: str | None
+        paid: bool
+
+    arguments = json.dumps(example_arguments(Trip.model_json_schema()))
+    assert Trip.model_validate_json(arguments, strict=True).seats == 5
+
+
+def test_a_schema_without_end_gives_small_arguments():
+    many = {"type": "array", "minItems": 10**9, "items": {"$ref": "#"}}
+    schema = {"properties": {"a": many, "b": many}, "required": ["a", "b"]}
+    assert len(json.dumps(example_arguments(schema))) < 100_000
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_it_quietly_during_a_stall(number):
+    with running_drill(stderr=subprocess.PIPE) as drill:
+        with pytest.raises(httpx.RemoteProtocolError):
+            ask(drill, fault="reset")
+        with open_stream(drill, fault="stall"):
+            drill.process.send_signal(number)
+            assert drill.process.communicate(timeout=30) == ("", "")
+
+
+def test_a_wrong_flag_names_what_was_expected(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["drill", "--rate", "10"])
+    assert "--rate: expected a number from 0 to 1; got '10'" in capsys.readouterr().err
+
+
+def test_a_port_in_use_is_named(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert main(["drill", "--port", str(port)]) == 2
+    assert f"can't listen on 127.0.0.1:{port}" in capsys.readouterr().err
