@@ -1,0 +1,207 @@
+"""One audit: frames go to the dialect's tracker, and the rules that all dialects share are here."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+
+from lastword_auditor.dialects.base import Dialect, Kind
+from lastword_auditor.dialects.enveloped import PINGS
+from lastword_auditor.findings import Findings
+from lastword_auditor.framing.body import BodyDecoder, Form
+from lastword_auditor.framing.frames import OVERSIZE, STRAY, Frame
+from lastword_auditor.options import Options
+from lastword_auditor.report import SUCCESSES, EventCounts, FinishCause, Outcome, Report, worst
+from lastword_auditor.values import dig, parse
+
+# An event's kind, the offset in the body where it ends, and its data.
+Judged: TypeAlias = tuple[Kind, int, bytes]
+
+_UNDECODABLE = (ValueError, RecursionError)
+_SPECIAL_NAMES = frozenset({b"error", STRAY, OVERSIZE, *(name.encode() for name in PINGS)})
+_WITHOUT_LAST_WORD = {
+    FinishCause.ITERATOR_END: Outcome.TRANSPORT_CLOSED,
+    FinishCause.CANCELLED: Outcome.CANCELLED,
+    FinishCause.TIMEOUT: Outcome.TIMEOUT,
+    FinishCause.TRANSPORT_ERROR: Outcome.ERROR,
+}
+
+
+class Audit:
+    def __init__(self, dialect: Dialect, options: Options) -> None:
+        self.dialect = dialect
+        self.findings = Findings(options)
+        self.tracker = dialect.tracker(self.findings, options)
+        self.body = BodyDecoder(options.max_event_bytes)
+        self.saw_done = False
+        self._options = options
+        self._decode = self.tracker.decoder.decode
+        self._saw_stray = False
+        self._blind = False  # we skipped something, and it may have been the last word
+        self._closing = False
+
+    def feed(self, chunk: bytes) -> list[Judged]:
+        judged = []
+        for name, data, end in self.body.feed(chunk):
+            judged.append((self._judge(name, data), end, data))
+        return judged
+
+    def push(self, event: Any) -> None:
+        """Take an event that somebody else has decoded."""
+        if not isinstance(event, dict) or (event := self.tracker.adapt(event)) is not None:
+            self._judge_decoded(event, "")
+
+    def give_up(self, code: str, details: str) -> None:
+        """Note that part of the body can't be audited, through no fault of the provider."""
+        self._blind = True
+        self.findings.limit(code, details)
+
+    def close(self) -> list[Judged]:
+        """Take the event, if any, that the body ended in."""
+        if self._closing:
+            return []
+        self._closing = True
+        frames: list[Frame] = self.body.close()
+        judged = [(self._judge(name, data), end, data) for name, data, end in frames]
+        whole_document = self.body.form is Form.JSON_OBJECT and not frames
+        if whole_document and self._options.trust_done and self._is_waiting_for_last_word():
+            self.tracker.take_done_as_last_word()  # its closing brace is its `[DONE]`
+        return judged
+
+    @property
+    def claim(self) -> Outcome | None:
+        """What the provider's last word says, or None while it has not had one."""
+        return Outcome.ERROR if self.tracker.failed else self.tracker.ending
+
+    def finish(self, cause: FinishCause, status: int | None = None) -> Report:
+        self.close()
+        findings, tracker = self.findings, self.tracker
+        findings.event_type = None
+        refused = status is not None and status >= 300
+        outcome = Outcome.ERROR if refused else self._conclude(cause)
+        return Report(
+            dialect=self.dialect.name,
+            outcome=outcome,
+            successful=outcome in SUCCESSES,
+            protocol_complete=self.claim is not None and not (findings.broken or findings.limited),
+            stop_reason=tracker.stop_reason,
+            terminal_event=tracker.terminal_event if self.claim else None,
+            finish_cause=cause,
+            event_count=findings.event_count,
+            event_types=EventCounts(findings.event_types),
+            diagnostics=() if refused else tuple(findings.diagnostics),
+            dropped_diagnostics=0 if refused else findings.dropped,
+            model=tracker.model,
+            usage=tracker.usage,
+            error_type=tracker.error_type or (f"http_{status}" if refused else None),
+        )
+
+    # The verdict
+
+    def _conclude(self, cause: FinishCause) -> Outcome:
+        findings, claim = self.findings, self.claim
+        self.tracker.conclude()
+        if claim is None:
+            return self._conclude_without_last_word(cause)
+        outcome = worst(claim, Outcome.INVALID) if findings.broken or findings.limited else claim
+        if outcome is Outcome.COMPLETED and not self.tracker.answered:
+            findings.warning("empty_answer", "the model finished without saying anything")
+        return outcome
+
+    def _conclude_without_last_word(self, cause: FinishCause) -> Outcome:
+        if cause is FinishCause.ITERATOR_END:
+            if self._blind:
+                return Outcome.INVALID
+            document = self.body.form is Form.JSON_OBJECT and self.findings.event_count > 0
+            if (self._saw_stray or document) and not self.tracker.recognised:
+                details = f"the body is not a reply in {self.dialect.name}: check the base URL"
+                self.findings.error("unexpected_body", details)
+                return Outcome.INVALID
+        details = "the reply ended before its last word"
+        if self.tracker.receipt:
+            details = "this is a background job's receipt, not its answer"
+        elif self.saw_done:
+            details = (
+                "[DONE] came with no last word: if this server never sends one, set trust_done"
+            )
+        self.findings.error("missing_terminal", details)
+        return _WITHOUT_LAST_WORD[cause]
+
+    def _is_waiting_for_last_word(self) -> bool:
+        return self.tracker.recognised and self.claim is None and not self.tracker.receipt
+
+    # One event
+
+    def _judge(self, name: bytes, data: bytes) -> Kind:
+        if name in _SPECIAL_NAMES:
+            return self._judge_special(name, data)
+        label = name.decode(errors="replace") if name else ""
+        try:
+            event = self._decode(data)
+        except _UNDECODABLE:
+            return self._judge_unusual(label, data)
+        return self.tracker.take(event, label)
+
+    def _judge_special(self, name: bytes, data: bytes) -> Kind:
+        findings = self.findings
+        if name == OVERSIZE:
+            findings.count("other")
+            self.give_up(
+                "max_event_bytes", f"an event of over {self._options.max_event_bytes} bytes"
+            )
+            return Kind.CONTENT
+        if name not in (b"error", STRAY):
+            findings.count(name.decode())
+            return Kind.PING
+        payload = parse(data)
+        if name == b"error" or dig(payload, "error"):
+            findings.count("error")
+            return self.tracker.fail(payload)
+        if self.body.form is not Form.SSE and self.tracker.recognised:
+            findings.error("invalid_event", "the JSON body goes on with something else")
+        elif not self._saw_stray:
+            findings.warning("stray_text", "the body has text that belongs to no event")
+        self._saw_stray = True
+        return Kind.PING
+
+    def _judge_unusual(self, name: str, data: bytes) -> Kind:
+        """Data that the quick, strict decoder would not take."""
+        data = data.strip()
+        if not data:
+            return Kind.PING
+        if data == b"[DONE]":
+            return self._take_done()
+        event = parse(data)
+        if event is None and self._closing:
+            self.findings.event_type = None
+            self.findings.warning("truncated_event", "the body ends inside an event")
+            return Kind.PING
+        return self._judge_decoded(event, name)
+
+    def _judge_decoded(self, plain: Any, name: str) -> Kind:
+        findings, tracker = self.findings, self.tracker
+        try:
+            event = msgspec.convert(plain, tracker.decoder.type, strict=False)
+        except _UNDECODABLE as error:
+            # msgspec's messages name a field and a type, never a value.
+            why = str(error) if isinstance(plain, dict) else "its data is not a JSON object"
+        else:
+            return tracker.take(event, name)
+
+        event_type = dig(plain, "type")
+        event_type = event_type if isinstance(event_type, str) else name
+        if event_type == "error" or dig(plain, "error"):
+            findings.count("error")
+            return tracker.fail(plain)
+        findings.count(event_type or "other")
+        if event_type in ("", "message") or tracker.knows(event_type):
+            findings.error("invalid_event", why)
+        else:
+            findings.unknown_event()
+        return Kind.PREAMBLE
+
+    def _take_done(self) -> Kind:
+        self.findings.count("[DONE]")
+        self.saw_done = True
+        if self._options.trust_done and self._is_waiting_for_last_word():
+            self.tracker.take_done_as_last_word()
+        return Kind.DONE

@@ -1,0 +1,85 @@
+"""The public face of an audit: it checks its caller, so that the audit need only check the peer."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from lastword_auditor import options
+from lastword_auditor.audit import Audit
+from lastword_auditor.dialects import DIALECTS
+from lastword_auditor.errors import AuditorError
+from lastword_auditor.options import Options, misuse
+from lastword_auditor.report import FinishCause, Report
+
+
+class StreamAuditor:
+    """Judges one reply, streamed or not.
+
+    `dialect` is `openai-chat`, `openai-responses`, `anthropic-messages` or `gemini`. A reply that
+    passes a limit can't be vouched for, and is never successful. `trust_done` takes `[DONE]` as
+    the last word, and `stop_reasons` maps a server's own words to outcomes.
+    """
+
+    def __init__(
+        self,
+        dialect: str,
+        *,
+        max_events: int = options.MAX_EVENTS,
+        max_open_units: int = options.MAX_OPEN_UNITS,
+        max_diagnostics: int = options.MAX_DIAGNOSTICS,
+        max_event_bytes: int = options.MAX_EVENT_BYTES,
+        max_argument_bytes: int = options.MAX_ARGUMENT_BYTES,
+        trust_done: bool = False,
+        stop_reasons: Mapping[str, str] | None = None,
+    ) -> None:
+        if not isinstance(dialect, str) or dialect not in DIALECTS:
+            raise misuse("dialect", f"one of {', '.join(DIALECTS)}", dialect)
+        chosen = Options(
+            max_events=max_events,
+            max_open_units=max_open_units,
+            max_diagnostics=max_diagnostics,
+            max_event_bytes=max_event_bytes,
+            max_argument_bytes=max_argument_bytes,
+            trust_done=trust_done,
+            stop_reasons={} if stop_reasons is None else stop_reasons,
+        )
+        self._audit: Audit | None = Audit(DIALECTS[dialect], chosen)
+
+    def push(self, event: object) -> Self:
+        """Take one decoded event or whole reply: a dict, or an official SDK's object."""
+        self._running().push(_plain(event))
+        return self
+
+    def feed(self, data: bytes | bytearray | memoryview) -> Self:
+        """Take the next bytes of the body, uncompressed. They may be cut anywhere."""
+        audit = self._running()
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise misuse("feed's argument", "bytes", type(data))
+        audit.feed(bytes(data))
+        return self
+
+    def finish(self, cause: str = "iterator_end", *, status: int | None = None) -> Report:
+        """Give the verdict. `cause` says why the reading stopped, and `status` is HTTP's."""
+        audit = self._running()
+        if cause not in tuple(FinishCause):
+            raise misuse("cause", f"one of {', '.join(FinishCause)}", cause)
+        if status is not None and not (isinstance(status, int) and 100 <= status <= 999):
+            raise misuse("status", "an HTTP status", status)
+        self._audit = None
+        return audit.finish(FinishCause(cause), status)
+
+    def _running(self) -> Audit:
+        if self._audit is None:
+            raise AuditorError(
+                "already_finished", "this auditor is finished: use one for each reply"
+            )
+        return self._audit
+
+
+def _plain(event: Any) -> Any:
+    if isinstance(event, Mapping):
+        return dict(event)
+    if hasattr(event, "model_dump"):
+        return event.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+    if event is None or isinstance(event, list | int | float):
+        return event  # JSON that a provider can send: its fault, not the caller's
+    raise misuse("push's argument", "a dict or an SDK's event (feed takes bytes)", type(event))

@@ -1,0 +1,184 @@
+"""The seam: all that the rest of Lastword may know about a wire format.
+
+A `Dialect` holds the format's fixed facts. Its `Tracker` follows one reply.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from lastword_auditor.dialects.stop_reasons import STOP_REASONS
+from lastword_auditor.findings import Findings
+from lastword_auditor.options import Options
+from lastword_auditor.report import Outcome, Usage
+from lastword_auditor.units import Arguments
+from lastword_auditor.values import dig, model_name, name_of, parse
+
+E = TypeVar("E")
+MAX_TOKEN_COUNT = 1 << 53
+
+
+class Kind(Enum):
+    """What an event is to whoever relays it."""
+
+    PING = auto()  # a sign of life, not of progress
+    PREAMBLE = auto()  # structure or bookkeeping, with nothing in it to show or act on
+    CONTENT = auto()
+    LAST_WORD = auto()
+    ERROR = auto()
+    DONE = auto()  # the `[DONE]` marker, after which OpenAI's SDKs read nothing
+
+
+class Wire(msgspec.Struct, gc=False):
+    """Only the fields that the audit reads. The decoder skips the rest without copying it."""
+
+
+class Tracker(ABC, Generic[E]):
+    """Follows one reply. It keeps reading after a fault, and after the last word."""
+
+    decoder: ClassVar[msgspec.json.Decoder[Any]]
+    # For each field of `Usage`, the paths in the provider's usage object where it may stand.
+    usage_paths: ClassVar[Mapping[str, tuple[tuple[str, ...], ...]]]
+
+    def __init__(self, findings: Findings, options: Options) -> None:
+        self.findings = findings
+        self.options = options
+        self.arguments = Arguments(findings, options)
+        self.ending: Outcome | None = None  # what the last word says, once it has come
+        self.final = False  # no later event may take the last word back
+        self.failed = False  # the provider reported an error, which nothing takes back
+        self.recognised = False  # some event was of this dialect
+        self.answered = False  # there was more than reasoning
+        self.receipt = False  # the reply only acknowledges a background job
+        self.stop_reason: str | None = None
+        self.terminal_event: str | None = None
+        self.error_type: str | None = None
+        self.model: str | None = None
+        self._tokens: dict[str, int] = {}
+
+    @abstractmethod
+    def take(self, event: E, name: str) -> Kind:
+        """Count and judge one event. `name` is its SSE name, or empty."""
+
+    @abstractmethod
+    def knows(self, event_type: str) -> bool:
+        """Whether an event of this type must have the shape that `decoder` expects."""
+
+    @abstractmethod
+    def take_done_as_last_word(self) -> None:
+        """`[DONE]` came before any last word, from an upstream that is trusted to mean it."""
+
+    @abstractmethod
+    def conclude(self) -> None:
+        """Report what only the end of the reply can show."""
+
+    def adapt(self, event: dict[str, Any]) -> dict[str, Any] | None:
+        """The wire event behind one that an SDK yields, or None if the SDK made it up."""
+        return event
+
+    def fail(self, payload: Any) -> Kind:
+        """Take an error, flat or nested under `error`."""
+        error = dig(payload, "error") or payload
+        self.failed = self.recognised = True
+        self.terminal_event = self.findings.event_type
+        self.error_type = self.error_type or _error_type(error)
+        return Kind.ERROR
+
+    def meaning(self, reason: str) -> Outcome:
+        known = self.known_meaning(reason)
+        if known is None:
+            word = name_of(reason) or "…"
+            self.findings.warning(
+                "unknown_stop_reason",
+                f'if {word} means a whole answer, set stop_reasons = {{ "{word}" = "completed" }}',
+            )
+        elif known is Outcome.ERROR:
+            self.failed = True
+            self.error_type = self.error_type or name_of(reason)
+        return known or Outcome.INCOMPLETE
+
+    def known_meaning(self, reason: str) -> Outcome | None:
+        word = reason.lower()
+        excused = self.options.stop_reasons.get(word)
+        return Outcome(excused) if excused else STOP_REASONS.get(word)
+
+    def note_model(self, model: object) -> None:
+        self.model = self.model or model_name(model)
+
+    def note_usage(self, usage: object) -> None:
+        """Counts are running totals, so the latest of each stands. Absent is not zero."""
+        if not isinstance(usage, dict):
+            return
+        for field, paths in self.usage_paths.items():
+            for path in paths:
+                count = dig(usage, *path) if path[0] in usage else None
+                if type(count) is int and 0 <= count < MAX_TOKEN_COUNT:
+                    self._tokens[field] = count
+                    break
+
+    @property
+    def usage(self) -> Usage | None:
+        return Usage(**self._tokens) if self._tokens else None
+
+
+def _error_type(error: Any) -> str | None:
+    """The most specific identifier. OpenAI's `code` says more than its `type`."""
+    for field in ("code", "status", "type"):
+        name = name_of(dig(error, field))
+        if name and name != "error" and not name.isdigit():
+            return name
+    code = str(dig(error, "code"))
+    return f"http_{code}" if len(code) == 3 and code.isascii() and code.isdigit() else None
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """What a generation request asks for."""
+
+    model: str | None
+    streamed: bool
+
+
+class RequestFields(Wire):
+    model: Any = None
+    stream: Any = None
+
+
+_REQUEST = msgspec.json.Decoder(RequestFields)
+
+
+def request_fields(body: bytes) -> RequestFields:
+    """A body that makes no sense is still relayed: refusing it is the provider's job."""
+    try:
+        return _REQUEST.decode(body)
+    except (ValueError, RecursionError):
+        plain = parse(body)
+        fields = RequestFields.__struct_fields__
+        return RequestFields(*(dig(plain, field) for field in fields))
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    tracker: ClassVar[type[Tracker[Any]]]
+    # A request header that only this dialect's clients send.
+    telltale_header: ClassVar[bytes | None] = None
+
+    @abstractmethod
+    def is_generation(self, method: str, path: str, query: str) -> bool:
+        """`path` is percent-decoded, and has no slash at its end."""
+
+    @abstractmethod
+    def recognises(self, event: Mapping[str, Any]) -> bool:
+        """Whether a decoded event or whole reply is plainly of this dialect."""
+
+    @abstractmethod
+    def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:
+        """An error of Lastword's own, as this dialect's SDKs expect one."""
+
+    def read_request(self, method: str, path: str, body: bytes) -> Ask:
+        fields = request_fields(body)
+        return Ask(model_name(fields.model), fields.stream is True)

@@ -1,0 +1,89 @@
+"""What Responses and Messages share: typed events, between one start and one terminal."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from lastword_auditor.dialects.base import Kind, Tracker
+from lastword_auditor.findings import Findings
+from lastword_auditor.options import Options
+from lastword_auditor.report import Outcome, worst
+from lastword_auditor.units import Units
+
+PINGS = frozenset({"ping", "keepalive", "keep_alive", "heartbeat"})
+
+
+class Typed(Protocol):
+    type: str | None
+    error: Any
+
+
+E = TypeVar("E", bound=Typed)
+
+
+class EnvelopedTracker(Tracker[E]):
+    handlers: ClassVar[Mapping[str, Callable[[Any, Any], Kind]]]
+    start_event: ClassVar[str]
+    terminals: ClassVar[frozenset[str]]
+
+    def __init__(self, findings: Findings, options: Options) -> None:
+        super().__init__(findings, options)
+        self.units = Units(findings, options)
+        self.started = False
+        self.excused = False  # from having a start
+        self._start_missed = False
+
+    @abstractmethod
+    def terminate(self) -> Kind:
+        """End as a terminal event that says nothing more would."""
+
+    def dispatch(self, event: E, event_type: str) -> Kind:
+        findings = self.findings
+        findings.count(event_type)
+        handler = self.handlers.get(event_type)
+        if handler is None:
+            if event_type in PINGS:
+                return Kind.PING
+            findings.unknown_event()
+            return Kind.CONTENT if event_type.endswith("delta") else Kind.PREAMBLE
+        if self.final:
+            self._after_terminal(event_type)
+        elif not self.started:
+            self.before_start(event, event_type)
+        return handler(self, event)
+
+    def knows(self, event_type: str) -> bool:
+        return event_type in self.handlers
+
+    def before_start(self, event: E, event_type: str) -> None:
+        self.recognised = True
+        if event_type != self.start_event and not (self.excused or self._start_missed):
+            self._start_missed = True
+            self.findings.error("event_before_start", f"it came before {self.start_event}")
+
+    def start(self) -> None:
+        if self.started:
+            self.findings.error("duplicate_start", f"a second {self.start_event}")
+        self.started = True
+
+    def end(self, outcome: Outcome) -> Kind:
+        # A provider that gives up owes nobody the closing of its units.
+        if outcome not in (Outcome.ERROR, Outcome.CANCELLED):
+            self.units.close_all()
+        self.ending = worst(outcome, self.ending or outcome)
+        self.terminal_event = self.findings.event_type
+        self.final = True
+        return Kind.ERROR if outcome is Outcome.ERROR else Kind.LAST_WORD
+
+    def take_done_as_last_word(self) -> None:
+        self.terminate()
+
+    def conclude(self) -> None:
+        if self._start_missed and not self.started:
+            self.findings.error("missing_start", f"there was no {self.start_event}")
+
+    def _after_terminal(self, event_type: str) -> None:
+        if event_type in self.terminals:
+            self.findings.error("duplicate_terminal", f"it came after {self.terminal_event}")
+        else:
+            self.findings.error("event_after_terminal", f"it came after {self.terminal_event}")

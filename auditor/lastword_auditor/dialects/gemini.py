@@ -1,0 +1,204 @@
+"""Google's Gemini, on its own API and on Vertex.
+
+The last word is a `finishReason` on every candidate, or a blocked prompt.
+"""
+
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import msgspec
+
+from lastword_auditor.dialects.base import Ask, Dialect, Kind, Wire
+from lastword_auditor.dialects.choices import Choice, ChoicesTracker
+from lastword_auditor.findings import Findings
+from lastword_auditor.options import Options
+from lastword_auditor.report import Outcome
+from lastword_auditor.values import model_name, name_of
+
+
+class Camel(Wire, rename="camel"):
+    pass
+
+
+class PartialArg(Camel):
+    will_continue: bool | None = None
+
+
+class FunctionCall(Camel):
+    name: str | None = None
+    partial_args: list[PartialArg] | None = None
+    will_continue: bool | None = None
+
+
+class Part(Camel):
+    text: str | None = None
+    thought: bool | None = None
+    function_call: FunctionCall | None = None
+    inline_data: Wire | None = None
+    file_data: Wire | None = None
+    executable_code: Wire | None = None
+    code_execution_result: Wire | None = None
+    tool_call: Wire | None = None
+    tool_response: Wire | None = None
+
+
+class Content(Camel):
+    parts: list[Part] | None = None
+
+
+class Candidate(Camel):
+    index: int | None = None
+    content: Content | None = None
+    finish_reason: str | None = None
+
+
+class PromptFeedback(Camel):
+    block_reason: str | None = None
+
+
+class Chunk(Camel):
+    candidates: list[Candidate] | None = None
+    prompt_feedback: PromptFeedback | None = None
+    usage_metadata: Any = None
+    model_version: Any = None
+    error: Any = None
+
+
+# Protobuf's defaults, which stand for "not set".
+_NO_REASON = (None, "", "FINISH_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
+_DEEPEST_FIELD = 9  # candidates[].content.parts[].functionCall.partialArgs[].willContinue
+
+
+class GeminiTracker(ChoicesTracker[Chunk]):
+    decoder = msgspec.json.Decoder(Chunk)
+    usage_paths = MappingProxyType(
+        {
+            "input_tokens": (("promptTokenCount",),),
+            "output_tokens": (("candidatesTokenCount",),),
+            "cache_read_tokens": (("cachedContentTokenCount",),),
+            "reasoning_tokens": (("thoughtsTokenCount",),),
+        }
+    )
+
+    def __init__(self, findings: Findings, options: Options) -> None:
+        super().__init__(findings, options)
+        # For each candidate whose call promised more: whether it stopped inside a value.
+        self._open_calls: dict[int, bool] = {}
+
+    def adapt(self, event: dict[str, Any]) -> dict[str, Any]:
+        """The SDK's `model_dump()` spells the wire's names in snake case."""
+        return dict(_camel_case(event, _DEEPEST_FIELD))
+
+    def take(self, event: Chunk, name: str) -> Kind:
+        if event.error:
+            self.findings.count("error")
+            return self.fail(event.error)
+        if event.candidates is None and not (event.prompt_feedback or event.usage_metadata):
+            self.findings.count(name or "other")
+            self.findings.unknown_event()
+            return Kind.PREAMBLE
+        self.findings.count("GenerateContentResponse")
+        self.recognised = True
+        if self.model is None:
+            self.note_model(event.model_version)
+        self.note_usage(event.usage_metadata)
+        kind = Kind.PREAMBLE
+        for position, candidate in enumerate(event.candidates or ()):
+            kind = self._take_candidate(candidate, position) or kind
+        if event.prompt_feedback and event.prompt_feedback.block_reason not in _NO_REASON:
+            return self._block(event.prompt_feedback.block_reason)
+        return kind
+
+    def _block(self, reason: str | None) -> Kind:
+        choice = self.choices.get(0) or self.open_choice(0)
+        if choice is None:
+            return Kind.PREAMBLE
+        choice.refused = True
+        return self.finish_choice(choice, name_of(reason), Outcome.REFUSAL)
+
+    def _take_candidate(self, candidate: Candidate, position: int) -> Kind | None:
+        index = position if candidate.index is None else candidate.index
+        choice = self.choices.get(index) or self.open_choice(index)
+        if choice is None:
+            return None
+        kind = None
+        for part in (candidate.content and candidate.content.parts) or ():
+            if self._take_part(choice, part):
+                kind = Kind.CONTENT
+        if kind and choice.said is not None:
+            self.reopen(choice)  # code execution says STOP, and then goes on
+        reason = candidate.finish_reason
+        if reason is None or reason in _NO_REASON:
+            return kind
+        return self.finish_choice(choice, reason, self.meaning(reason))
+
+    def _take_part(self, choice: Choice, part: Part) -> bool:
+        """Says whether the part is content. A signature on empty text is not."""
+        if part.text or part.inline_data or part.file_data:
+            self.answered = self.answered or not part.thought
+            return True
+        call = part.function_call
+        if call is None:
+            ran = part.executable_code or part.code_execution_result
+            return bool(ran or part.tool_call or part.tool_response)
+        choice.calls_a_tool = choice.calls_a_tool or bool(call.name)
+        if call.partial_args and not choice.calls_a_tool:
+            self.findings.error("delta_without_start", "arguments came for a call with no name")
+        in_a_value = bool(call.partial_args and call.partial_args[-1].will_continue)
+        if call.will_continue or in_a_value:
+            self._open_calls[choice.index] = in_a_value
+        else:
+            self._open_calls.pop(choice.index, None)
+        return bool(call.name or call.partial_args)
+
+    def find_faults(self, choice: Choice) -> dict[str, str]:
+        details = f"the function call of candidate {choice.index} was left open"
+        if self._open_calls.get(choice.index):
+            return {"open_unit_at_terminal": details}
+        if choice.index in self._open_calls:  # healthy streams omit the closing `{}`
+            self.findings.warning("open_unit_at_terminal", details)
+        return {}
+
+
+def _camel_case(value: Any, depth: int) -> Any:
+    if depth and isinstance(value, list):
+        return [_camel_case(item, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        return {
+            re.sub(r"_(.)", lambda found: found[1].upper(), str(key)): _camel_case(item, depth - 1)
+            for key, item in value.items()
+        }
+    return value
+
+
+_STREAMED, _UNSTREAMED = ":streamGenerateContent", ":generateContent"
+_STATUS_NAMES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+class Gemini(Dialect):
+    name = "gemini"
+    tracker = GeminiTracker
+    telltale_header = b"x-goog-api-key"
+
+    def is_generation(self, method: str, path: str, query: str) -> bool:
+        return method == "POST" and path.endswith((_STREAMED, _UNSTREAMED))
+
+    def read_request(self, method: str, path: str, body: bytes) -> Ask:
+        model = path.rpartition(":")[0].rpartition("/")[2]
+        return Ask(model_name(model), path.endswith(_STREAMED))
+
+    def recognises(self, event: Mapping[str, Any]) -> bool:
+        fields = ("candidates", "promptFeedback", "usageMetadata", "prompt_feedback")
+        return any(field in event for field in fields)
+
+    def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:
+        name = _STATUS_NAMES.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
+        return {"error": {"code": status, "message": message, "status": name}}

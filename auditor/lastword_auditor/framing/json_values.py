@@ -1,0 +1,90 @@
+"""JSON bodies: one object, an array of objects that streams in, or one object to a line.
+
+This only finds where each object ends, by counting brackets outside strings. Whether the object
+is valid JSON is for its decoder to say.
+"""
+
+import re
+
+from lastword_auditor.framing.frames import OVERSIZE, STRAY, Frame
+
+_TO_NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
+_TO_STRING_END = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_QUOTE = ord('"')
+
+
+class JsonSplitter:
+    def __init__(self, max_event_bytes: int, offset: int = 0) -> None:
+        self.settled = offset  # no object is under way at this offset
+        self.in_array = False
+        self._offset = offset
+        self._limit = max_event_bytes
+        self._value: bytearray | None = bytearray()  # None while an oversize one is dropped
+        self._depth = 0
+        self._in_string = False
+        self._escaped = False
+        self._lost = False
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        frames: list[Frame] = []
+        at = 0
+        while at < len(chunk) and not self._lost:
+            if self._depth == 0:
+                at = self._between_values(chunk, at, frames)
+            else:
+                at = self._inside_value(chunk, at, frames)
+        self._offset += len(chunk)
+        return frames
+
+    def close(self) -> list[Frame]:
+        """The object that the end of the body cut, if there is one."""
+        return [(b"", bytes(self._value), self._offset)] if self._value else []
+
+    def _between_values(self, chunk: bytes, at: int, frames: list[Frame]) -> int:
+        found = _NOT_SPACE.search(chunk, at)
+        if found is None:
+            return len(chunk)
+        mark = found[0]
+        if mark == b"{":
+            self._depth, self._value = 1, bytearray(mark)
+        elif mark == (b"]" if self.in_array else b"["):
+            self.in_array = not self.in_array
+        elif mark != b"," or not self.in_array:
+            self._lost = True
+            frames.append((STRAY, b"", self.settled))
+        return found.end()
+
+    def _inside_value(self, chunk: bytes, start: int, frames: list[Frame]) -> int:
+        end = self._scan(chunk, start)
+        if self._value is not None:
+            self._value += chunk[start:end]
+            if len(self._value) > self._limit:
+                self._value = None
+                frames.append((OVERSIZE, b"", self.settled))
+        if self._depth == 0:
+            self.settled = self._offset + end
+            if self._value is not None:
+                frames.append((b"", bytes(self._value), self.settled))
+            self._value = bytearray()
+        return end
+
+    def _scan(self, chunk: bytes, at: int) -> int:
+        """Advance to the end of the object, or of the chunk."""
+        while self._depth and at < len(chunk):
+            if self._escaped:
+                self._escaped = False
+                at += 1
+                continue
+            found = (_TO_STRING_END if self._in_string else _TO_NEXT_BRACKET).match(chunk, at)
+            at = found.end() if found else at
+            if at == len(chunk):
+                break
+            if chunk[at] == _QUOTE:
+                self._in_string = not self._in_string
+            elif self._in_string:
+                self._escaped = True  # the chunk ends in a backslash
+            else:
+                self._depth += 1 if chunk[at] in b"[{" else -1
+            at += 1
+        return at

@@ -1,0 +1,133 @@
+"""Server-sent events, by the WHATWG rules.
+
+It departs from them only to keep evidence that a browser would drop: an `error:` field, text that
+is no field at all, and a last event with no blank line after it.
+
+Each byte is scanned once and copied a fixed number of times, however small the chunks are.
+"""
+
+import re
+
+from lastword_auditor.framing.frames import OVERSIZE, STRAY, Frame
+
+_FIELDS = (b"data", b"event", b"id", b"retry", b"error")
+_UNKNOWN_FIELD = re.compile(rb"[A-Za-z][\w-]*:")
+
+
+class SseDecoder:
+    def __init__(self, max_event_bytes: int, offset: int = 0) -> None:
+        self.settled = offset  # no event is under way at this offset
+        self._offset = offset
+        self._limit = max_event_bytes
+        self._size = 0  # of the whole lines since `settled`
+        self._line = bytearray()  # a line whose end has not come
+        self._after_cr = False
+        self._name = b""
+        self._data: bytes | bytearray | None = None
+        self._stray = bytearray()
+        self._dropping = False
+
+    def feed(self, chunk: bytes) -> list[Frame]:
+        frames: list[Frame] = []
+        if self._after_cr and chunk.startswith(b"\n"):
+            chunk = self._skip_second_half_of_crlf(chunk)
+        # Unlike str.splitlines, this splits at CR, LF and CRLF alone.
+        for piece in chunk.splitlines(True):
+            self._offset += len(piece)
+            line = piece.rstrip(b"\r\n")
+            if len(line) == len(piece):
+                self._keep_unfinished(line, frames)
+                continue
+            if self._line:
+                line = b"".join((self._line, line))
+                self._line.clear()
+            if line:
+                self._read_line(line, frames)
+            else:
+                self._dispatch(frames)
+        if chunk:
+            self._after_cr = chunk[-1] == 13
+        return frames
+
+    def close(self) -> list[Frame]:
+        """What was under way when the body ended. It may be whole, or cut anywhere."""
+        frames: list[Frame] = []
+        line, self._line = bytes(self._line), bytearray()
+        if not any(field.startswith(line) for field in _FIELDS):
+            self._read_line(line, frames)
+        self._dispatch(frames)
+        return frames
+
+    def _skip_second_half_of_crlf(self, chunk: bytes) -> bytes:
+        if self.settled == self._offset:
+            self.settled += 1
+        self._offset += 1
+        self._after_cr = False
+        return chunk[1:]
+
+    def _keep_unfinished(self, piece: bytes, frames: list[Frame]) -> None:
+        self._line += piece
+        if self._dropping or self._size + len(self._line) > self._limit:
+            self._drop_event(frames)
+            self._line = bytearray(b"?")  # all that matters now is that the line is not blank
+
+    def _read_line(self, line: bytes, frames: list[Frame]) -> None:
+        self._size += len(line)
+        if self._dropping or self._size > self._limit:
+            self._drop_event(frames)
+        elif self._data is None and line.startswith(b"data: ") and not self._stray:
+            self._data = line[6:]
+        else:
+            self._read_field(line, frames)
+
+    def _read_field(self, line: bytes, frames: list[Frame]) -> None:
+        field, _, value = line.partition(b":")
+        value = value.removeprefix(b" ")
+        if field and field not in _FIELDS:
+            self._read_stray(line, frames)
+        elif self._stray:
+            self._emit_stray(frames)
+
+        if field == b"event":
+            self._name = value
+        elif field == b"data":
+            self._add_data(value)
+        elif self._data is None and not self._name and not self._stray:
+            self.settled, self._size = self._offset, 0
+        if field == b"error":  # older llama.cpp
+            frames.append((b"error", value, self.settled))
+
+    def _add_data(self, value: bytes) -> None:
+        if self._data is None:
+            self._data = value
+        else:
+            if isinstance(self._data, bytes):
+                self._data = bytearray(self._data)
+            self._data += b"\n" + value
+
+    def _read_stray(self, line: bytes, frames: list[Frame]) -> None:
+        opens = line.startswith(b"{")
+        if opens and self._stray:
+            self._emit_stray(frames)
+        if self._stray or not (line.isspace() or _UNKNOWN_FIELD.match(line)):
+            self._stray += line + b"\n"
+        # Gemini's bare JSON error has no blank line after it, and must not wait for one.
+        if line == b"}" or (opens and line.endswith(b"}")):
+            self._emit_stray(frames)
+
+    def _emit_stray(self, frames: list[Frame]) -> None:
+        frames.append((STRAY, bytes(self._stray), self.settled))
+        self._stray.clear()
+
+    def _drop_event(self, frames: list[Frame]) -> None:
+        if not self._dropping:
+            self._dropping, self._data, self._stray = True, None, bytearray()
+            frames.append((OVERSIZE, b"", self.settled))
+
+    def _dispatch(self, frames: list[Frame]) -> None:
+        if self._stray:
+            self._emit_stray(frames)
+        if self._data is not None:
+            frames.append((self._name, bytes(self._data), self._offset))
+        self.settled = self._offset
+        self._name, self._data, self._size, self._dropping = b"", None, 0, False

@@ -1,0 +1,92 @@
+"""One-call audits of iterables. Their items are decoded events, or chunks of bytes."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from lastword_auditor.auditor import StreamAuditor
+from lastword_auditor.errors import BrokenStreamError
+from lastword_auditor.options import misuse
+from lastword_auditor.report import Report
+
+T = TypeVar("T")
+
+
+class AuditorOptions(TypedDict, total=False):
+    max_events: int
+    max_open_units: int
+    max_diagnostics: int
+    max_event_bytes: int
+    max_argument_bytes: int
+    trust_done: bool
+    stop_reasons: Mapping[str, str] | None
+
+
+def audit_stream(
+    stream: Iterable[object], dialect: str, **options: Unpack[AuditorOptions]
+) -> Report:
+    """Read a stream to its end, and give the verdict. An exception from the stream propagates."""
+    auditor = StreamAuditor(dialect, **options)
+    if isinstance(stream, bytes | bytearray | memoryview | Mapping):
+        stream = [stream]
+    if not isinstance(stream, Iterable):
+        raise misuse("stream", "an iterable (audit_async_stream takes async ones)", type(stream))
+    for item in stream:
+        _take(auditor, item)
+    return auditor.finish()
+
+
+async def audit_async_stream(
+    stream: AsyncIterable[object], dialect: str, **options: Unpack[AuditorOptions]
+) -> Report:
+    """`audit_stream` for an async iterable."""
+    auditor = StreamAuditor(dialect, **options)
+    if not isinstance(stream, AsyncIterable):
+        raise misuse("stream", "an async iterable (audit_stream takes others)", type(stream))
+    async for item in stream:
+        _take(auditor, item)
+    return auditor.finish()
+
+
+@overload
+def ensure_whole(
+    stream: AsyncIterable[T], dialect: str, **options: Unpack[AuditorOptions]
+) -> AsyncIterator[T]: ...
+@overload
+def ensure_whole(
+    stream: Iterable[T], dialect: str, **options: Unpack[AuditorOptions]
+) -> Iterator[T]: ...
+def ensure_whole(stream: Any, dialect: str, **options: Unpack[AuditorOptions]) -> Any:
+    """Yield a stream's items unchanged, and raise `BrokenStreamError` at its end unless the reply
+    was successful. A loop that leaves early raises nothing."""
+    auditor = StreamAuditor(dialect, **options)
+    if isinstance(stream, AsyncIterable):
+        return _watch_async(stream, auditor)
+    if isinstance(stream, Iterable):
+        return _watch(stream, auditor)
+    raise misuse("stream", "an iterable or an async iterable", type(stream))
+
+
+def _watch(stream: Iterable[T], auditor: StreamAuditor) -> Iterator[T]:
+    for item in stream:
+        _take(auditor, item)
+        yield item
+    _insist(auditor.finish())
+
+
+async def _watch_async(stream: AsyncIterable[T], auditor: StreamAuditor) -> AsyncIterator[T]:
+    async for item in stream:
+        _take(auditor, item)
+        yield item
+    _insist(auditor.finish())
+
+
+def _take(auditor: StreamAuditor, item: object) -> None:
+    if isinstance(item, bytes | bytearray | memoryview):
+        auditor.feed(item)
+    else:
+        auditor.push(item)
+
+
+def _insist(report: Report) -> None:
+    if not report.successful:
+        raise BrokenStreamError(report)

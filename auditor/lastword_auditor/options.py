@@ -1,0 +1,52 @@
+"""An audit's limits, and the two ways to excuse an upstream."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lastword_auditor.errors import AuditorError
+from lastword_auditor.report import Outcome
+
+MAX_EVENTS = 10_000_000
+MAX_OPEN_UNITS = 4096
+MAX_DIAGNOSTICS = 100
+MAX_EVENT_BYTES = 128 << 20
+MAX_ARGUMENT_BYTES = 32 << 20
+
+# The others describe a connection or a protocol, and no provider can say them.
+SAYABLE = ("completed", "tool_use", "paused", "incomplete", "refusal", "error", "cancelled")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    max_events: int = MAX_EVENTS
+    max_open_units: int = MAX_OPEN_UNITS
+    max_diagnostics: int = MAX_DIAGNOSTICS
+    max_event_bytes: int = MAX_EVENT_BYTES
+    max_argument_bytes: int = MAX_ARGUMENT_BYTES
+    trust_done: bool = False
+    stop_reasons: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("max_events", "max_open_units", "max_event_bytes", "max_argument_bytes"):
+            self._check_limit(name, least=1)
+        self._check_limit("max_diagnostics", least=0)
+        if not isinstance(self.trust_done, bool):
+            raise misuse("trust_done", "True or False", self.trust_done)
+        if not isinstance(self.stop_reasons, Mapping):
+            raise misuse("stop_reasons", "a mapping of stop reasons to outcomes", self.stop_reasons)
+        for reason, outcome in self.stop_reasons.items():
+            if not isinstance(reason, str):
+                raise misuse("a key of stop_reasons", "a string", reason)
+            if outcome not in SAYABLE:
+                raise misuse(f"stop_reasons[{reason!r}]", f"one of {', '.join(SAYABLE)}", outcome)
+        folded = {reason.lower(): Outcome(said) for reason, said in self.stop_reasons.items()}
+        object.__setattr__(self, "stop_reasons", folded)
+
+    def _check_limit(self, name: str, least: int) -> None:
+        value = getattr(self, name)
+        if type(value) is not int or value < least:
+            raise misuse(name, f"a whole number of at least {least}", value)
+
+
+def misuse(what: str, expected: str, got: object) -> AuditorError:
+    return AuditorError("invalid_options", f"{what} must be {expected}, not {got!r:.80}")

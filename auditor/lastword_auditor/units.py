@@ -1,0 +1,130 @@
+"""Units are the things that a stream opens, extends and closes: blocks, items, parts, arguments."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from lastword_auditor.findings import Findings
+from lastword_auditor.options import Options
+from lastword_auditor.values import is_json
+
+# Reads as a name, such as ("output item", 2, "content part", 0).
+Key: TypeAlias = tuple[str | int, ...]
+
+
+@dataclass(slots=True)
+class Unit:
+    must_close: bool = True  # providers leave the items that they run themselves open
+    full: bool = False  # its value has been declared whole, so no more deltas may come
+    adopted: bool = False  # it began before a resumed stream did
+    arguments: bytearray | None = None  # set for a tool call whose arguments must be JSON
+    aliases: list[str | int] = field(default_factory=list)
+
+
+def describe(key: Key) -> str:
+    return " ".join(map(str, key))
+
+
+class Units:
+    """Which units are open. The latest closed ones are remembered, to name a fault exactly."""
+
+    def __init__(self, findings: Findings, options: Options) -> None:
+        self.open: dict[Key, Unit] = {}
+        self._closed: OrderedDict[Key, None] = OrderedDict()
+        self._findings = findings
+        self._limit = options.max_open_units
+
+    def is_new(self, key: Key) -> bool:
+        return key not in self.open and key not in self._closed
+
+    def start(self, key: Key, unit: Unit) -> bool:
+        if not self.is_new(key):
+            self._findings.error("duplicate_start", f"{describe(key)} was started twice")
+        if key in self.open:
+            return False
+        if len(self.open) >= self._limit:
+            self._findings.limit("max_open_units", f"more than {self._limit} units are open")
+            return False
+        self.open[key] = unit
+        return True
+
+    def extend(self, key: Key) -> Unit | None:
+        unit = self.open.get(key)
+        if unit is not None and not unit.full:
+            return unit
+        if self.is_new(key):
+            self._findings.error("delta_without_start", f"{describe(key)} was never started")
+        else:
+            self._findings.error("delta_after_done", f"{describe(key)} was already done")
+        return None
+
+    def fill(self, key: Key) -> Unit | None:
+        """Declare a unit's value whole. The unit itself is closed by a later event."""
+        unit = self.open.get(key)
+        if unit is None or unit.full:
+            self._refuse_done(key)
+            return None
+        unit.full = True
+        return unit
+
+    def close(self, key: Key) -> Unit | None:
+        unit = self.open.pop(key, None)
+        if unit is None:
+            self._refuse_done(key)
+            return None
+        self._closed[key] = None
+        if len(self._closed) > self._limit:
+            self._closed.popitem(last=False)
+        return unit
+
+    def close_all(self) -> list[Unit]:
+        """At the last word, when nothing should be open any more."""
+        for key, unit in self.open.items():
+            report = self._findings.error if unit.must_close else self._findings.warning
+            report("open_unit_at_terminal", f"{describe(key)} was left open")
+        left, self.open = list(self.open.values()), {}
+        return left
+
+    def _refuse_done(self, key: Key) -> None:
+        if self.is_new(key):
+            self._findings.error("done_without_start", f"{describe(key)} was never started")
+        else:
+            self._findings.error("duplicate_done", f"{describe(key)} was already done")
+
+
+class Arguments:
+    """Tool arguments: the only content that is kept, until it can be parsed, under one cap."""
+
+    def __init__(self, findings: Findings, options: Options) -> None:
+        self._findings = findings
+        self._limit = options.max_argument_bytes
+        self._held = 0
+
+    def add(self, buffer: bytearray, fragment: str) -> None:
+        data = fragment.encode(errors="replace")
+        if self._held + len(data) > self._limit:
+            details = f"more than {self._limit} bytes of tool arguments are open"
+            self._findings.limit("max_argument_bytes", details)
+        elif not self._findings.limited:
+            self._held += len(data)
+            buffer += data
+
+    def release(self, buffer: bytearray) -> None:
+        self._held -= len(buffer)
+        buffer.clear()
+
+    def check(self, key: Key, buffer: bytearray, whole: object = None) -> None:
+        """Judge what was streamed and, where the closing event repeats it, that copy too."""
+        copy = whole.encode(errors="replace") if isinstance(whole, str) else b""
+        if not (parses(buffer) and (copy == buffer or parses(copy))):
+            self.refuse(key)
+        self.release(buffer)
+
+    def refuse(self, key: Key) -> None:
+        details = f"the arguments of {describe(key)} are not JSON"
+        self._findings.error("invalid_tool_arguments", details)
+
+
+def parses(arguments: bytes | bytearray) -> bool:
+    """A tool with no parameters streams nothing at all, which means `{}`."""
+    return not arguments or arguments.isspace() or is_json(arguments)

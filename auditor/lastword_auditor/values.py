@@ -1,0 +1,62 @@
+"""Reading JSON values that came from a peer, and so can be anything."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+MAX_NAME_LENGTH = 200
+_NAME = re.compile(r"[\w.:/@+\[\]-]{1,80}", re.ASCII)
+_NOT_JSON = (ValueError, RecursionError)
+
+
+def parse(data: bytes) -> Any:
+    """Decode as leniently as the SDKs do, or give None.
+
+    msgspec refuses lone surrogates, NaN and bad UTF-8, all of which real servers send.
+    """
+    try:
+        return msgspec.json.decode(data)
+    except _NOT_JSON:
+        try:
+            return json.loads(data.decode(errors="replace"))
+        except _NOT_JSON:
+            return None
+
+
+def is_json(data: bytes | bytearray) -> bool:
+    """Strictly so, but for surrogates: a delta can end between the two halves of a pair."""
+    try:
+        msgspec.json.decode(data, type=msgspec.Raw)
+    except _NOT_JSON:
+        try:
+            json.loads(data.decode(errors="replace"), parse_constant=int)  # int("NaN") raises
+        except _NOT_JSON:
+            return False
+    return True
+
+
+def dig(value: Any, *path: str) -> Any:
+    for key in path:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def name_of(value: object) -> str | None:
+    """The value, if it looks like a provider's identifier. Prose is content, and is not kept."""
+    return value if isinstance(value, str) and _NAME.fullmatch(value) else None
+
+
+def model_name(value: object) -> str | None:
+    """Models can be called anything, a file's path included."""
+    if isinstance(value, str) and value:
+        return value[:MAX_NAME_LENGTH].encode(errors="replace").decode()
+    return None
+
+
+def small_key(identifier: str) -> str | int:
+    """A key of bounded size for an id of any size."""
+    return name_of(identifier) or hash(identifier)
