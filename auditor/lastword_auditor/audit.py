@@ -55,6 +55,11 @@ class Audit:
         self._blind = True
         self.findings.limit(code, details)
 
+    def reject_body(self, details: str) -> None:
+        """Note that the rest of the body can't be read by anyone."""
+        self._blind = True
+        self.findings.error("unexpected_body", details)
+
     def close(self) -> list[Judged]:
         """Take the event, if any, that the body ended in."""
         if self._closing:
@@ -71,6 +76,17 @@ class Audit:
     def claim(self) -> Outcome | None:
         """What the provider's last word says, or None while it has not had one."""
         return Outcome.ERROR if self.tracker.failed else self.tracker.ending
+
+    @property
+    def is_over(self) -> bool:
+        """The last word has come, and nothing that follows can take it back."""
+        tracker = self.tracker
+        return tracker.final or tracker.failed or (self.saw_done and tracker.ending is not None)
+
+    @property
+    def has_content(self) -> bool:
+        """Also where the content came in one event with the last word."""
+        return self.tracker.answered or self.tracker.ending is Outcome.TOOL_USE
 
     def finish(self, cause: FinishCause, status: int | None = None) -> Report:
         self.close()

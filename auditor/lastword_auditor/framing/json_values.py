@@ -26,6 +26,10 @@ class JsonSplitter:
         self._escaped = False
         self._lost = False
 
+    @property
+    def in_event(self) -> bool:
+        return self._depth > 0
+
     def feed(self, chunk: bytes) -> list[Frame]:
         frames: list[Frame] = []
         at = 0

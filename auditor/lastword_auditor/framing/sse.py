@@ -27,6 +27,10 @@ class SseDecoder:
         self._stray = bytearray()
         self._dropping = False
 
+    @property
+    def in_event(self) -> bool:
+        return self._offset > self.settled
+
     def feed(self, chunk: bytes) -> list[Frame]:
         frames: list[Frame] = []
         if self._after_cr and chunk.startswith(b"\n"):

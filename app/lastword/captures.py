@@ -1,0 +1,97 @@
+"""Captured replies as people save them, turned back into a status and a body."""
+
+import json
+import re
+from dataclasses import dataclass
+
+from lastword.compression import inflate_whole
+from lastword.text_files import to_utf8
+from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS
+from lastword_auditor.framing.body import BodyDecoder
+from lastword_auditor.values import dig, parse
+
+MAX_CAPTURE_BYTES = 1 << 30
+
+_HEAD = re.compile(rb"\s*HTTP/[\d.]+ (\d{3})\b[^\n]*(?:\n|\Z)((?:[^\n]+(?:\n|\Z))*+)\n?")
+_RAW_HEAD = re.compile(rb"(?:HTTP/[\d.]+ \d{3}.*?\r\n\r\n)*", re.DOTALL)
+_CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,8})(?:;[^\r]*)?\r\n")
+_MAGIC = {b"\x1f\x8b": b"gzip", b"\x28\xb5": b"zstd"}
+
+
+class CaptureError(Exception):
+    """The capture can't be judged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    status: int | None
+    body: bytes
+
+    def guess_dialect(self) -> str:
+        failed = self.status is not None and self.status >= 300
+        decoder = BodyDecoder(MAX_CAPTURE_BYTES)
+        for name, data, _ in (*decoder.feed(self.body), *decoder.close()):
+            event = parse(data)
+            for dialect in DIALECTS.values():
+                if isinstance(event, dict) and dialect.recognises(event):
+                    return dialect.name
+            failed = failed or name == b"error" or bool(dig(event, "error"))
+        if failed:
+            return DEFAULT_DIALECT.name  # an error is `error` in every dialect
+        found = "it has no event of a known dialect" if self.body.strip() else "it is empty"
+        raise CaptureError(f"{found}: name one with --dialect")
+
+
+def read_capture(data: bytes) -> Capture:
+    if len(data) > MAX_CAPTURE_BYTES:
+        raise CaptureError("it is larger than 1 GiB")
+    text = to_utf8(_undo_transfer(data))
+    if b"\0" in text[:1024]:
+        raise CaptureError("it is not text")
+    # Editors change line ends and leave spaces at them. `curl -i` through PowerShell doubles CRs.
+    lines = text.replace(b"\r\r\n", b"\n").splitlines(keepends=True)
+    text = b"".join(line.rstrip() + b"\n" if line[-1] in b"\r\n" else line for line in lines)
+    status, at = None, 0
+    while head := _HEAD.match(text, at):  # a proxy's or a 100 Continue's head may come first
+        status, at = int(head[1]), head.end()
+    if status is not None and status < 100:
+        raise CaptureError(f"{status} is not an HTTP status")
+    return Capture(status, _as_sse_if_json_lines(text[at:]))
+
+
+def _undo_transfer(data: bytes) -> bytes:
+    """Remove the chunk sizes that `curl --raw` keeps, and compression."""
+    found = _RAW_HEAD.match(data)
+    head = found[0] if found else b""
+    body = data[len(head) :]
+    if b"chunked" in head.lower() and _CHUNK_SIZE.match(body):
+        pieces, at = [], 0
+        while (size := _CHUNK_SIZE.match(body, at)) and (length := int(size[1], 16)):
+            pieces.append(body[size.end() : size.end() + length])
+            at = size.end() + length + 2
+        body = b"".join(pieces)
+    if encoding := _MAGIC.get(body[:2]):
+        plain = inflate_whole(encoding, body, MAX_CAPTURE_BYTES)
+        if plain is None:
+            raise CaptureError(f"it looks like {encoding.decode()}, but is corrupt or too large")
+        body = plain
+    return head + body
+
+
+def _as_sse_if_json_lines(body: bytes) -> bytes:
+    """One event to a line: the event itself, or `{"event": …, "data": …}` round it."""
+    lines = [line.strip() for line in body.splitlines() if line.strip()]
+    if len(lines) < 2 or not (lines[0].startswith(b"{") and isinstance(parse(lines[0]), dict)):
+        return body
+    return b"\n\n".join(map(_as_sse_event, lines))
+
+
+def _as_sse_event(line: bytes) -> bytes:
+    value = parse(line)
+    name = b""
+    if isinstance(value, dict) and "data" in value and value.keys() <= {"event", "data", "id"}:
+        name, value = str(value.get("event") or "").encode(errors="replace"), value["data"]
+        line = json.dumps(value).encode()
+    if isinstance(value, str):
+        line = value.encode(errors="replace")
+    return b"event: %s\ndata: %s" % (name, line.replace(b"\n", b"\ndata: "))

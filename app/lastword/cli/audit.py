@@ -1,0 +1,109 @@
+"""`lastword audit`."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from lastword.captures import MAX_CAPTURE_BYTES, CaptureError, read_capture
+from lastword_auditor import Outcome, Report, StreamAuditor
+from lastword_auditor.dialects import DIALECTS
+from lastword_auditor.options import SAYABLE
+
+ALL_WHOLE, NOT_WHOLE, CANNOT_JUDGE = 0, 1, 2
+
+MEANINGS = {
+    Outcome.COMPLETED: "the model finished",
+    Outcome.TOOL_USE: "the model finished, and calls a tool",
+    Outcome.PAUSED: "the model asks to be continued",
+    Outcome.INCOMPLETE: "the model stopped before it had finished",
+    Outcome.REFUSAL: "the model or a filter refused",
+    Outcome.ERROR: "the provider reported an error",
+    Outcome.CANCELLED: "the reply was cancelled",
+    Outcome.TIMEOUT: "a deadline passed before the last word",
+    Outcome.TRANSPORT_CLOSED: "the reply ends before its last word",
+    Outcome.INVALID: "the reply breaks its protocol",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 0 if every reply was successful, 1 if not, 2 if one could not be judged."
+    add = parser.add_argument
+    add("files", metavar="FILE", nargs="+", help="a captured reply, or - for standard input")
+    add("--dialect", type=str.lower, choices=DIALECTS, help="default: told from the events")
+    add("--json", action="store_true", help="print one report a line, as JSON")
+    add("--trust-done", action="store_true", help="take [DONE] as the last word")
+    add(
+        "--stop-reason",
+        metavar="WORD=OUTCOME",
+        type=_stop_reason,
+        action="append",
+        default=[],
+        help="what a server's own stop reason means (repeatable)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    return max([_audit_file(name, args) for name in args.files])
+
+
+def _audit_file(name: str, args: argparse.Namespace) -> int:
+    try:
+        capture = read_capture(_read(name))
+        dialect = args.dialect or capture.guess_dialect()
+    except (OSError, CaptureError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        print(f"lastword: can't judge {name}: {reason}", file=sys.stderr)
+        return CANNOT_JUDGE
+    stop_reasons = dict(args.stop_reason)
+    auditor = StreamAuditor(dialect, trust_done=args.trust_done, stop_reasons=stop_reasons)
+    report = auditor.feed(capture.body).finish(status=capture.status)
+    if args.json:
+        print(json.dumps({"file": name, **report.to_dict()}), flush=True)
+    else:
+        print("\n  ".join(map(_printable, _describe(name, report))), flush=True)
+    return ALL_WHOLE if report.successful else NOT_WHOLE
+
+
+def _read(name: str) -> bytes:
+    if name == "-":
+        return sys.stdin.buffer.read(MAX_CAPTURE_BYTES + 1)
+    with Path(name).open("rb") as file:
+        return file.read(MAX_CAPTURE_BYTES + 1)
+
+
+def _describe(name: str, report: Report) -> Iterator[str]:
+    yield f"{name}: {report.outcome}: {MEANINGS[report.outcome]}"
+    facts = {
+        "dialect": report.dialect,
+        "model": report.model,
+        "events": report.event_count,
+        "stop reason": report.stop_reason,
+        "error": report.error_type,
+        **{
+            k.replace("_", " "): n
+            for k, n in (asdict(report.usage) if report.usage else {}).items()
+        },
+    }
+    yield ", ".join(f"{label} {value}" for label, value in facts.items() if value)
+    for found in report.diagnostics:
+        where = "" if found.index is None else f" at event {found.index} ({found.event_type})"
+        yield f"{found.severity} {found.code}{where}: {found.details}"
+    if report.dropped_diagnostics:
+        yield f"and {report.dropped_diagnostics} more"
+
+
+def _printable(text: str) -> str:
+    """A model's name comes from the capture, and must not drive the terminal."""
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, errors="backslashreplace").decode(encoding)
+
+
+def _stop_reason(text: str) -> tuple[str, str]:
+    word, _, outcome = text.partition("=")
+    if not word or outcome.lower() not in SAYABLE:
+        raise argparse.ArgumentTypeError(f"expected WORD=OUTCOME, with one of {', '.join(SAYABLE)}")
+    return word, outcome.lower()

@@ -1,0 +1,39 @@
+"""What a client asks of an upstream. One call can take several attempts."""
+
+from dataclasses import dataclass
+
+import httpx
+
+from lastword.relay.headers import Headers
+from lastword.relay.upstream import Upstream
+from lastword_auditor.dialects.base import Ask, Dialect
+
+NOT_GENERATION = Ask(model=None, streamed=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Call:
+    upstream: Upstream
+    method: str
+    path: bytes  # below the upstream's base path, as the client wrote it
+    query: bytes
+    headers: Headers  # with the body's framing, and without Host
+    body: httpx.AsyncByteStream
+    dialect: Dialect | None = None  # set for generation, which alone is audited
+    ask: Ask = NOT_GENERATION
+    source: str = "relay"
+
+    def to_request(self) -> httpx.Request:
+        upstream = self.upstream
+        path = upstream.base_path + self.path or b"/"
+        return httpx.Request(
+            self.method,
+            upstream.url,
+            headers=[(b"host", upstream.host), *self.headers],
+            stream=self.body,
+            extensions={
+                # An httpx.URL would normalise the path, and cost more than all the rest.
+                "target": b"%s?%s" % (path, self.query) if self.query else path,
+                "timeout": {"connect": upstream.settings.connect_timeout},
+            },
+        )

@@ -1,0 +1,87 @@
+"""The client's side of one request: its body, our reply, and its leaving."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+import httpx
+import msgspec
+from starlette.types import Receive, Send
+
+from lastword.relay.headers import STREAM_ID, Headers
+from lastword.relay.refusal import Refusal
+from lastword_auditor.dialects.base import Dialect
+
+_NO_BODY = (204, 304)
+
+
+class ClientLeft(Exception):
+    """It left in the middle of its request's body."""
+
+
+class Client(httpx.AsyncByteStream):
+    """Iterating it gives the request's body, as it arrives.
+
+    A reply that is started and never ended breaks off: the server closes the connection without
+    the last chunk, and every HTTP client raises.
+    """
+
+    def __init__(
+        self, stream_id: str, receive: Receive, send: Send, on_leaving: Callable[[], None]
+    ) -> None:
+        self.stream_id = stream_id
+        self.status: int | None = None  # once the reply has started
+        self._receive = receive
+        self._send = send
+        self._on_leaving = on_leaving
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        more = True
+        while more:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientLeft
+            more = message.get("more_body", False)
+            if piece := message.get("body"):
+                yield piece
+        self.watch()
+
+    def watch(self) -> None:
+        """From now on, notice at once if the client leaves. A write alone would be too late."""
+        if self._watcher is None:
+            self._watcher = asyncio.create_task(self._wait_until_gone())
+
+    def stop_watching(self) -> None:
+        if self._watcher is not None:
+            self._watcher.cancel()
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.watch()
+        if status in _NO_BODY:
+            headers = [pair for pair in headers if pair[0] != b"content-length"]
+        headers = [*headers, (STREAM_ID, self.stream_id.encode())]
+        self.status = status
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the client is behind, which is what slows the upstream down."""
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def end(self, data: bytes = b"") -> None:
+        await self._send({"type": "http.response.body", "body": data})
+
+    async def refuse(self, refusal: Refusal, dialect: Dialect) -> None:
+        message = f"Lastword: {refusal.message} (stream {self.stream_id})"
+        body = msgspec.json.encode(dialect.error_body(refusal.status, refusal.code, message))
+        headers = [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(body)),
+            (b"x-content-type-options", b"nosniff"),
+        ]
+        await self.start(refusal.status, headers)
+        await self.end(body)
+
+    async def _wait_until_gone(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._on_leaving()

@@ -1,0 +1,55 @@
+"""Which headers cross the relay. Names are in lower case on both sides."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+Headers: TypeAlias = list[tuple[bytes, bytes]]
+
+STREAM_ID = b"x-lastword-stream-id"
+_OURS = b"x-lastword-"
+_HOP_BY_HOP = frozenset(
+    {
+        b"connection",
+        b"keep-alive",
+        b"proxy-authenticate",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"trailer",
+        b"transfer-encoding",
+        b"upgrade",
+    }
+)
+_NOT_TO_UPSTREAM = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
+# alt-svc would tell the client to look for this proxy at the provider's port.
+_NOT_TO_CLIENT = _HOP_BY_HOP | {b"alt-svc"}
+_REQUEST_IDS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid", b"cf-ray")
+MAX_LABEL_LENGTH = 128
+
+
+def to_upstream(headers: Headers) -> Headers:
+    return _without(headers, _NOT_TO_UPSTREAM)
+
+
+def to_client(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return _without([(name.lower(), value) for name, value in headers], _NOT_TO_CLIENT)
+
+
+def find(headers: Headers, wanted: bytes) -> bytes:
+    """All of a header's values, or nothing."""
+    return b",".join([value for name, value in headers if name == wanted])
+
+
+def provider_request_id(headers: Headers) -> str | None:
+    found = dict(headers)
+    return next((as_text(found[name]) for name in _REQUEST_IDS if name in found), None)
+
+
+def as_text(value: bytes) -> str:
+    return value[:MAX_LABEL_LENGTH].decode(errors="replace")
+
+
+def _without(headers: Headers, names: frozenset[bytes]) -> Headers:
+    if listed := find(headers, b"connection"):
+        names |= {name.strip() for name in listed.lower().split(b",")}
+    return [pair for pair in headers if pair[0] not in names and not pair[0].startswith(_OURS)]

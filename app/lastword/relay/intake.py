@@ -1,0 +1,120 @@
+"""Turns a client's request into a call, or refuses it."""
+
+import asyncio
+
+import httpx
+from starlette.types import Scope
+
+from lastword.compression import inflate_whole
+from lastword.relay import headers
+from lastword.relay.call import Call
+from lastword.relay.client import Client
+from lastword.relay.refusal import Refusal
+from lastword.relay.upstream import Upstream
+from lastword.settings.schema import MODES
+from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS, generation_dialect
+from lastword_auditor.dialects.base import Dialect
+
+_EMPTY = httpx.ByteStream(b"")
+
+
+class Intake:
+    def __init__(self, scope: Scope) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.raw_path: bytes = scope["raw_path"]
+        self.query: bytes = scope["query_string"]
+        self.headers: headers.Headers = scope["headers"]
+        self.header = dict(self.headers).get
+        self.dialect = generation_dialect(self.method, self.path, self.query.decode("latin-1"))
+        self.caller = headers.as_text(self.header(b"x-lastword-caller", b"")) or None
+
+    @property
+    def origin(self) -> str:
+        return f"http://{headers.as_text(self.header(b'host', b'localhost'))}"
+
+    def error_dialect(self, upstream: Upstream | None) -> Dialect:
+        """The format in which this client expects an error."""
+        told = (
+            d for d in DIALECTS.values() if d.telltale_header and self.header(d.telltale_header)
+        )
+        return self.dialect or next(told, upstream and upstream.dialect) or DEFAULT_DIALECT
+
+    def refuse_upgrade(self) -> None:
+        upgrade = self.header(b"upgrade", b"").lower()
+        if b"websocket" in upgrade:
+            # Codex falls back to HTTP on this status at once, and on any other after many tries.
+            raise Refusal(426, "upgrade_refused", "WebSockets are not relayed: use HTTP")
+        if upgrade and self._has_body and b"upgrade" in self.header(b"connection", b"").lower():
+            # The HTTP parser takes such a body for the new protocol's first bytes, and drops it.
+            message = "a request with a body can't ask for an upgrade: set the client to HTTP/1.1"
+            raise Refusal(400, "upgrade_refused", message)
+
+    def mode(self, upstream: Upstream) -> str:
+        asked = headers.as_text(self.header(b"x-lastword-mode", b"")).lower()
+        if asked and asked not in MODES:
+            message = f"x-lastword-mode must be one of {', '.join(MODES)}, not {asked!r}"
+            raise Refusal(400, "invalid_mode", message)
+        return asked or upstream.settings.mode
+
+    async def to_call(self, client: Client, upstream: Upstream, path: bytes, limit: int) -> Call:
+        """A generation request is read whole, for its model. Any other body streams through."""
+        sent = headers.to_upstream(self.headers)
+        length = self.header(b"content-length")
+        if self.dialect is None:
+            if length is not None:
+                sent.append((b"content-length", length))
+            elif self._has_body:
+                sent.append((b"transfer-encoding", b"chunked"))
+            if not self._has_body:
+                client.watch()
+            upload = client if self._has_body else _EMPTY
+            return Call(
+                upstream=upstream,
+                method=self.method,
+                path=path,
+                query=self.query,
+                headers=sent,
+                body=upload,
+            )
+
+        body = await self._read_body(client, limit, upstream.settings.client_timeout)
+        if body or length is not None:
+            sent.append((b"content-length", b"%d" % len(body)))
+        encoding = self.header(b"content-encoding")
+        plain = inflate_whole(encoding, body, limit) or b"" if encoding else body
+        return Call(
+            upstream=upstream,
+            method=self.method,
+            path=path,
+            query=self.query,
+            headers=sent,
+            body=httpx.ByteStream(body),
+            dialect=self.dialect,
+            ask=self.dialect.read_request(self.method, self.path.rstrip("/"), plain),
+        )
+
+    @property
+    def _has_body(self) -> bool:
+        return bool(self.header(b"transfer-encoding") or int(self.header(b"content-length", b"0")))
+
+    async def _read_body(self, client: Client, limit: int, patience: float) -> bytes:
+        pieces: list[bytes] = []
+        size = 0
+        if int(self.header(b"content-length", b"0")) > limit:
+            raise _too_large(limit)
+        try:
+            async with asyncio.timeout(patience):
+                async for piece in client:
+                    pieces.append(piece)
+                    if (size := size + len(piece)) > limit:
+                        raise _too_large(limit)
+        except TimeoutError:
+            message = f"the request's body took more than client_timeout ({patience:g} s) to arrive"
+            raise Refusal(408, "client_timeout", message) from None
+        return b"".join(pieces)
+
+
+def _too_large(limit: int) -> Refusal:
+    message = f"the request's body is larger than max_request_bytes ({limit} bytes)"
+    return Refusal(413, "request_too_large", message)

@@ -1,0 +1,45 @@
+"""Which upstream a path means, and what is left of the path for it."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote_to_bytes
+
+from lastword.relay.refusal import Refusal
+from lastword.relay.upstream import Upstream
+from lastword.settings.fields import DEFAULT_SEGMENTS, OWN_SEGMENTS
+from lastword.settings.schema import DEFAULT_UPSTREAM
+
+_ALIAS = b"/api/llm/"
+# However the upstream reads it: with escapes, with backslashes, or with path parameters.
+_PARENT_SEGMENT = re.compile(rb"[/\\]\.\.($|[/\\;])")
+
+
+def is_relayed(raw_path: bytes) -> bool:
+    first = raw_path[1:].partition(b"/")[0].decode("latin-1")
+    return raw_path.startswith(_ALIAS) or (first != "" and first not in OWN_SEGMENTS)
+
+
+def route(
+    upstreams: Mapping[str, Upstream], raw_path: bytes, origin: str
+) -> tuple[Upstream, bytes]:
+    first, slash, rest = raw_path.removeprefix(_ALIAS).removeprefix(b"/").partition(b"/")
+    name, path = first.decode("latin-1"), slash + rest
+    if name in DEFAULT_SEGMENTS and not raw_path.startswith(_ALIAS):
+        name, path = DEFAULT_UPSTREAM, raw_path
+    if name not in upstreams:
+        raise Refusal(404, "unknown_upstream", _directions(name, upstreams, origin))
+    if _PARENT_SEGMENT.search(unquote_to_bytes(path)):
+        raise Refusal(400, "invalid_path", "a '..' in the path would leave the upstream's base URL")
+    return upstreams[name], path
+
+
+def _directions(name: str, upstreams: Mapping[str, Upstream], origin: str) -> str:
+    # A guess could send one provider's key to another.
+    problem = (
+        "there is no default upstream (`--upstream URL` sets one)"
+        if name == DEFAULT_UPSTREAM
+        else f"no upstream is called {name[:64]!r}"
+    )
+    urls = ", ".join(f"{origin}/{known}" for known in upstreams)
+    example = f"{origin}/openai/v1"
+    return f"{problem}. Begin base_url with one of {urls}. OpenAI's SDKs need {example}"

@@ -1,0 +1,93 @@
+"""Runs the application under uvicorn, in one process or in several."""
+
+import contextlib
+import functools
+import logging
+import socket
+import sys
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.supervisors import Multiprocess
+
+from lastword.settings import Settings
+from lastword.telemetry.workers import sharing_metrics
+
+BACKLOG = 4096
+# Longer than the 60 s for which load balancers keep an idle connection, so that they close first.
+KEEP_ALIVE_SECONDS = 75
+SHUTDOWN_GRACE_SECONDS = 30
+
+
+class ExpectedByDesign(logging.Filter):
+    """uvicorn complains when we break a reply off, or decline an upgrade. Both are on purpose."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        expected = ("without completing response", "upgrade request", "WebSocket library")
+        return not any(words in str(record.msg) for words in expected)
+
+
+# Standard output is for the replies' JSON lines alone.
+LOGGING: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "filters": {"expected": {"()": ExpectedByDesign}},
+    "formatters": {"plain": {"format": "lastword: %(levelname)s: %(message)s"}},
+    "handlers": {
+        "stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["expected"]}
+    },
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+}
+
+
+def listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    dual = settings.host == "::" and socket.has_dualstack_ipv6()
+    address = (settings.host, settings.port)
+    return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=dual)
+
+
+def serve(settings: Settings, listener: socket.socket) -> None:
+    _allow_many_sockets()
+    config = uvicorn.Config(
+        functools.partial(_build_app, settings),
+        factory=True,
+        workers=settings.workers,
+        http="httptools",
+        ws="none",
+        lifespan="on",
+        backlog=BACKLOG,
+        log_config=LOGGING,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,  # the upstream's own Server and Date are relayed
+        date_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_GRACE_SECONDS,
+        timeout_worker_healthcheck=30,
+    )
+    with sharing_metrics(settings.workers):
+        if settings.workers == 1:
+            uvicorn.Server(config).run([listener])
+        else:
+            Multiprocess(config, [listener]).run()
+
+
+def _build_app(settings: Settings) -> ASGIApp:
+    from lastword.main import create_app  # in the worker, once `sharing_metrics` has had its say
+
+    return create_app(settings)
+
+
+def _allow_many_sockets() -> None:
+    """Each stream takes two, and the usual soft limit of 1,024 would be a hidden cap."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (hard, max(soft, 10_240)):  # macOS refuses its own hard limit
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                break

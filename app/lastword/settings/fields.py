@@ -1,0 +1,78 @@
+"""The kinds of value that settings take. Each check says what it expected."""
+
+import re
+import ssl
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import httpx
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo
+
+from lastword_auditor.dialects import DIALECTS
+from lastword_auditor.options import SAYABLE
+
+# The first path segments of the service's own routes.
+OWN_SEGMENTS = frozenset(
+    {"api", "chat", "docs", "favicon.ico", "healthz", "metrics", "openapi.json", "readyz", "static"}
+)
+DEFAULT_SEGMENTS = frozenset({"v1", "v1beta"})
+
+
+def one_of(words: Iterable[str]) -> BeforeValidator:
+    def check(value: Any) -> str:
+        word = value.strip().lower() if isinstance(value, str) else None
+        if word is None or word not in words:
+            raise ValueError(f"expected one of {', '.join(words)}, not {value!r}")
+        return word
+
+    return BeforeValidator(check)
+
+
+def _not_a_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}")
+    return value
+
+
+def _upstream_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
+        raise ValueError("expected a name of up to 64 letters, digits, '-', '_' and '.'")
+    if name in OWN_SEGMENTS | DEFAULT_SEGMENTS:
+        raise ValueError(f"/{name} is one of Lastword's own routes: choose another name")
+    return name
+
+
+def _base_url(text: str) -> str:
+    # These messages never quote the value, which may hold a key.
+    try:
+        url = httpx.URL(text)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    usable = url.host and " " not in text and (url.port or 0) <= 65535
+    if url.scheme not in ("http", "https") or not usable:
+        raise ValueError("expected a URL such as https://api.example.com")
+    if url.userinfo or url.query or url.fragment:
+        raise ValueError("expected a URL with no user name, password, query or fragment")
+    return str(url).rstrip("/")
+
+
+def _ca_file(path: Path, info: ValidationInfo) -> Path:
+    path = Path((info.context or {}).get("folder", ""), path.expanduser()).absolute()
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except OSError as error:
+        why = "it holds none" if isinstance(error, ssl.SSLError) else error.strerror
+        raise ValueError(f"expected a file of PEM certificates at {path}: {why}") from None
+    return path
+
+
+Number = BeforeValidator(_not_a_boolean)
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
+Count = Annotated[int, Field(ge=1), Number]
+Size = Annotated[ByteSize, Field(gt=0), Number]
+UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+CaFile = Annotated[Path, AfterValidator(_ca_file)]
+DialectName = Annotated[str, one_of(DIALECTS)]
+SaidOutcome = Annotated[str, one_of(SAYABLE)]

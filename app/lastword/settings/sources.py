@@ -1,0 +1,149 @@
+"""Flags beat `LASTWORD_*` variables, which beat the file. A mistake is told by key and source."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from lastword.settings.schema import DEFAULT_UPSTREAM, Settings
+from lastword.text_files import to_utf8
+
+PREFIX = "LASTWORD_"
+DEFAULT_FILE = Path("lastword.toml")
+MAX_FILE_BYTES = 4 << 20
+TABLES = frozenset({"upstreams"})  # these have no variable of their own
+_KEYS = (Settings.model_fields.keys() - TABLES) | {"upstream", "config"}
+_KUBERNETES_LINK = re.compile(
+    r"(tcp|udp)://"
+)  # what a Service named lastword puts in LASTWORD_PORT
+
+
+class SettingsError(Exception):
+    """One line for each mistake."""
+
+
+def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
+    """`flags` has the settings' keys, and also `config` (a path) and `upstream` (a list)."""
+    flags = {key: value for key, value in flags.items() if value is not None}
+    variables = _read_variables(environ)
+    named = flags.pop("config", None) or variables.get("config")
+    variables.pop("config", None)
+    path = Path(named or DEFAULT_FILE)
+
+    layers = _Layers(_read_file(path) if named or path.exists() else {}, str(path))
+    for key, value in variables.items():
+        layers.set(key, value, PREFIX + key.upper())
+    for key, value in flags.items():
+        layers.set(key, value, "--" + key.replace("_", "-"))
+    try:
+        return Settings.model_validate(layers.values, context={"folder": path.parent})
+    except ValidationError as error:
+        raise SettingsError("\n".join(map(layers.explain, error.errors()))) from None
+
+
+def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
+    """Only near misses: platforms and users have `LASTWORD_*` variables of their own."""
+    unknown = (name.removeprefix(PREFIX).lower() for name in environ if name.startswith(PREFIX))
+    return [
+        f"{PREFIX}{key.upper()} is not a setting: did you mean {PREFIX}{near[0].upper()}?"
+        for key in unknown
+        if key not in _KEYS and (near := difflib.get_close_matches(key, _KEYS, 1, cutoff=0.8))
+    ]
+
+
+def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
+    given = {key: environ.get(PREFIX + key.upper(), "").strip() for key in sorted(_KEYS)}
+    found: dict[str, Any] = {key: value for key, value in given.items() if value}
+    if _KUBERNETES_LINK.match(found.get("port", "")):
+        del found["port"]
+    if "upstream" in found:
+        found["upstream"] = found["upstream"].replace(",", " ").split()
+    return found
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise SettingsError(f"{path}: expected a settings file of under 4 MiB")
+        return tomllib.loads(re.sub(r"\r\n?", "\n", to_utf8(data).decode()))
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise SettingsError(f"{path}: line {line} is not UTF-8: save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path}: not valid TOML: {error}") from None
+
+
+class _Layers:
+    """The values so far, and for each one that is not the file's, who set it."""
+
+    def __init__(self, values: dict[str, Any], file: str) -> None:
+        self.values = values
+        self._file = file
+        self._sources: dict[tuple[str, ...], str] = {}
+
+    def set(self, key: str, value: Any, source: str) -> None:
+        if key == "upstream":
+            self._set_upstreams(value, source)
+        else:
+            # Only paths in the file are relative to the file.
+            self.values[key] = (
+                Path(value).expanduser().absolute() if key.endswith("_file") else value
+            )
+            self._sources[key,] = source
+
+    def _set_upstreams(self, entries: Iterable[str], source: str) -> None:
+        upstreams = self.values.setdefault("upstreams", {})
+        for entry in entries:
+            named = re.fullmatch(r"([^=:]*)=(.*)", entry, re.DOTALL)
+            name, url = named.groups() if named else (DEFAULT_UPSTREAM, entry)
+            if ("upstreams", name, "base_url", source) in self._sources:
+                raise SettingsError(f"{source}: {name} is given twice: expected NAME=URL for each")
+            if isinstance(upstreams, dict) and isinstance(upstreams.setdefault(name, {}), dict):
+                upstreams[name]["base_url"] = url
+            for last in (("base_url",), ("[key]",), ("base_url", source)):
+                self._sources["upstreams", name, *last] = source
+
+    def explain(self, error: ErrorDetails) -> str:
+        path = tuple(map(str, error["loc"]))
+        key = ".".join(part for part in path if part != "[key]")
+        source = self._sources.get(path) or self._sources.get(path[:1], self._file)
+        return f"{source}: {key}: {_expectation(error, path)}"
+
+
+def _expectation(error: ErrorDetails, path: tuple[str, ...]) -> str:
+    if error["type"] == "extra_forbidden":
+        known = _keys_beside(path)
+        near = difflib.get_close_matches(path[-1].lower(), known, 1)
+        hint = f"did you mean {near[0]}?" if near else f"expected one of {', '.join(known)}"
+        return f"no such setting here: {hint}"
+    if error["type"] == "missing":
+        return "this setting is required"
+    if error["type"] == "value_error":
+        return error["msg"].removeprefix("Value error, ")
+    if error["type"] in ("model_type", "dict_type"):
+        return f"expected a table, such as [{'.'.join(path)}]"
+    expected = error["msg"].partition(", unable")[0].replace("Input should be", "expected")
+    secret = (
+        "token" in path[0] or "key" in path[-1] or not isinstance(error["input"], str | float | int)
+    )
+    return expected if secret else f"{expected}, not {error['input']!r}"
+
+
+def _keys_beside(path: tuple[str, ...]) -> list[str]:
+    section: type[BaseModel] = Settings
+    for part in path[:-1]:
+        if part in section.model_fields:
+            annotation = section.model_fields[part].annotation
+            for inner in (annotation, *get_args(annotation)):
+                if isinstance(inner, type) and issubclass(inner, BaseModel):
+                    section = inner
+    return sorted(section.model_fields)

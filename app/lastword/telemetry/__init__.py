@@ -1,0 +1,1 @@
+"""What is told about each reply. Every sink reads the same finished record, off the byte path."""

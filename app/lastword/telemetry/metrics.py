@@ -1,0 +1,178 @@
+"""The Prometheus metrics. They are touched when a reply starts and ends, never for an event."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import prometheus_client as prometheus
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from lastword.telemetry.labels import OTHER, LabelSet
+from lastword.telemetry.record import AttemptRecord, Fault, Record
+from lastword.telemetry.workers import forget_dead_workers, shared_folder
+from lastword_auditor import Outcome, Report
+
+MAX_CALLER_SERIES = 1000  # combinations of upstream, model and caller
+MAX_ERROR_TYPES = 100
+UNNAMED = "unnamed"
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600)
+_TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")
+_ANSWERS = (
+    Outcome.COMPLETED,
+    Outcome.TOOL_USE,
+    Outcome.PAUSED,
+    Outcome.INCOMPLETE,
+    Outcome.REFUSAL,
+)
+_FAILURES = tuple(outcome for outcome in Outcome if outcome not in _ANSWERS)
+_ENDINGS = (
+    *((outcome, Fault.NONE) for outcome in _ANSWERS),
+    *((outcome, Fault.UPSTREAM) for outcome in _FAILURES),
+    (Outcome.ERROR, Fault.CLIENT),
+    (Outcome.CANCELLED, Fault.CLIENT),
+)
+
+
+class Metrics:
+    def __init__(self, upstreams: Iterable[str], max_models: int) -> None:
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._folder = shared_folder()
+        self._registry = registry = prometheus.CollectorRegistry()
+
+        # Each is a function from label values to a series. Finding a series costs more than
+        # updating it, and the labels are bounded, so the functions remember.
+        def counter(name: str, about: str, labels: str) -> Any:
+            made = prometheus.Counter(f"lastword_{name}", about, labels.split(), registry=registry)
+            return cache(made.labels)
+
+        def histogram(name: str, about: str) -> Any:
+            labels = ("upstream", "model")
+            made = prometheus.Histogram(
+                f"lastword_{name}", about, labels, registry=registry, buckets=_SECONDS
+            )
+            return cache(made.labels)
+
+        self._outcomes = counter(
+            "outcomes_total",
+            "Attempts at an upstream, by how they ended.",
+            "upstream dialect model streamed source outcome fault",
+        )
+        self._deliveries = counter(
+            "deliveries_total",
+            "Client requests, by what the client finally got.",
+            "upstream model caller outcome rescued",
+        )
+        self._silent_failures = counter(
+            "silent_failures_total",
+            "Attempts that failed through the upstream's fault, though HTTP reported success.",
+            "upstream model outcome",
+        )
+        self._errors = counter("errors_total", "Errors and timeouts, by type.", "upstream type")
+        self._diagnostics = counter("diagnostics_total", "The auditor's findings.", "upstream code")
+        self._tokens = counter(
+            "tokens_total", "Tokens, as the provider counted them.", "upstream model kind outcome"
+        )
+        self._dropped = counter("dropped_records_total", "Records that a sink lost.", "sink")
+        self._first_content = histogram("first_content_seconds", "Wait for the first content.")
+        self._duration = histogram("duration_seconds", "Length of an attempt.")
+        self._longest_gap = histogram("longest_gap_seconds", "Longest pause once content began.")
+        in_flight = prometheus.Gauge(
+            "lastword_streams_in_flight",
+            "Generation attempts under way.",
+            ("upstream",),
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+        self.in_flight = {name: in_flight.labels(name) for name in upstreams}
+
+        self._models = {
+            name: self._label_set(f"models-{name}", max_models) for name in self.in_flight
+        }
+        self._callers = self._label_set("callers", MAX_CALLER_SERIES)
+        self._error_types = self._label_set("error-types", MAX_ERROR_TYPES)
+        self._start_outcomes = cache(self._start_outcomes_at_zero)
+        self._start_deliveries = cache(self._start_deliveries_at_zero)
+
+    def exposition(self) -> bytes:
+        if self._folder is None:
+            return prometheus.generate_latest(self._registry)
+        forget_dead_workers(self._folder)
+        registry = prometheus.CollectorRegistry()
+        MultiProcessCollector(registry, str(self._folder))  # type: ignore[no-untyped-call]
+        return prometheus.generate_latest(registry)
+
+    def dropped_records(self, sink: str) -> prometheus.Counter:
+        counter: prometheus.Counter = self._dropped(sink)
+        return counter
+
+    def admit(self, upstream: str, dialect: str, model: str | None, source: str) -> None:
+        """An upstream has answered 2xx for this model, so its name is no junk."""
+        label = self._models[upstream].admit(model) if model else OTHER
+        self._start_outcomes(upstream, dialect, label, source)
+
+    def count(self, record: Record) -> None:
+        for attempt in record.attempts:
+            if attempt.report is not None:
+                self._count_attempt(record, attempt, attempt.report)
+        if record.outcome is not None and record.upstream is not None:
+            self._count_delivery(record, record.upstream)
+
+    def _count_attempt(self, record: Record, attempt: AttemptRecord, report: Report) -> None:
+        upstream, outcome = attempt.upstream, report.outcome
+        model = self._model_label(upstream, attempt.model, attempt.accepted)
+        self._start_outcomes(upstream, report.dialect, model, record.source)
+        series = (upstream, report.dialect, model, _flag(record.streamed), record.source)
+        self._outcomes(*series, outcome, attempt.fault).inc()
+        if attempt.accepted and attempt.fault is Fault.UPSTREAM:
+            self._silent_failures(upstream, model, outcome).inc()
+        if outcome in (Outcome.ERROR, Outcome.TIMEOUT):
+            self._errors(upstream, self._error_types.admit(attempt.error_type or "unknown")).inc()
+        for diagnostic in report.diagnostics:
+            self._diagnostics(upstream, diagnostic.code).inc()
+        for kind in _TOKEN_KINDS if report.usage else ():
+            if tokens := getattr(report.usage, f"{kind}_tokens"):
+                self._tokens(upstream, model, kind, outcome).inc(tokens)
+        self._duration(upstream, model).observe(attempt.duration_seconds)
+        if attempt.first_content_seconds is not None:
+            self._first_content(upstream, model).observe(attempt.first_content_seconds)
+        if attempt.longest_gap_seconds is not None:
+            self._longest_gap(upstream, model).observe(attempt.longest_gap_seconds)
+
+    def _count_delivery(self, record: Record, upstream: str) -> None:
+        accepted = any(attempt.accepted for attempt in record.attempts)
+        model = self._model_label(upstream, record.model, accepted)
+        caller = record.caller or UNNAMED
+        if record.caller and self._callers.admit(f"{upstream} {model} {caller}") == OTHER:
+            caller = OTHER
+        self._start_deliveries(upstream, model, caller)
+        self._deliveries(upstream, model, caller, record.outcome, _flag(record.rescued)).inc()
+
+    def _model_label(self, upstream: str, model: str | None, accepted: bool) -> str:
+        if model is None:
+            return OTHER
+        models = self._models[upstream]
+        return models.admit(model) if accepted else models.label(model)
+
+    # Prometheus's increase() can't see the step from no series to 1: a first failure would be lost.
+
+    def _start_outcomes_at_zero(self, upstream: str, dialect: str, model: str, source: str) -> None:
+        for outcome, fault in _ENDINGS:
+            for streamed in ("true", "false"):
+                self._outcomes(upstream, dialect, model, streamed, source, outcome, fault)
+        for outcome in _FAILURES:
+            self._silent_failures(upstream, model, outcome)
+
+    def _start_deliveries_at_zero(self, upstream: str, model: str, caller: str) -> None:
+        for outcome in Outcome:
+            self._deliveries(upstream, model, caller, outcome, "false")
+        for outcome in _ANSWERS:
+            self._deliveries(upstream, model, caller, outcome, "true")
+
+    def _label_set(self, name: str, cap: int) -> LabelSet:
+        return LabelSet(cap, self._folder / f"{name}.labels" if self._folder else None)
+
+
+def _flag(value: bool) -> str:
+    return "true" if value else "false"

@@ -1,0 +1,108 @@
+"""A real `lastword serve`, in a process of its own, with its metrics and its log."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from lastword.settings.schema import BUILT_IN_UPSTREAMS
+
+PATIENCE = 60
+
+
+def eventually(condition, patience=PATIENCE):
+    """The condition's first true value."""
+    deadline = time.monotonic() + patience
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"it never became true: {condition}"
+        time.sleep(0.01)
+    return value
+
+
+class Service:
+    """`upstream` replaces every built-in upstream, so that no test can reach a real provider."""
+
+    def __init__(self, *flags, upstream, config=None, env=None):
+        self._folder = tempfile.TemporaryDirectory(prefix="lastword-test-")
+        self.folder = Path(self._folder.name)
+        if config is not None:
+            (self.folder / "lastword.toml").write_text(config)
+        flags = list(map(str, flags))
+        for name in BUILT_IN_UPSTREAMS:
+            if not any(flag.startswith(f"{name}=") for flag in flags):
+                flags += ["--upstream", f"{name}={upstream}"]
+        self._command = [sys.executable, "-m", "lastword", "serve", "--port", "0", *flags]
+        self._env = os.environ | (env or {})
+
+    def __enter__(self):
+        with (self.folder / "out").open("wb") as out, (self.folder / "err").open("wb") as err:
+            self.process = subprocess.Popen(
+                self._command, stdout=out, stderr=err, cwd=self.folder, env=self._env
+            )
+        try:
+            self.url = eventually(self._announced_url)
+            self._http = httpx.Client(base_url=self.url, timeout=PATIENCE)
+            self._http.get("/healthz").raise_for_status()
+        except BaseException:
+            self.process.kill()
+            self.process.wait()
+            raise
+        return self
+
+    def __exit__(self, *exc):
+        self._http.close()
+        self.process.terminate()
+        try:
+            self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+            stderr = self.stderr
+            self._folder.cleanup()
+        assert "Traceback" not in stderr, stderr
+
+    def _announced_url(self):
+        assert self.process.poll() is None, self.stderr
+        found = re.search(r"listening on (http://\S+),", self.stderr)
+        return found and found[1]
+
+    @property
+    def stderr(self):
+        return (self.folder / "err").read_text()
+
+    @property
+    def stdout(self):
+        return (self.folder / "out").read_text()
+
+    def records(self):
+        """The log so far. It is written a moment after each reply."""
+        return [json.loads(line) for line in self.stdout.split("\n")[:-1]]
+
+    def record(self, reply):
+        """The log line of a reply, or of a stream id."""
+        wanted = reply if isinstance(reply, str) else reply.headers["x-lastword-stream-id"]
+
+        def find():
+            lines = self.stdout.split("\n")[:-1]
+            return next((json.loads(line) for line in reversed(lines) if wanted in line), None)
+
+        return eventually(find)
+
+    def samples(self, name, **labels):
+        families = text_string_to_metric_families(self._http.get("/metrics").text)
+        return [
+            sample
+            for family in families
+            for sample in family.samples
+            if sample.name == f"lastword_{name}" and labels.items() <= sample.labels.items()
+        ]
+
+    def total(self, name, **labels):
+        """The sum of the series that have these labels: `total("outcomes_total", fault="none")`."""
+        return sum(sample.value for sample in self.samples(name, **labels))
