@@ -108,7 +108,7 @@ class Audit:
             dropped_diagnostics=0 if refused else findings.dropped,
             model=tracker.model,
             usage=tracker.usage,
-            error_type=tracker.error_type or (f"http_{status}" if refused else None),
+            error_type=tracker.error.type or (f"http_{status}" if refused else None),
         )
 
     # The verdict

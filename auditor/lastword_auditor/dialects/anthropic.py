@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import Dialect, Kind, Wire
+from lastword_auditor.dialects.base import Dialect, Kind, Ties, Wire, sse_event
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -201,6 +201,7 @@ class AnthropicMessages(Dialect):
     name = "anthropic-messages"
     tracker = MessagesTracker
     telltale_header = b"anthropic-version"
+    key_header = b"x-api-key"
 
     def is_generation(self, method: str, path: str, query: str) -> bool:
         # OpenAI's /threads/…/messages only stores a message.
@@ -212,3 +213,10 @@ class AnthropicMessages(Dialect):
     def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def error_event(self, code: str, message: str, sequence_number: int) -> bytes:
+        return sse_event(self.error_body(502, code, message), b"error")  # SDKs go by the name
+
+    def ties(self, request: Mapping[str, Any]) -> Ties:
+        stored = bool(request.get("thread") or request.get("container"))
+        return Ties(has_effects=stored or bool(request.get("mcp_servers")), needs_state=stored)

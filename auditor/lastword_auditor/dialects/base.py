@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
+from lastword_auditor.dialects.provider_errors import ProviderError, read_error
 from lastword_auditor.dialects.stop_reasons import STOP_REASONS
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -56,7 +57,7 @@ class Tracker(ABC, Generic[E]):
         self.receipt = False  # the reply only acknowledges a background job
         self.stop_reason: str | None = None
         self.terminal_event: str | None = None
-        self.error_type: str | None = None
+        self.error = ProviderError()
         self.model: str | None = None
         self._tokens: dict[str, int] = {}
 
@@ -85,7 +86,7 @@ class Tracker(ABC, Generic[E]):
         error = dig(payload, "error") or payload
         self.failed = self.recognised = True
         self.terminal_event = self.findings.event_type
-        self.error_type = self.error_type or _error_type(error)
+        self._note_error(read_error(error))
         return Kind.ERROR
 
     def meaning(self, reason: str) -> Outcome:
@@ -98,8 +99,13 @@ class Tracker(ABC, Generic[E]):
             )
         elif known is Outcome.ERROR:
             self.failed = True
-            self.error_type = self.error_type or name_of(reason)
+            self._note_error(read_error({"code": reason}))
         return known or Outcome.INCOMPLETE
+
+    def _note_error(self, error: ProviderError) -> None:
+        """The first error that has a name stands."""
+        if self.error.type is None:
+            self.error = error
 
     def known_meaning(self, reason: str) -> Outcome | None:
         word = reason.lower()
@@ -121,18 +127,12 @@ class Tracker(ABC, Generic[E]):
                     break
 
     @property
+    def next_sequence_number(self) -> int:
+        return self.findings.event_count
+
+    @property
     def usage(self) -> Usage | None:
         return Usage(**self._tokens) if self._tokens else None
-
-
-def _error_type(error: Any) -> str | None:
-    """The most specific identifier. OpenAI's `code` says more than its `type`."""
-    for field in ("code", "status", "type"):
-        name = name_of(dig(error, field))
-        if name and name != "error" and not name.isdigit():
-            return name
-    code = str(dig(error, "code"))
-    return f"http_{code}" if len(code) == 3 and code.isascii() and code.isdigit() else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +141,14 @@ class Ask:
 
     model: str | None
     streamed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ties:
+    """What binds a request to the provider that gets it."""
+
+    has_effects: bool = False  # sending it twice would do something twice
+    needs_state: bool = False  # it refers to something that only this provider holds
 
 
 class RequestFields(Wire):
@@ -161,11 +169,25 @@ def request_fields(body: bytes) -> RequestFields:
         return RequestFields(*(dig(plain, field) for field in fields))
 
 
+def sse_event(data: Mapping[str, Any], name: bytes = b"") -> bytes:
+    head = b"event: %s\n" % name if name else b""
+    return head + b"data: %s\n\n" % msgspec.json.encode(data)
+
+
+def tools_of(request: Mapping[str, Any]) -> list[dict[str, Any]]:
+    tools = request.get("tools")
+    return [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
+
+
 class Dialect(ABC):
     name: ClassVar[str]
     tracker: ClassVar[type[Tracker[Any]]]
     # A request header that only this dialect's clients send.
     telltale_header: ClassVar[bytes | None] = None
+    key_header: ClassVar[bytes]
+    key_prefix: ClassVar[bytes] = b""
+    # Bytes that every SDK of the dialect ignores between two events.
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
     @abstractmethod
     def is_generation(self, method: str, path: str, query: str) -> bool:
@@ -178,6 +200,24 @@ class Dialect(ABC):
     @abstractmethod
     def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:
         """An error of Lastword's own, as this dialect's SDKs expect one."""
+
+    def error_event(self, code: str, message: str, sequence_number: int) -> bytes:
+        """The same inside a stream, in a form on which the official SDKs raise."""
+        return sse_event(self.error_body(502, code, message))
+
+    def ties(self, request: Mapping[str, Any]) -> Ties:
+        return Ties()
+
+    def names_other_models(self, request: Mapping[str, Any]) -> bool:
+        """Whether a request lets the provider choose a model other than the one that it names."""
+        return any(key.lower() in ("models", "fallbacks") for key in request)
+
+    def with_model(
+        self, path: bytes, request: Mapping[str, Any], model: str
+    ) -> tuple[bytes, dict[str, Any]]:
+        """The request for this model, and no other: some servers read keys in any letter case."""
+        kept = {key: value for key, value in request.items() if key.lower() != "model"}
+        return path, {"model": model, **kept}
 
     def read_request(self, method: str, path: str, body: bytes) -> Ask:
         fields = request_fields(body)

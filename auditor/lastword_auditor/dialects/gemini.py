@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 
-from lastword_auditor.dialects.base import Ask, Dialect, Kind, Wire
+from lastword_auditor.dialects.base import Ask, Dialect, Kind, Ties, Wire, tools_of
 from lastword_auditor.dialects.choices import Choice, ChoicesTracker
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -186,7 +187,8 @@ _STATUS_NAMES = {
 class Gemini(Dialect):
     name = "gemini"
     tracker = GeminiTracker
-    telltale_header = b"x-goog-api-key"
+    telltale_header = key_header = b"x-goog-api-key"
+    keep_alive = b"\n"  # Google's Python SDK raises on a comment
 
     def is_generation(self, method: str, path: str, query: str) -> bool:
         return method == "POST" and path.endswith((_STREAMED, _UNSTREAMED))
@@ -202,3 +204,18 @@ class Gemini(Dialect):
     def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:
         name = _STATUS_NAMES.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
         return {"error": {"code": status, "message": message, "status": name}}
+
+    def ties(self, request: Mapping[str, Any]) -> Ties:
+        return Ties(
+            has_effects=any(t.get("mcpServers") or t.get("mcp_servers") for t in tools_of(request)),
+            needs_state=bool(request.get("cachedContent") or request.get("cached_content")),
+        )
+
+    def with_model(
+        self, path: bytes, request: Mapping[str, Any], model: str
+    ) -> tuple[bytes, dict[str, Any]]:
+        folder, _, last = path.rstrip(b"/").rpartition(b"/")
+        action = unquote_to_bytes(last).rpartition(b":")[2]
+        name = quote(model.removeprefix("models/"), safe="@").encode()
+        kept = {key: value for key, value in request.items() if key != "model"}
+        return b"%s/%s:%s" % (folder, name, action), kept

@@ -15,7 +15,7 @@ from urllib.parse import parse_qs
 
 import msgspec
 
-from lastword_auditor.dialects.base import Ask, Kind, Wire
+from lastword_auditor.dialects.base import Ask, Kind, Wire, sse_event
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.findings import Findings
@@ -155,6 +155,10 @@ class ResponsesTracker(EnvelopedTracker[Event]):
                 self.findings.error("non_increasing_sequence", f"{number} follows {self._sequence}")
             self._sequence = number
         return kind
+
+    @property
+    def next_sequence_number(self) -> int:
+        return self.findings.event_count if self._sequence is None else self._sequence + 1
 
     def before_start(self, event: Event, event_type: str) -> None:
         first = not self.recognised
@@ -410,3 +414,9 @@ class OpenAIResponses(OpenAIDialect):
 
     def recognises(self, event: Mapping[str, Any]) -> bool:
         return str(event.get("type")).startswith("response.") or event.get("object") == "response"
+
+    def error_event(self, code: str, message: str, sequence_number: int) -> bytes:
+        # Flat as documented, and nested too, since only that makes the Python SDK raise.
+        flat = {"type": "error", "code": code, "message": message, "param": None}
+        event = flat | {"sequence_number": sequence_number} | self.error_body(502, code, message)
+        return sse_event(event, b"error")
