@@ -12,7 +12,7 @@ It runs in threads, so sync and async tests can both use it.
 import asyncio
 import contextlib
 import json
-import selectors
+import select
 import socket
 import ssl
 import struct
@@ -116,6 +116,11 @@ class LoopbackServer:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
+    def inject(self, data):
+        """Write to every open connection, beneath its TLS."""
+        for sock in list(self._open.values()):
+            socket.socket.sendall(sock, data)
+
     def serve(self, sock, number):
         raise NotImplementedError
 
@@ -165,7 +170,8 @@ class Upstream(LoopbackServer):
                     reply = self._take_reply(request)
                     if callable(reply) or not reply.early:
                         _read_body(reader, request)
-                    if not _play(sock, request, reply(request) if callable(reply) else reply):
+                    reply = reply(request) if callable(reply) else reply
+                    if not _play(sock, reader, request, reply):
                         return
         except OSError:
             peer_closed.set()
@@ -208,35 +214,35 @@ def _read_body(reader, request):
         read(int(request.headers.get("content-length", 0)))
 
 
-def _play(sock, request, reply):
+def _play(sock, reader, request, reply):
     """Send the reply, and say whether the connection can carry another."""
     raw = reply.framing == "raw"
     bodiless = not raw and (request.method == "HEAD" or reply.status in (204, 304))
     chunked = reply.framing == "chunked" and not bodiless
     if reply.head_gate:
-        _hold(sock, reply, reply.head_gate.is_set)
+        _hold(sock, reader, reply.head_gate.is_set)
     if not raw:
         sock.sendall(_head(reply))
     for chunk in () if bodiless else map(_encoded, reply.chunks):
         if isinstance(chunk, threading.Event):
-            _hold(sock, reply, chunk.is_set)
+            _hold(sock, reader, chunk.is_set)
         elif chunk:
             if reply.pause:
                 due = time.monotonic() + reply.pause
-                _hold(sock, reply, lambda due=due: time.monotonic() >= due)
+                _hold(sock, reader, lambda due=due: time.monotonic() >= due)
             sock.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk) if chunked else chunk)
             request.written += len(chunk)
     if chunked and reply.ending in ("close", "hangup"):
         sock.sendall(b"0\r\n\r\n")
     request.replied.set()
-    return _end(sock, reply)
+    return _end(sock, reader, reply)
 
 
-def _end(sock, reply):
+def _end(sock, reader, reply):
     if reply.ending == "stall":
-        _hold(sock, reply, lambda: False)
+        _hold(sock, reader, lambda: False)
     elif reply.ending == "rst" or (reply.ending, reply.framing) == ("reset", "eof"):
-        _hold(sock, reply, lambda: not _unsent(sock))  # an RST would discard these
+        _hold(sock, reader, lambda: not _unsent(sock))  # an RST would discard these
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     elif reply.ending == "close":
         if reply.framing == "eof" and isinstance(sock, ssl.SSLSocket):
@@ -267,18 +273,16 @@ def _head(reply):
     return f"{status}{fields}\r\n".encode("latin-1")
 
 
-def _hold(sock, reply, released):
-    """Wait until `released()`, and raise if the peer leaves first."""
-    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
-        selector.register(sock, selectors.EVENT_READ)
-        while not released():
-            if selector.select(POLL):
-                if not socket.socket.recv(sock, 1, socket.MSG_PEEK):
-                    raise ConnectionError
-                if reply.early:
-                    time.sleep(POLL)  # the upload stays unread, as back-pressure
-                else:
-                    socket.socket.recv(sock, 1 << 16)  # a TLS close_notify
+def _hold(sock, reader, released):
+    """Wait until `released()`, and raise if the peer leaves first. No input is lost."""
+    poll = select.poll()
+    hung_up = getattr(select, "POLLRDHUP", select.POLLHUP)
+    poll.register(sock, select.POLLIN | hung_up)
+    while not released():
+        for _, events in poll.poll(POLL * 1000):
+            if events != select.POLLIN or not reader.peek(1):
+                raise ConnectionError
+            poll.modify(sock, hung_up)  # an unread upload, or the next request
 
 
 def _unsent(sock):

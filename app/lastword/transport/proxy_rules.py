@@ -46,9 +46,9 @@ def _exempts(rule: str, url: httpx.URL) -> bool:
         return True
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(url.host) in ipaddress.ip_network(rule, strict=False)
-    if not rule:
-        return False
     if "://" not in rule:
+        if not rule or "/" in rule:
+            return False
         rule = f"all://{rule}" if rule == "localhost" or rule[0] in "*[" else f"all://*{rule}"
     try:
         pattern = httpx.URL(rule)
