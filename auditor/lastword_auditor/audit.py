@@ -67,7 +67,8 @@ class Audit:
         self._closing = True
         frames: list[Frame] = self.body.close()
         judged = [(self._judge(name, data), end, data) for name, data, end in frames]
-        whole_document = self.body.form is Form.JSON_OBJECT and not frames
+        one_event = self.findings.event_count == 1 and not frames
+        whole_document = self.body.form is Form.JSON_OBJECT and one_event
         if whole_document and self._options.trust_done and self._is_waiting_for_last_word():
             self.tracker.take_done_as_last_word()  # its closing brace is its `[DONE]`
         return judged
@@ -135,7 +136,7 @@ class Audit:
         details = "the reply ended before its last word"
         if self.tracker.receipt:
             details = "this is a background job's receipt, not its answer"
-        elif self.saw_done:
+        elif self.saw_done and not self._options.trust_done:
             details = (
                 "[DONE] came with no last word: if this server never sends one, set trust_done"
             )
@@ -191,6 +192,10 @@ class Audit:
             self.findings.event_type = None
             self.findings.warning("truncated_event", "the body ends inside an event")
             return Kind.PING
+        if event is None and data.startswith(b"{"):
+            self.findings.count(name or "other")  # broken JSON is a fault under any name
+            self.findings.error("invalid_event", "its data is not JSON")
+            return Kind.PREAMBLE
         return self._judge_decoded(event, name)
 
     def _judge_decoded(self, plain: Any, name: str) -> Kind:

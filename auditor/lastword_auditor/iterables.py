@@ -26,7 +26,7 @@ def audit_stream(
 ) -> Report:
     """Read a stream to its end, and give the verdict. An exception from the stream propagates."""
     auditor = StreamAuditor(dialect, **options)
-    if isinstance(stream, bytes | bytearray | memoryview | Mapping):
+    if _is_one_item(stream):
         stream = [stream]
     if not isinstance(stream, Iterable):
         raise misuse("stream", "an iterable (audit_async_stream takes async ones)", type(stream))
@@ -61,9 +61,9 @@ def ensure_whole(stream: Any, dialect: str, **options: Unpack[AuditorOptions]) -
     auditor = StreamAuditor(dialect, **options)
     if isinstance(stream, AsyncIterable):
         return _watch_async(stream, auditor)
-    if isinstance(stream, Iterable):
+    if isinstance(stream, Iterable) and not _is_one_item(stream):
         return _watch(stream, auditor)
-    raise misuse("stream", "an iterable or an async iterable", type(stream))
+    raise misuse("stream", "a stream (audit_stream takes a whole reply)", type(stream))
 
 
 def _watch(stream: Iterable[T], auditor: StreamAuditor) -> Iterator[T]:
@@ -78,6 +78,12 @@ async def _watch_async(stream: AsyncIterable[T], auditor: StreamAuditor) -> Asyn
         _take(auditor, item)
         yield item
     _insist(auditor.finish())
+
+
+def _is_one_item(value: object) -> bool:
+    """A whole body or reply. These are iterable too, but not over events."""
+    whole = isinstance(value, bytes | bytearray | memoryview | Mapping)
+    return whole or hasattr(value, "model_dump")
 
 
 def _take(auditor: StreamAuditor, item: object) -> None:

@@ -10,6 +10,7 @@ from lastword_auditor.values import is_json
 
 # Reads as a name, such as ("output item", 2, "content part", 0).
 Key: TypeAlias = tuple[str | int, ...]
+_REPARSES = 8  # times the cap on arguments, which keeps the work on them linear
 
 
 @dataclass(slots=True)
@@ -99,6 +100,7 @@ class Arguments:
         self._findings = findings
         self._limit = options.max_argument_bytes
         self._held = 0
+        self._parsed_in_vain = 0
 
     def add(self, buffer: bytearray, fragment: str) -> None:
         data = fragment.encode(errors="replace")
@@ -112,6 +114,19 @@ class Arguments:
     def release(self, buffer: bytearray) -> None:
         self._held -= len(buffer)
         buffer.clear()
+
+    def are_whole(self, buffer: bytearray) -> bool:
+        """For arguments that may yet grow: a server can claim to finish after every fragment."""
+        unclosed = buffer[:1] == b"{" and bytes(buffer[-64:]).rstrip()[-1:] not in (b"}", b"")
+        if unclosed or self._findings.limited:
+            return False
+        if parses(buffer):
+            return True
+        self._parsed_in_vain += len(buffer)
+        if self._parsed_in_vain > _REPARSES * self._limit:
+            details = "unfinished tool arguments were declared finished too often"
+            self._findings.limit("max_argument_bytes", details)
+        return False
 
     def check(self, key: Key, buffer: bytearray, whole: object = None) -> None:
         """Judge what was streamed and, where the closing event repeats it, that copy too."""

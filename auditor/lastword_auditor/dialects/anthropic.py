@@ -86,8 +86,7 @@ class MessagesTracker(EnvelopedTracker[Event]):
         event_type = event.type or name
         if event.error or event_type == "error":
             self.findings.count("error")
-            self.fail(event.error)
-            return self.end(Outcome.ERROR)
+            return self.fail(event.error)
         return self.dispatch(event, event_type)
 
     def before_start(self, event: Event, event_type: str) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from lastword_auditor.dialects.base import Kind, Tracker
+from lastword_auditor.dialects.enveloped import PINGS
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import Outcome, worst
@@ -23,6 +24,7 @@ class Choice:
     reason: str | None = None
     calls_a_tool: bool = False
     refused: bool = False
+    spoke: bool = False  # in audio
     faults: dict[str, str] = field(default_factory=dict)  # details by code, as things stand
 
     def outcome(self, said: Outcome) -> Outcome:
@@ -45,6 +47,14 @@ class ChoicesTracker(Tracker[E]):
         """What is wrong with a choice's tool calls, now that it claims to be finished."""
         return {}
 
+    def take_other(self, event_type: object) -> Kind:
+        """An event with no choices in it. These dialects have none, but gateways add some."""
+        self.findings.count(event_type if isinstance(event_type, str) else "other")
+        if self.findings.event_type in PINGS:
+            return Kind.PING
+        self.findings.unknown_event()
+        return Kind.PREAMBLE
+
     def admit_unit(self) -> bool:
         limit = self.options.max_open_units
         if self._units >= limit:
@@ -66,6 +76,7 @@ class ChoicesTracker(Tracker[E]):
         self._unfinished += 1
 
     def finish_choice(self, choice: Choice, reason: str | None, said: Outcome) -> Kind:
+        before = choice.said and choice.outcome(choice.said), choice.reason
         if choice.said is None:
             self._unfinished -= 1
             choice.faults = self.find_faults(choice)
@@ -74,8 +85,9 @@ class ChoicesTracker(Tracker[E]):
         if said is Outcome.TOOL_USE and not choice.calls_a_tool:
             details = f"choice {choice.index} stopped for a tool, and calls none"
             choice.faults["missing_tool_call"] = details
-        self.stop_reason = choice.reason
-        if self._unfinished == 0:
+        if self._unfinished:
+            self.stop_reason = choice.reason
+        elif before != (choice.outcome(choice.said), choice.reason):
             self._sum_up()
         if said is Outcome.ERROR:
             return Kind.ERROR

@@ -16,7 +16,7 @@ from lastword_auditor.dialects.choices import Choice, ChoicesTracker
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import Outcome
-from lastword_auditor.values import model_name, name_of
+from lastword_auditor.values import model_name
 
 
 class Camel(Wire, rename="camel"):
@@ -52,11 +52,11 @@ class Content(Camel):
 class Candidate(Camel):
     index: int | None = None
     content: Content | None = None
-    finish_reason: str | None = None
+    finish_reason: str | int | None = None
 
 
 class PromptFeedback(Camel):
-    block_reason: str | None = None
+    block_reason: str | int | None = None
 
 
 class Chunk(Camel):
@@ -64,11 +64,14 @@ class Chunk(Camel):
     prompt_feedback: PromptFeedback | None = None
     usage_metadata: Any = None
     model_version: Any = None
+    type: Any = None
     error: Any = None
 
 
 # Protobuf's defaults, which stand for "not set".
-_NO_REASON = (None, "", "FINISH_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
+_NO_REASON = (None, "", 0, "FINISH_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
+# Google's generated REST clients ask for enums as numbers. Above these, its two APIs disagree.
+_NUMBERED = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER"}
 _DEEPEST_FIELD = 9  # candidates[].content.parts[].functionCall.partialArgs[].willContinue
 
 
@@ -97,9 +100,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
             self.findings.count("error")
             return self.fail(event.error)
         if event.candidates is None and not (event.prompt_feedback or event.usage_metadata):
-            self.findings.count(name or "other")
-            self.findings.unknown_event()
-            return Kind.PREAMBLE
+            return self.take_other(name or event.type)
         self.findings.count("GenerateContentResponse")
         self.recognised = True
         if self.model is None:
@@ -109,15 +110,15 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         for position, candidate in enumerate(event.candidates or ()):
             kind = self._take_candidate(candidate, position) or kind
         if event.prompt_feedback and event.prompt_feedback.block_reason not in _NO_REASON:
-            return self._block(event.prompt_feedback.block_reason)
+            return self._block(str(event.prompt_feedback.block_reason))
         return kind
 
-    def _block(self, reason: str | None) -> Kind:
+    def _block(self, reason: str) -> Kind:
         choice = self.choices.get(0) or self.open_choice(0)
         if choice is None:
             return Kind.PREAMBLE
         choice.refused = True
-        return self.finish_choice(choice, name_of(reason), Outcome.REFUSAL)
+        return self.finish_choice(choice, reason, Outcome.REFUSAL)
 
     def _take_candidate(self, candidate: Candidate, position: int) -> Kind | None:
         index = position if candidate.index is None else candidate.index
@@ -133,6 +134,8 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         reason = candidate.finish_reason
         if reason is None or reason in _NO_REASON:
             return kind
+        if isinstance(reason, int):
+            reason = _NUMBERED.get(reason, str(reason))
         return self.finish_choice(choice, reason, self.meaning(reason))
 
     def _take_part(self, choice: Choice, part: Part) -> bool:

@@ -16,7 +16,6 @@ from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import SUCCESSES, Outcome, worst
-from lastword_auditor.units import parses
 from lastword_auditor.values import dig, small_key
 
 
@@ -33,9 +32,14 @@ class ToolCall(Wire):
 
 
 class Audio(Wire):
+    id: Any = None
     data: str | None = None
     transcript: str | None = None
     expires_at: Any = None
+
+    @property
+    def only_expires(self) -> bool:
+        return bool(self.expires_at) and not (self.id or self.data or self.transcript)
 
 
 class Delta(Wire):
@@ -127,7 +131,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
     def take(self, event: Chunk, name: str) -> Kind:
         failed = event.error or event.object == "error" or event.type == "error"
         if event.choices is None and not failed and event.usage is None:
-            return self._take_other(event, name)
+            return self.take_other(name or event.type)
         whole = event.object == "chat.completion"
         self.findings.count(
             "error" if failed else "chat.completion" if whole else "chat.completion.chunk"
@@ -143,13 +147,6 @@ class ChatTracker(ChoicesTracker[Chunk]):
         for position, choice in enumerate(event.choices or ()):
             kind = self._take_choice(choice, position) or kind
         return Kind.ERROR if failed else kind
-
-    def _take_other(self, event: Chunk, name: str) -> Kind:
-        self.findings.count(name or (event.type if isinstance(event.type, str) else "other"))
-        if event.type == "ping":
-            return Kind.PING
-        self.findings.unknown_event()
-        return Kind.PREAMBLE
 
     def _take_choice(self, wire: WireChoice, position: int) -> Kind | None:
         if wire.error:
@@ -176,8 +173,10 @@ class ChatTracker(ChoicesTracker[Chunk]):
 
         if wire.finish_reason:
             return self.finish_choice(choice, wire.finish_reason, self._meaning_of(wire))
-        if audio and audio.expires_at and not content and choice.said is None and self.answered:
-            # OpenAI ends a spoken answer with this update, and no finish_reason.
+        if audio and audio.data:
+            choice.spoke = True
+        elif audio and audio.only_expires and choice.spoke and not (content or choice.said):
+            # OpenAI can end a spoken answer with this update, and no finish_reason.
             return self.finish_choice(choice, None, Outcome.COMPLETED)
         return Kind.CONTENT if content else None
 
@@ -210,9 +209,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
             calls.all.append(call := Call(call_id))
             if call_id is not None:
                 calls.by_id[fragment.index, call_id] = call
-        calls.latest[None] = call
-        if len(calls.latest) <= self.options.max_open_units:
-            calls.latest[fragment.index] = call
+        calls.latest[None] = calls.latest[fragment.index] = call
         choice.calls_a_tool = True
         call.named = call.named or bool(function.name)
         if fragment.function and isinstance(function.arguments, str):
@@ -239,7 +236,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
             where = f"tool call {number} of choice {choice.index}"
             if not call.named:
                 faults["delta_without_start"] = f"{where} was never given a name"
-            if call.overrun or not parses(call.arguments):
+            if call.overrun or not self.arguments.are_whole(call.arguments):
                 faults["invalid_tool_arguments"] = f"the arguments of {where} are not JSON"
             elif call.arguments.strip():
                 call.parsed = True

@@ -189,23 +189,28 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     def whole_response(self, event: Event) -> Kind:
         self.note_model(event.model)
         self.receipt = event.status in ("queued", "in_progress") and not event.error
-        if self.receipt or not (event.error or str(event.status) in _STATUSES):
+        if self.receipt or not (event.error or name_of(event.status) in _STATUSES):
             return Kind.PREAMBLE
         return self._end_with(event, "failed" if event.error else event.status)
 
     def terminate(self) -> Kind:
         return self.end(worst(self._items_say, self._calls_say()))
 
+    def end(self, outcome: Outcome) -> Kind:
+        self._aliases.clear()
+        return super().end(outcome)
+
     def _end_with(self, response: Response, status: str) -> Kind:
         self.note_model(response.model)
         self.note_usage(response.usage)
-        said = worst(_STATUSES[status], _STATUSES.get(str(response.status), Outcome.COMPLETED))
+        stated = name_of(response.status) or status
+        said = worst(_STATUSES[status], _STATUSES.get(stated, Outcome.COMPLETED))
         reason = dig(response.incomplete_details, "reason")
         if reason and isinstance(reason, str):
             excused = reason.lower() in self.options.stop_reasons and said is Outcome.INCOMPLETE
             said = self.meaning(reason) if excused else worst(said, self.meaning(reason))
         if not self.failed:
-            self.stop_reason = name_of(reason) or name_of(response.status) or status
+            self.stop_reason = name_of(reason) or stated
         if response.error or said is Outcome.ERROR:
             self.fail(response.error)
             return self.end(Outcome.ERROR)

@@ -40,7 +40,8 @@ def read_error(error: Any) -> ProviderError:
     # Most specific first: OpenAI's `code` says more than its `type`.
     given = [name_of(dig(error, field)) for field in ("code", "status", "type")]
     names = [name for name in given if name and name != "error" and not name.isdigit()]
-    numbers = (str(dig(error, field)) for field in ("code", "status_code", "status"))
+    codes = (dig(error, field) for field in ("code", "status_code", "status"))
+    numbers = (str(code) for code in codes if isinstance(code, int | str))
     status = next((int(text) for text in numbers if re.fullmatch(r"[1-5][0-9][0-9]", text)), None)
     if status is not None:
         bad_request = 400 <= status < 500 and status not in (*PASSING_4XX, 499)
