@@ -97,7 +97,8 @@ class Exchange:
             last = attempts[-1]
             outcome, error_type = last.report.outcome if last.report else None, last.error_type
         elif self._refusal:
-            outcome, error_type = Outcome.ERROR, self._refusal.code
+            error_type = self._refusal.code
+            outcome = Outcome.CANCELLED if error_type == "client_timeout" else Outcome.ERROR
         else:
             outcome, error_type = Outcome.CANCELLED, None
         return Record(

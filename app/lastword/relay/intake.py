@@ -104,13 +104,14 @@ class Intake:
         if int(self.header(b"content-length", b"0")) > limit:
             raise _too_large(limit)
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(patience) as deadline:
                 async for piece in client:
+                    deadline.reschedule(asyncio.get_running_loop().time() + patience)
                     pieces.append(piece)
                     if (size := size + len(piece)) > limit:
                         raise _too_large(limit)
         except TimeoutError:
-            message = f"the request's body took more than client_timeout ({patience:g} s) to arrive"
+            message = f"the request's body stopped for longer than client_timeout ({patience:g} s)"
             raise Refusal(408, "client_timeout", message) from None
         return b"".join(pieces)
 
