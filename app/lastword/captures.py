@@ -17,6 +17,21 @@ _RAW_HEAD = re.compile(rb"(?:HTTP/[\d.]+ \d{3}.*?\r\n\r\n)*", re.DOTALL)
 _CHUNK_SIZE = re.compile(rb"([0-9A-Fa-f]{1,8})(?:;[^\r]*)?\r\n")
 _MAGIC = {b"\x1f\x8b": b"gzip", b"\x28\xb5": b"zstd"}
 
+# What a paste brings along: comments or the command on top, and a Markdown fence round it.
+_PREAMBLE = re.compile(rb"(?:\s*+(?:#|//|\$ |```)[^\n]*\n)*+")
+
+# What curl writes to standard error, which `2>&1` mixes in, also in the middle of an event.
+_METER_TITLE = re.compile(rb"\s*% Total +% Received[^\n]*\n[^\n]*\n")
+_METER_ROW = re.compile(rb"\r(?: *+[\d.]++[kMG]?){8}(?: +[-\d]+:[-\d]{2}:[-\d]{2}){3} [ \d.kMG]{5}")
+_VERBOSE_STATUS = re.compile(rb"^< (HTTP/[\d.]+ \d{3})", re.MULTILINE)
+_VERBOSE_NOTE = re.compile(
+    rb"^[*<>](?: [^\n]*+|\r*)(?:\n|\Z)"
+    rb"|[{}] \[\d+ bytes data\]\r*\n"
+    # With no quote in it, a note can't be the model's own words inside a JSON string.
+    rb'|\* (?:Connection #|Closing connection|TLSv)[^"\n]{0,400}\n',
+    re.MULTILINE,
+)
+
 
 class CaptureError(Exception):
     """The capture can't be judged."""
@@ -35,7 +50,8 @@ class Capture:
             for dialect in DIALECTS.values():
                 if isinstance(event, dict) and dialect.recognises(event):
                     return dialect.name
-            failed = failed or name == b"error" or bool(dig(event, "error"))
+            is_error = name == b"error" or dig(event, "type") == "error" or dig(event, "error")
+            failed = failed or bool(is_error)
         if failed:
             return DEFAULT_DIALECT.name  # an error is `error` in every dialect
         found = "it has no event of a known dialect" if self.body.strip() else "it is empty"
@@ -48,6 +64,7 @@ def read_capture(data: bytes) -> Capture:
     text = to_utf8(_undo_transfer(data))
     if b"\0" in text[:1024]:
         raise CaptureError("it is not text")
+    text = _without_verbose_notes(_without_meter(_without_paste_marks(text)))
     # Editors change line ends and leave spaces at them. `curl -i` through PowerShell doubles CRs.
     lines = text.replace(b"\r\r\n", b"\n").splitlines(keepends=True)
     text = b"".join(line.rstrip() + b"\n" if line[-1] in b"\r\n" else line for line in lines)
@@ -57,6 +74,27 @@ def read_capture(data: bytes) -> Capture:
     if status is not None and status < 100:
         raise CaptureError(f"{status} is not an HTTP status")
     return Capture(status, _as_sse_if_json_lines(text[at:]))
+
+
+def _without_paste_marks(text: bytes) -> bytes:
+    preamble = found[0] if (found := _PREAMBLE.match(text)) else b""
+    text = text[len(preamble) :]
+    return text.rstrip().removesuffix(b"```") if b"```" in preamble else text
+
+
+def _without_meter(text: bytes) -> bytes:
+    if not (title := _METER_TITLE.match(text)):
+        return text
+    *pieces, rest = _METER_ROW.split(text[title.end() :])
+    return b"".join(pieces) + rest.removeprefix(b"\n")  # curl ends only the last row's line
+
+
+def _without_verbose_notes(text: bytes) -> bytes:
+    """Turn the output of `curl -v` into that of `curl -i`."""
+    statuses = list(_VERBOSE_STATUS.finditer(text))
+    if not statuses:
+        return text
+    return statuses[-1][1] + b"\n\n" + _VERBOSE_NOTE.sub(b"", text[statuses[0].start() :])
 
 
 def _undo_transfer(data: bytes) -> bytes:
@@ -81,15 +119,20 @@ def _undo_transfer(data: bytes) -> bytes:
 def _as_sse_if_json_lines(body: bytes) -> bytes:
     """One event to a line: the event itself, or `{"event": …, "data": …}` round it."""
     lines = [line.strip() for line in body.splitlines() if line.strip()]
-    if len(lines) < 2 or not (lines[0].startswith(b"{") and isinstance(parse(lines[0]), dict)):
+    first = parse(lines[0]) if lines and lines[0].startswith(b"{") else None
+    if not isinstance(first, dict) or (len(lines) == 1 and not _is_wrapper(first)):
         return body
     return b"\n\n".join(map(_as_sse_event, lines))
+
+
+def _is_wrapper(value: dict[str, object]) -> bool:
+    return "data" in value and value.keys() <= {"event", "data", "id"}
 
 
 def _as_sse_event(line: bytes) -> bytes:
     value = parse(line)
     name = b""
-    if isinstance(value, dict) and "data" in value and value.keys() <= {"event", "data", "id"}:
+    if isinstance(value, dict) and _is_wrapper(value):
         name, value = str(value.get("event") or "").encode(errors="replace"), value["data"]
         line = json.dumps(value).encode()
     if isinstance(value, str):

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -61,10 +62,18 @@ def _audit_file(name: str, args: argparse.Namespace) -> int:
     auditor = StreamAuditor(dialect, trust_done=args.trust_done, stop_reasons=stop_reasons)
     report = auditor.feed(capture.body).finish(status=capture.status)
     if args.json:
-        print(json.dumps({"file": name, **report.to_dict()}), flush=True)
+        _show(json.dumps({"file": name, **report.to_dict()}))
     else:
-        print("\n  ".join(map(_printable, _describe(name, report))), flush=True)
+        _show("\n  ".join(map(_printable, _describe(name, report))))
     return ALL_WHOLE if report.successful else NOT_WHOLE
+
+
+def _show(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # such as `| head`: the exit code must still cover every file
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _read(name: str) -> bytes:
@@ -103,7 +112,7 @@ def _printable(text: str) -> str:
 
 
 def _stop_reason(text: str) -> tuple[str, str]:
-    word, _, outcome = text.partition("=")
+    word, _, outcome = map(str.strip, text.partition("="))
     if not word or outcome.lower() not in SAYABLE:
         raise argparse.ArgumentTypeError(f"expected WORD=OUTCOME, with one of {', '.join(SAYABLE)}")
     return word, outcome.lower()
