@@ -1,0 +1,262 @@
+"""Settings: which source wins, what upstreams inherit, and how a mistake is told."""
+
+import codecs
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lastword.settings import SettingsError, load_settings
+from lastword.settings.sources import misspelt_variables
+
+URL = "http://127.0.0.1:9000"
+LOCAL = f'[upstreams.local]\nbase_url = "{URL}"\n'
+SAMPLE = f'# Blåbær\nport = 1\n{LOCAL}trust_done = true\nstop_reasons = {{ "på" = "paused" }}\n'
+SECRET = "sk-hunter2"
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def load(file=None, variables=None, **flags):
+    if file is not None:
+        Path("lastword.toml").write_bytes(file.encode() if isinstance(file, str) else file)
+    environ = {f"LASTWORD_{key.upper()}": value for key, value in (variables or {}).items()}
+    return load_settings(flags, environ)
+
+
+def mistake(*sources, **flags):
+    with pytest.raises(SettingsError) as caught:
+        load(*sources, **flags)
+    return str(caught.value)
+
+
+def test_no_file_is_needed():
+    settings = load()
+    assert (settings.host, settings.port, settings.workers) == ("127.0.0.1", 8080, 1)
+    assert (settings.mode, settings.idle_timeout) == ("observe", 600)
+    assert (settings.max_request_bytes, settings.max_models) == (128 * 2**20, 200)
+    assert settings.upstreams.keys() >= {"openai", "anthropic", "gemini"}
+    assert "default" not in settings.upstreams
+
+
+@pytest.mark.parametrize("key", ["port", "workers", "idle_timeout"])
+def test_a_flag_beats_a_variable_which_beats_the_file(key):
+    file = f"{key} = 2"
+    assert getattr(load(file), key) == 2
+    assert getattr(load(file, {key: "3"}, **{key: None}), key) == 3
+    assert getattr(load(file, {key: "3"}, **{key: "4"}), key) == 4
+
+
+def test_sources_are_merged_key_by_key():
+    settings = load("workers = 2\nport = 1", {"max_models": "3"}, port="0")
+    assert (settings.workers, settings.max_models, settings.port) == (2, 3, 0)
+
+
+@pytest.mark.parametrize("value", ["", "  ", "tcp://10.0.0.1:8080"])
+def test_a_variable_that_is_blank_or_a_kubernetes_link_is_not_set(value):
+    assert load("port = 1", {"port": value}).port == 1
+
+
+def test_only_the_named_file_is_read():
+    Path("variable.toml").write_text("port = 2")
+    Path("flag.toml").write_text("port = 3")
+    named = load("workers = 5", {"config": "variable.toml"})
+    assert (named.port, named.workers) == (2, 1)
+    assert load(None, {"config": "variable.toml"}, config="flag.toml").port == 3
+
+
+def test_an_upstreams_url_follows_the_same_order_and_its_other_keys_stay():
+    file, variables = LOCAL + "trust_done = true", {"upstream": f"local={URL}/v other={URL}/o"}
+    assert load(file, variables).upstream("local").base_url == f"{URL}/v"
+    settings = load(file, variables, upstream=[f"local={URL}/f", f"{URL}/a=b/"])
+    assert settings.upstream("local").base_url == f"{URL}/f"
+    assert settings.upstream("local").trust_done
+    assert settings.upstream("other").base_url == f"{URL}/o"
+    assert settings.upstream("default").base_url == f"{URL}/a=b"
+
+
+def test_a_built_in_upstream_can_be_changed_in_part():
+    moved = load(upstream=[f"anthropic={URL}"]).upstream("anthropic")
+    assert (moved.base_url, moved.dialect) == (URL, "anthropic-messages")
+    patient = load("[upstreams.anthropic]\nidle_timeout = 5").upstream("anthropic")
+    assert (patient.base_url, patient.idle_timeout) == ("https://api.anthropic.com", 5)
+
+
+@pytest.mark.parametrize("wait", ["connect", "first_byte", "idle", "trailing", "client"])
+def test_an_upstream_inherits_from_every_source(wait):
+    key = f"{wait}_timeout"
+    for name in ("local", "openai"):
+        assert getattr(load(f"{key} = 7\n{LOCAL}").upstream(name), key) == 7
+        assert getattr(load(LOCAL, {key: "8"}).upstream(name), key) == 8
+
+
+@pytest.mark.parametrize("own", [5, 600], ids=["its own", "its own is the default"])
+def test_an_upstreams_own_value_wins_even_over_a_flag(own):
+    settings = load(f"{LOCAL}idle_timeout = {own}", idle_timeout="9")
+    assert settings.upstream("local").idle_timeout == own
+    assert settings.upstream("openai").idle_timeout == 9
+
+
+@pytest.mark.parametrize("size", ["67108864", '"64MiB"', '"64 mib"'])
+def test_sizes(size):
+    assert load(f"max_request_bytes = {size}").max_request_bytes == 64 * 2**20
+
+
+def test_a_path_in_the_file_is_relative_to_the_file_and_a_variables_is_not(tmp_path):
+    Path("etc").mkdir()
+    Path("etc/a.toml").write_text('ca_file = "ca.pem"')
+    assert str(tmp_path / "etc/ca.pem") in mistake(config="etc/a.toml")
+    assert str(tmp_path / "ca.pem") in mistake(None, {"ca_file": "ca.pem"}, config="etc/a.toml")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "expected"),
+    [
+        ("port", "http", "integer"),
+        ("port", "70000", "65535"),
+        ("workers", "0", "1"),
+        ("workers", "1.5", "integer"),
+        ("idle_timeout", "5m", "number"),
+        ("idle_timeout", "0", "greater than 0"),
+        ("idle_timeout", "inf", "finite"),
+        ("mode", "watch", "observe"),
+        ("max_request_bytes", "0", "greater than 0"),
+        ("ca_file", "missing.pem", "PEM"),
+    ],
+)
+def test_a_bad_value_names_its_source_its_key_and_what_was_expected(key, value, expected):
+    told = {
+        "--" + key.replace("_", "-"): mistake(**{key: value}),
+        f"LASTWORD_{key.upper()}": mistake(None, {key: value}),
+        "lastword.toml": mistake(f'{key} = "{value}"'),
+    }
+    for source, line in told.items():
+        assert re.fullmatch(f"{source}: {key}: expected .*{expected}.*", line)
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "expected"),
+    [
+        ("port = true", "port", "number"),
+        ("port = [1]", "port", "integer"),
+        ("prot = 1", "prot", "did you mean port?"),
+        ("PORT = 1", "PORT", "did you mean port?"),
+        ("idle-timeout = 1", "idle-timeout", "did you mean idle_timeout?"),
+        ("zzz = 1", "zzz", "expected one of"),
+        (f"[upstream.local]\nbase_url = '{URL}'", "upstream", "did you mean upstreams?"),
+        ("[[upstreams]]", "upstreams", "table"),
+        (f"upstreams.local = '{URL}'", "upstreams.local", "table"),
+        ("[upstreams.local]", "upstreams.local.base_url", "required"),
+        (LOCAL.replace("http://", ""), "upstreams.local.base_url", "https://"),
+        (LOCAL.replace("local", "metrics"), "upstreams.metrics", "own routes"),
+        (LOCAL.replace("local", "v1"), "upstreams.v1", "own routes"),
+        (LOCAL.replace("local", "'a/b'"), "upstreams.a/b", "letters"),
+        (LOCAL + "trustdone = true", "upstreams.local.trustdone", "did you mean trust_done?"),
+        (LOCAL + "trust_done = 'maybe'", "upstreams.local.trust_done", "boolean"),
+        (LOCAL + "dialect = 'openai'", "upstreams.local.dialect", "openai-chat"),
+        (LOCAL + "stop_reasons.eos = 'timeout'", "upstreams.local.stop_reasons.eos", "completed"),
+    ],
+)
+def test_a_mistake_in_the_file_names_the_key_and_what_was_expected(file, key, expected):
+    [line] = mistake(file).splitlines()
+    assert line.startswith(f"lastword.toml: {key}: ")
+    assert expected in line
+
+
+@pytest.mark.parametrize("entries", [["local=nowhere"], [f"api={URL}"], [f"={URL}"], [URL, URL]])
+def test_a_bad_upstream_is_blamed_on_who_gave_it(entries):
+    assert mistake(LOCAL, upstream=entries).startswith("--upstream: ")
+    assert mistake(LOCAL, {"upstream": " ".join(entries)}).startswith("LASTWORD_UPSTREAM: ")
+
+
+def test_all_mistakes_are_told_at_once():
+    lines = mistake("workers = 0", {"idle_timeout": "x"}, port="x").splitlines()
+    sources = sorted(line.partition(":")[0] for line in lines)
+    assert sources == ["--port", "LASTWORD_IDLE_TIMEOUT", "lastword.toml"]
+
+
+def test_a_file_that_cannot_be_read_says_why():
+    assert re.match("gone.toml: No such file", mistake(config="gone.toml"))
+    assert re.match(r"\.: .*directory", mistake(config="."))
+    assert re.match("lastword.toml: .*TOML.*line 2", mistake("port = 1\nhost = localhost\n"))
+    assert re.match("lastword.toml: line 2 .*UTF-8", mistake("\n# blå\n".encode("cp1252")))
+
+
+def test_only_a_near_miss_among_variables_is_warned_of():
+    environ = {"LASTWORD_IDLE_TIMOUT": "1", "LASTWORD_PORT": "1", "LASTWORD_ZZZ": "1"}
+    [warning] = misspelt_variables(environ)
+    assert re.search("LASTWORD_IDLE_TIMOUT .* LASTWORD_IDLE_TIMEOUT", warning)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"https://me:{SECRET}@example.com",
+        f"https://example.com/?key={SECRET}",
+        f"ftp://example.com/{SECRET}",
+        f"https://example.com:{SECRET}",
+        f"example.com/?key={SECRET}",
+        SECRET,
+    ],
+)
+def test_a_bad_url_is_never_quoted(url):
+    assert SECRET not in mistake(upstream=[url])
+    assert SECRET not in mistake(None, {"upstream": f"local={url}"})
+    assert SECRET not in mistake(LOCAL.replace(URL, url))
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        f"{LOCAL}apikey = '{SECRET}'",
+        f"{LOCAL}apikey = {SECRET}",
+        f"{LOCAL}headers = {{ authorization = '{SECRET}' }}",
+        f"[upstreams.local]\napikey = '{SECRET}'",
+        f"upstreams.local = 'https://{SECRET}@example.com'",
+        f"upstreams.local.base_url = ['https://{SECRET}@example.com']",
+    ],
+)
+def test_a_key_in_the_wrong_place_is_never_quoted(file):
+    assert SECRET not in mistake(file)
+
+
+SAVED = {
+    "BOM": codecs.BOM_UTF8 + SAMPLE.encode(),
+    "CRLF": SAMPLE.replace("\n", "\r\n"),
+    "UTF-16": SAMPLE.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 BE": codecs.BOM_UTF16_BE + SAMPLE.encode("utf-16-be"),
+    "UTF-16, no BOM": SAMPLE.encode("utf-16-le"),
+    "stray spaces": SAMPLE.replace("\n", " \n\t").replace(URL, f" {URL} "),
+    "letter case": SAMPLE.replace("paused", "Paused").replace("http", "HTTP"),
+    "quoted values": SAMPLE.replace("= 1", '= "1"').replace("true", '"True"'),
+}
+
+
+@pytest.mark.parametrize("file", SAVED.values(), ids=SAVED)
+def test_how_the_file_was_saved_or_typed_does_not_matter(file):
+    settings = load(file)
+    assert settings.upstream("local").stop_reasons == {"på": "paused"}
+    assert settings == load(SAMPLE)
+
+
+def test_stray_spaces_and_letter_case_in_variables_do_not_matter():
+    variables = {"port": " 1\r", "mode": "Observe ", "upstream": f" a={URL},  b={URL}\r"}
+    assert load(None, variables) == load(port="1", upstream=[f"a={URL}", f"b={URL}"])
+
+
+def test_the_manuals_example_loads():
+    manual = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    example = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]
+    assert load(re.sub(r"(?m)^ca_file.*", "", example)).upstream("local").trust_done
+
+
+def test_a_mistake_stops_the_service_with_exit_code_2():
+    words = [sys.executable, "-m", "lastword", "serve", "--port", "http"]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert re.fullmatch("lastword: --port: port: expected .*\n", done.stderr)
