@@ -21,7 +21,7 @@ def remove_variables(unwanted):
 
 
 # On import, so that no fixture, client or child process ever sees them.
-remove_variables(lambda name: name.startswith("LASTWORD_"))
+remove_variables(lambda name: name.startswith("LASTWORD_") or name.endswith("_API_KEY"))
 PROXY_VARIABLES = remove_variables(
     lambda name: name in {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
 )

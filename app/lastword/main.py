@@ -1,7 +1,7 @@
 """The ASGI application: relayed paths go straight to the relay, and the rest to FastAPI."""
 
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from importlib import metadata
 
@@ -9,8 +9,9 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lastword.operations import operations_routes
-from lastword.relay.exchange import Relay
+from lastword.relay.exchange import Exchange
 from lastword.relay.routes import is_relayed
+from lastword.relay.service import Relay
 from lastword.settings import Settings
 from lastword.telemetry.log import ReplyLog
 from lastword.telemetry.metrics import Metrics
@@ -23,6 +24,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        relay.shutdown.take_signals()
         yield
         await relay.aclose()
         log.close()
@@ -32,8 +34,10 @@ def create_app(settings: Settings) -> ASGIApp:
     )
     api.include_router(operations_routes(metrics, relay))
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        relayed = scope["type"] == "http" and is_relayed(scope["raw_path"])
-        await (relay if relayed else api)(scope, receive, send)
+    # Not a coroutine: each one between the server and the relay's loop is paid for on every event.
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["type"] == "http" and is_relayed(scope["raw_path"]):
+            return Exchange(relay, scope, receive, send).run()
+        return api(scope, receive, send)
 
     return app

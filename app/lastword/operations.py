@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from lastword.relay.exchange import Relay
+from lastword.relay.service import Relay
 from lastword.telemetry.metrics import CONTENT_TYPE, Metrics
 
 
@@ -19,10 +19,13 @@ def operations_routes(metrics: Metrics, relay: Relay) -> APIRouter:
         """The process is serving."""
         return {"status": "ok"}
 
-    @routes.get("/readyz")
-    async def readiness() -> dict[str, str]:
+    @routes.get("/readyz", responses={503: {"description": "It is shutting down."}})
+    async def readiness(response: Response) -> dict[str, str]:
         """It takes new requests. No upstream is asked: their failures are for the metrics."""
-        return {"status": "ok"}
+        if relay.shutdown.is_ready:
+            return {"status": "ok"}
+        response.status_code = 503
+        return {"status": "shutting down"}
 
     @routes.get("/", include_in_schema=False)
     async def directions(request: Request) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import signal
 import socket
 import sys
 from typing import Any
@@ -17,7 +18,7 @@ from lastword.telemetry.workers import sharing_metrics
 BACKLOG = 4096
 # Longer than the 60 s for which load balancers keep an idle connection, so that they close first.
 KEEP_ALIVE_SECONDS = 75
-SHUTDOWN_GRACE_SECONDS = 30
+FLUSH_SECONDS = 3  # after `Shutdown` has drained, for what is written and not yet sent
 
 
 class ExpectedByDesign(logging.Filter):
@@ -56,6 +57,7 @@ def serve(settings: Settings, listener: socket.socket) -> None:
         workers=settings.workers,
         http="httptools",
         ws="none",
+        interface="asgi3",
         lifespan="on",
         backlog=BACKLOG,
         log_config=LOGGING,
@@ -65,11 +67,13 @@ def serve(settings: Settings, listener: socket.socket) -> None:
         server_header=False,  # the upstream's own Server and Date are relayed
         date_header=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=SHUTDOWN_GRACE_SECONDS,
+        timeout_graceful_shutdown=FLUSH_SECONDS,
         timeout_worker_healthcheck=30,
     )
     with sharing_metrics(settings.workers):
         if settings.workers == 1:
+            # uvicorn raises the signal again once it has stopped, and a clean stop should exit 0.
+            signal.signal(signal.SIGTERM, lambda *_: None)
             uvicorn.Server(config).run([listener])
         else:
             Multiprocess(config, [listener]).run()

@@ -10,7 +10,15 @@ from lastword_auditor.findings import Findings
 from lastword_auditor.framing.body import BodyDecoder, Form
 from lastword_auditor.framing.frames import OVERSIZE, STRAY, Frame
 from lastword_auditor.options import Options
-from lastword_auditor.report import SUCCESSES, EventCounts, FinishCause, Outcome, Report, worst
+from lastword_auditor.report import (
+    ANSWERS,
+    SUCCESSES,
+    EventCounts,
+    FinishCause,
+    Outcome,
+    Report,
+    worst,
+)
 from lastword_auditor.values import dig, parse
 
 # An event's kind, the offset in the body where it ends, and its data.
@@ -33,16 +41,21 @@ class Audit:
         self.tracker = dialect.tracker(self.findings, options)
         self.body = BodyDecoder(options.max_event_bytes)
         self.saw_done = False
+        self.blind = False  # we skipped something, and it may have been the last word
+        self.broken_at: int | None = None  # the offset of the first event that broke the protocol
         self._options = options
         self._decode = self.tracker.decoder.decode
         self._saw_stray = False
-        self._blind = False  # we skipped something, and it may have been the last word
         self._closing = False
 
     def feed(self, chunk: bytes) -> list[Judged]:
         judged = []
+        start = self.body.decoder.settled
         for name, data, end in self.body.feed(chunk):
             judged.append((self._judge(name, data), end, data))
+            if self.findings.broken and self.broken_at is None:
+                self.broken_at = start
+            start = end
         return judged
 
     def push(self, event: Any) -> None:
@@ -52,12 +65,12 @@ class Audit:
 
     def give_up(self, code: str, details: str) -> None:
         """Note that part of the body can't be audited, through no fault of the provider."""
-        self._blind = True
+        self.blind = True
         self.findings.limit(code, details)
 
     def reject_body(self, details: str) -> None:
         """Note that the rest of the body can't be read by anyone."""
-        self._blind = True
+        self.blind = True
         self.findings.error("unexpected_body", details)
 
     def close(self) -> list[Judged]:
@@ -83,6 +96,14 @@ class Audit:
         """The last word has come, and nothing that follows can take it back."""
         tracker = self.tracker
         return tracker.final or tracker.failed or (self.saw_done and tracker.ending is not None)
+
+    @property
+    def in_doubt(self) -> bool:
+        """As things stand, the reply will not pass for the provider's honest answer."""
+        claim = self.claim
+        if claim is None:
+            return self.findings.broken or self.saw_done
+        return claim not in ANSWERS or (self.findings.broken and claim in SUCCESSES)
 
     @property
     def has_content(self) -> bool:
@@ -126,7 +147,7 @@ class Audit:
 
     def _conclude_without_last_word(self, cause: FinishCause) -> Outcome:
         if cause is FinishCause.ITERATOR_END:
-            if self._blind:
+            if self.blind:
                 return Outcome.INVALID
             document = self.body.form is Form.JSON_OBJECT and self.findings.event_count > 0
             if (self._saw_stray or document) and not self.tracker.recognised:

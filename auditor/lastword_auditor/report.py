@@ -33,6 +33,8 @@ class FinishCause(StrEnum):
 
 
 SUCCESSES = frozenset({Outcome.COMPLETED, Outcome.TOOL_USE, Outcome.PAUSED})
+# The provider's own honest words. With any other outcome, something went wrong on the way.
+ANSWERS = SUCCESSES | {Outcome.INCOMPLETE, Outcome.REFUSAL}
 
 # Where several outcomes fit, the first of these wins.
 _PRECEDENCE = (

@@ -260,3 +260,14 @@ def test_a_mistake_stops_the_service_with_exit_code_2():
     done = subprocess.run(words, capture_output=True, text=True, timeout=60, check=False)
     assert (done.returncode, done.stdout) == (2, "")
     assert re.fullmatch("lastword: --port: port: expected .*\n", done.stderr)
+
+
+@pytest.mark.parametrize("size", ["lots", "64 megs"])
+def test_a_bad_size_says_what_was_expected(size):
+    line = mistake(f'max_request_bytes = "{size}"')
+    assert re.fullmatch("lastword.toml: max_request_bytes: expected .*64MiB.*", line)
+
+
+@pytest.mark.parametrize("url", [f"example.com/{SECRET}?alt=sse", f"{SECRET}@example.com?a=b"])
+def test_a_url_with_no_scheme_is_not_quoted_as_a_name(url):
+    assert SECRET not in mistake(upstream=[url])

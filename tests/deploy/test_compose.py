@@ -10,7 +10,9 @@ import pytest
 import yaml
 
 from lastword import cli
-from lastword.server import SHUTDOWN_GRACE_SECONDS
+from lastword.server import FLUSH_SECONDS
+from lastword.settings import Settings
+from lastword.shutdown import LAST_WORDS_SECONDS
 from tests.deploy.processes import output_of
 from tests.support.programs import ROOT, require
 
@@ -77,7 +79,7 @@ def test_mounted_files_exist_and_are_read_only(services):
 
 def test_replies_in_flight_get_time_to_finish(services):
     seconds = int(services["lastword"]["stop_grace_period"].removesuffix("s"))
-    assert seconds > SHUTDOWN_GRACE_SECONDS
+    assert seconds > Settings().shutdown_grace + LAST_WORDS_SECONDS + FLUSH_SECONDS
 
 
 def test_commands_parse_and_point_at_each_other(services, parse):

@@ -8,6 +8,7 @@ import httpx
 
 from lastword import server
 from lastword.settings import Settings, SettingsError, load_settings
+from lastword.settings.checks import find_surprises
 from lastword.settings.fields import DEFAULT_SEGMENTS
 from lastword.settings.schema import DEFAULT_UPSTREAM, MODES
 from lastword.settings.sources import misspelt_variables
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long an upstream may be silent (default: 600)",
     )
+    add("--retries", metavar="N", help="how often a failed reply is tried again (default: 0)")
     add("--workers", metavar="N", help="how many processes serve (default: 1)")
 
 
@@ -76,7 +78,8 @@ def _announce(settings: Settings, port: int) -> None:
         _say(f"  {origin}/v1 -> {upstream.base_url}/v1")
         if upstream.base_url.rpartition("/")[2] in DEFAULT_SEGMENTS:
             _say("warning: the default upstream gets the whole path, so leave /v1 out of its URL")
-    _say(*(f"warning: {warning}" for warning in misspelt_variables(os.environ)))
+    warnings = (*misspelt_variables(os.environ), *find_surprises(settings, os.environ))
+    _say(*(f"warning: {warning}" for warning in warnings))
 
 
 def _say(*lines: str) -> None:

@@ -1,13 +1,15 @@
 """One try at one upstream. However it ends, it ends in exactly one record."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Protocol, cast
 
 import httpx
 
+from lastword.compression import CorruptBodyError, Inflater, UnknownEncodingError
 from lastword.relay import headers
 from lastword.relay.call import Call
 from lastword.relay.pace import Pace
@@ -16,17 +18,22 @@ from lastword.telemetry.metrics import Metrics
 from lastword.telemetry.record import AttemptRecord, Fault
 from lastword_auditor import FinishCause, Outcome, Report
 from lastword_auditor.audit import Judged
-from lastword_auditor.dialects.base import Kind
+from lastword_auditor.dialects.provider_errors import ProviderError
+from lastword_auditor.report import ANSWERS
 
-_HONEST_FAILURES = (Outcome.INCOMPLETE, Outcome.REFUSAL)
+_NOTHING_SENT = ("connect_error", "connect_timeout")
 
 
 class Listener(Protocol):
     """Whoever an attempt is for. While it is awaited, the upstream is not read."""
 
-    async def on_head(self, attempt: "Attempt") -> None: ...
+    def on_head(self) -> Awaitable[None]: ...
 
-    async def on_chunk(self, chunk: bytes, events: list[Judged]) -> None: ...
+    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None]: ...
+
+
+class Stopped(Exception):
+    """A listener ends the attempt, for a reason of Lastword's own."""
 
 
 class Attempt:
@@ -40,92 +47,144 @@ class Attempt:
         self.cause = FinishCause.CANCELLED
         self.failure: str | None = None  # the connection's, as an error type
         self.failure_details = ""
+        self.was_stopped = False  # by Lastword, for a reason of its own
         self.tap = Tap(call.dialect, upstream.audit_options) if call.dialect else None
-        self._pace = Pace(upstream.settings, call.ask.streamed)
+        audit = self.tap.audit if self.tap else None
+        self._pace = Pace(upstream.settings, call.ask.streamed, audit)
         self._metrics = metrics
+        self._scope: asyncio.Timeout | None = None
 
     @property
     def accepted(self) -> bool:
         return self.status is not None and 200 <= self.status < 300
 
+    @property
+    def was_sent(self) -> bool:
+        return self.failure not in _NOTHING_SENT
+
+    @property
+    def provider_error(self) -> ProviderError:
+        return self.tap.audit.tracker.error if self.tap else ProviderError()
+
+    @property
+    def is_beyond_judging(self) -> bool:
+        """The auditor fell short, so its verdict says nothing against the upstream."""
+        if self.tap is None or not self.accepted:
+            return False
+        audit, report = self.tap.audit, self.record.report
+        unsure = audit.blind or (report is not None and report.outcome is Outcome.INVALID)
+        return (
+            unsure
+            and audit.findings.limited
+            and not (audit.findings.broken or audit.tracker.failed)
+        )
+
+    @property
+    def is_answer(self) -> bool:
+        """It gave the provider's honest words, or something that there is no ground to doubt."""
+        report = self.record.report
+        if report is None or self.is_beyond_judging:
+            had_last_word = report is not None and report.terminal_event is not None
+            return self.accepted and (had_last_word or self.cause is FinishCause.ITERATOR_END)
+        return report.outcome in ANSWERS
+
     async def run(self, listener: Listener) -> None:
         """An upstream's failure is data, in the record. Only cancellation propagates."""
+        pace, tap = self._pace, self.tap
         in_flight = self._metrics.in_flight[self.call.upstream.name]
-        if self.tap:
+        if tap:
             in_flight.inc()
         try:
-            async with asyncio.timeout(None) as scope:
-                self._pace.watch(scope)
-                await self._relay(listener)
+            async with asyncio.timeout(None) as self._scope:
+                pace.watch(self._miss)
+                response = await self._send()
+                stream = cast(httpx.AsyncByteStream, response.stream)
+                try:
+                    chunks = self._take_head(response, stream)
+                    await listener.on_head()
+                    pace.listening_since = monotonic()
+                    async for chunk in chunks:
+                        events = tap.hear(chunk) if tap else []
+                        pace.chunk_came(chunk, events)
+                        await listener.on_chunk(chunk, events)
+                        pace.listening_since = monotonic()
+                    self.cause = FinishCause.ITERATOR_END
+                finally:
+                    self._stop_clock()
+                    await stream.aclose()
         except TimeoutError:
-            self._miss(self._pace.missed or "idle_timeout")
-        except httpx.TimeoutException:
-            self._miss("connect_timeout")
+            pass  # whoever cut it short has said why
+        except Stopped as reason:
+            self._note_stop(str(reason))
         except httpx.TransportError as error:
             self._break(error)
         finally:
-            self._pace.stop()
-            if self.tap:
+            self._stop_clock()
+            if tap:
                 in_flight.dec()
             self.record = self._finish()
 
-    async def _relay(self, listener: Listener) -> None:
-        call, pace, tap = self.call, self._pace, self.tap
-        if tap is None and not isinstance(call.body, httpx.ByteStream):
-            call = replace(call, body=_PacedUpload(call.body, pace))
-        response = await call.upstream.transport.handle_async_request(call.to_request())
-        stream = cast(httpx.AsyncByteStream, response.stream)
-        try:
-            self._take_head(response)
-            await listener.on_head(self)
-            async for chunk in stream:
-                pace.bytes_came()
-                events = self._hear(tap, chunk) if tap else []
-                pace.wait_for_client()
-                await listener.on_chunk(chunk, events)
-                pace.wait_for_upstream()
-            self.cause = FinishCause.ITERATOR_END
-        finally:
-            pace.stop()
-            await stream.aclose()
+    def stop(self, reason: str) -> None:
+        """End it from outside, if it is running."""
+        if self._cut_short():
+            self._note_stop(reason)
 
-    def _take_head(self, response: httpx.Response) -> None:
+    def _send(self) -> Awaitable[httpx.Response]:
+        call = self.call
+        if not isinstance(call.body, httpx.ByteStream):
+            call = replace(call, body=_PacedUpload(call.body, self._pace))
+        return call.upstream.transport.handle_async_request(call.to_request())
+
+    def _take_head(
+        self, response: httpx.Response, stream: AsyncIterable[bytes]
+    ) -> AsyncIterable[bytes]:
         if not 200 <= response.status_code < 600:
             raise httpx.RemoteProtocolError(f"{response.status_code} is not a reply's status")
-        call = self.call
+        call, tap = self.call, self.tap
         self.status = response.status_code
         self.headers = headers.to_client(response.headers.raw)
         self._pace.head_came()
-        if self.tap and call.dialect:
-            self.tap.expect(headers.find(self.headers, b"content-encoding"))
-            if self.accepted:
-                name = call.upstream.name
-                self._metrics.admit(name, call.dialect.name, call.ask.model, call.source)
+        if tap is None or call.dialect is None:
+            return stream
+        if self.accepted:
+            self._metrics.admit(call.upstream.name, call.dialect.name, call.ask.model, call.source)
+        encoding = headers.find(self.headers, b"content-encoding")
+        if encoding and call.inflates_reply:
+            with suppress(UnknownEncodingError):
+                inflater = Inflater(encoding)
+                self.headers = headers.without(self.headers, b"content-encoding", b"content-length")
+                return _inflated(stream, inflater, tap)
+        tap.expect(encoding)
+        return stream
 
-    def _hear(self, tap: Tap, chunk: bytes) -> list[Judged]:
-        events = tap.hear(chunk)
-        audit, pace = tap.audit, self._pace
-        for kind, _, _ in events:
-            if kind is not Kind.PING:
-                pace.event_came(kind is Kind.CONTENT or audit.has_content)
-        if events:
-            pace.last_word(audit.claim is not None, audit.is_over)
-        elif audit.body.decoder.in_event:
-            pace.event_came(is_content=False)  # a large event that trickles in is progress too
-        return events
+    # The ways to end
+
+    def _stop_clock(self) -> None:
+        self._pace.stop()
+        self._scope = None
+
+    def _cut_short(self) -> bool:
+        scope, self._scope = self._scope, None
+        if scope is not None:
+            scope.reschedule(0)
+        return scope is not None
 
     def _miss(self, deadline: str) -> None:
-        self.failure = deadline
-        if deadline != "client_timeout":
-            self.cause = FinishCause.TIMEOUT
+        if self._cut_short():
+            self.failure = deadline
+            if deadline != "client_timeout":
+                self.cause = FinishCause.TIMEOUT
+
+    def _note_stop(self, reason: str) -> None:
+        self.cause, self.failure, self.was_stopped = FinishCause.TRANSPORT_ERROR, reason, True
 
     def _break(self, error: httpx.TransportError) -> None:
-        self.cause = FinishCause.TRANSPORT_ERROR
-        if isinstance(error, httpx.ConnectError | httpx.ProxyError):
+        self.cause, self.failure = FinishCause.TRANSPORT_ERROR, "connection_reset"
+        if isinstance(error, httpx.TimeoutException):
+            self.cause, self.failure = FinishCause.TIMEOUT, "connect_timeout"
+        elif isinstance(error, httpx.ConnectError | httpx.ProxyError):
             # Only these are sure not to quote the request or the reply.
             self.failure, self.failure_details = "connect_error", str(error)[:200]
-        else:
-            self.failure = "connection_reset"
 
     def _finish(self) -> AttemptRecord:
         pace = self._pace
@@ -133,8 +192,7 @@ class Attempt:
         if self.tap and self.tap.audit.tracker.receipt and self.accepted:
             report = None
         if report and report.outcome is Outcome.TIMEOUT:
-            pace.bytes_came()
-            pace.event_came(is_content=False)  # the stall itself was the longest gap
+            pace.stalled()
         had_last_word = report is not None and report.terminal_event is not None
         return AttemptRecord(
             upstream=self.call.upstream.name,
@@ -151,12 +209,25 @@ class Attempt:
         )
 
     def _fault(self, report: Report) -> Fault:
-        if report.successful or report.outcome in _HONEST_FAILURES:
+        if report.outcome in ANSWERS:
             return Fault.NONE
         if self.status is not None and 400 <= self.status < 500:
-            return Fault.UPSTREAM if self.status == 408 else Fault.CLIENT
+            about_our_key = self.call.on_server_key and self.status in (401, 429)
+            return Fault.UPSTREAM if self.status == 408 or about_our_key else Fault.CLIENT
         client_left = report.outcome is Outcome.CANCELLED and report.terminal_event is None
         return Fault.CLIENT if client_left else Fault.UPSTREAM
+
+
+async def _inflated(
+    stream: AsyncIterable[bytes], inflater: Inflater, tap: Tap
+) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in stream:
+            for piece in inflater.inflate(chunk):
+                yield piece
+                await asyncio.sleep(0)  # a few bytes can stand for a long time's work
+    except CorruptBodyError:
+        tap.reject_encoding()
 
 
 class _PacedUpload(httpx.AsyncByteStream):
@@ -169,7 +240,7 @@ class _PacedUpload(httpx.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         self._pace.wait_for_client()
         async for piece in self._body:
-            self._pace.wait_for_upstream()
+            self._pace.listening_since = monotonic()
             yield piece
             self._pace.wait_for_client()
-        self._pace.wait_for_upstream()
+        self._pace.listening_since = monotonic()

@@ -1,12 +1,14 @@
 """What a client asks of an upstream. One call can take several attempts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import httpx
 
 from lastword.relay.headers import Headers
 from lastword.relay.upstream import Upstream
 from lastword_auditor.dialects.base import Ask, Dialect
+from lastword_auditor.values import parse
 
 NOT_GENERATION = Ask(model=None, streamed=False)
 
@@ -21,7 +23,14 @@ class Call:
     body: httpx.AsyncByteStream
     dialect: Dialect | None = None  # set for generation, which alone is audited
     ask: Ask = NOT_GENERATION
+    plain_body: bytes = b""  # of a generation request, inflated
     source: str = "relay"
+    inflates_reply: bool = False
+    on_server_key: bool = False
+
+    def read_body(self) -> dict[str, Any] | None:
+        request = parse(self.plain_body)
+        return request if isinstance(request, dict) else None
 
     def to_request(self) -> httpx.Request:
         upstream = self.upstream

@@ -1,14 +1,15 @@
 """The client's side of one request: its body, our reply, and its leaving."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from time import monotonic
 
 import httpx
 import msgspec
 from starlette.types import Receive, Send
 
-from lastword.relay.headers import STREAM_ID, Headers
-from lastword.relay.refusal import Refusal
+from lastword.refusal import Refusal
+from lastword.relay.headers import STREAM_ID, Headers, without
 from lastword_auditor.dialects.base import Dialect
 
 _NO_BODY = (204, 304)
@@ -30,6 +31,9 @@ class Client(httpx.AsyncByteStream):
     ) -> None:
         self.stream_id = stream_id
         self.status: int | None = None  # once the reply has started
+        self.notes: Headers = []  # our own headers, for whichever reply it gets
+        self.may_retry = True  # its SDK may, that is
+        self.written_at = monotonic()
         self._receive = receive
         self._send = send
         self._on_leaving = on_leaving
@@ -59,25 +63,35 @@ class Client(httpx.AsyncByteStream):
         self.watch()
         if status in _NO_BODY:
             headers = [pair for pair in headers if pair[0] != b"content-length"]
-        headers = [*headers, (STREAM_ID, self.stream_id.encode())]
+        if not self.may_retry and status >= 400 and status != 409:  # we never retry a conflict
+            self.notes.append((b"x-should-retry", b"false"))
+        if self.notes:
+            headers = without(headers, *dict(self.notes))
+        headers = [*headers, *self.notes, (STREAM_ID, self.stream_id.encode())]
         self.status = status
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
-    async def write(self, data: bytes) -> None:
+    def write(self, data: bytes) -> Awaitable[None]:
         """Waits while the client is behind, which is what slows the upstream down."""
-        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+        self.written_at = monotonic()
+        return self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def end(self, data: bytes = b"") -> None:
         await self._send({"type": "http.response.body", "body": data})
 
+    def sign(self, refusal: Refusal) -> str:
+        return f"Lastword: {refusal.message} (stream {self.stream_id})"
+
     async def refuse(self, refusal: Refusal, dialect: Dialect) -> None:
-        message = f"Lastword: {refusal.message} (stream {self.stream_id})"
-        body = msgspec.json.encode(dialect.error_body(refusal.status, refusal.code, message))
+        error = dialect.error_body(refusal.status, refusal.code, self.sign(refusal))
+        body = msgspec.json.encode(error)
         headers = [
             (b"content-type", b"application/json"),
             (b"content-length", b"%d" % len(body)),
             (b"x-content-type-options", b"nosniff"),
         ]
+        if refusal.status == 503:
+            headers.append((b"connection", b"close"))  # so that a retry finds another instance
         await self.start(refusal.status, headers)
         await self.end(body)
 

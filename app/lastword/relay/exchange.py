@@ -3,104 +3,173 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from starlette.types import Receive, Scope, Send
 
+from lastword.refusal import Refusal
+from lastword.relay import keys
 from lastword.relay.attempt import Attempt
 from lastword.relay.call import NOT_GENERATION, Call
 from lastword.relay.client import Client, ClientLeft
+from lastword.relay.delivery.guard import Guard, Hold
+from lastword.relay.delivery.held import Held
+from lastword.relay.delivery.keep_alive import KeepAlive
+from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
-from lastword.relay.observe import Observe
-from lastword.relay.refusal import Refusal
+from lastword.relay.retry.plan import Plan
 from lastword.relay.routes import route
+from lastword.relay.service import Relay
 from lastword.relay.upstream import Upstream
-from lastword.settings import Settings
-from lastword.telemetry.metrics import Metrics
 from lastword.telemetry.record import Record
 from lastword_auditor import Outcome
 
 MAX_RECORDED_PATH = 300
-
-
-class Relay:
-    """The ASGI application for relayed paths."""
-
-    def __init__(
-        self, settings: Settings, metrics: Metrics, sinks: Sequence[Callable[[Record], None]]
-    ) -> None:
-        self.settings = settings
-        self.metrics = metrics
-        self.sinks = sinks
-        self.upstreams = {
-            name: Upstream(name, settings.upstream(name)) for name in settings.upstreams
-        }
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await Exchange(self, scope, receive, send).run()
-
-    async def aclose(self) -> None:
-        for upstream in self.upstreams.values():
-            await upstream.transport.aclose()
+HOLD_KEEP_ALIVE_SECONDS = 20  # well inside the 60 s after which load balancers cut a silence
 
 
 class Exchange:
     def __init__(self, relay: Relay, scope: Scope, receive: Receive, send: Send) -> None:
         self._relay = relay
+        self._request = scope
         self._started_at, self._started = time.time(), time.monotonic()
         self._intake = Intake(scope)
-        self._client = Client(secrets.token_hex(12), receive, send, self._interrupt)
+        self._client = Client(secrets.token_hex(12), receive, send, self.abandon)
         self._scope = asyncio.timeout(None)
         self._upstream: Upstream | None = None
         self._mode: str | None = None
         self._call: Call | None = None
         self._attempts: list[Attempt] = []
+        self._delivery: Observe | None = None
+        self._keep_alive: KeepAlive | None = None
         self._refusal: Refusal | None = None
+        self._stopped = False
+        self._backoff: asyncio.Timeout | None = None
+        self._was_left = False
 
     async def run(self) -> None:
+        relay, client = self._relay, self._client
+        relay.shutdown.under_way.add(self)
         try:
             async with self._scope:
                 try:
-                    await self._serve()
+                    await self._deliver(await self._take_call())
                 except Refusal as refusal:
                     self._refusal = refusal
-                    await self._client.refuse(refusal, self._intake.error_dialect(self._upstream))
+                    await client.refuse(refusal, self._intake.error_dialect(self._upstream))
         except (TimeoutError, ClientLeft):
-            pass
+            self._was_left = True
         finally:
-            self._client.stop_watching()
-            record = self._record()
-            for sink in self._relay.sinks:
-                sink(record)
+            relay.shutdown.under_way.discard(self)
+            client.stop_watching()
+            if self._keep_alive:
+                self._keep_alive.stop()
+            if self._delivery:
+                self._delivery.discard()
+            relay.report(self._record())
 
-    def _interrupt(self) -> None:
-        self._scope.reschedule(0)
+    def stop(self) -> None:
+        self._stopped = True
+        if self._backoff is not None:
+            _expire(self._backoff)
+        elif self._attempts:
+            self._attempts[-1].stop("shutdown")
 
-    async def _serve(self) -> None:
-        relay, intake, client = self._relay, self._intake, self._client
+    def abandon(self) -> None:
+        _expire(self._scope)
+
+    async def _take_call(self) -> Call:
+        relay, intake = self._relay, self._intake
         intake.refuse_upgrade()
         self._upstream, path = route(relay.upstreams, intake.raw_path, intake.origin)
-        self._mode = intake.mode(self._upstream)
+        self._mode = mode = intake.mode(self._upstream)
         limit = relay.settings.max_request_bytes
-        self._call = await intake.to_call(client, self._upstream, path, limit)
+        relay.shutdown.refuse_if_closing()
+        self._call = await intake.to_call(self._client, self._upstream, path, limit, mode)
+        if self._stopped:
+            relay.shutdown.refuse_if_closing()
+        return keys.with_key(self._call, self._request, relay.access)
 
-        attempt, delivery = Attempt(self._call, relay.metrics), Observe(client)
-        self._attempts.append(attempt)
-        await attempt.run(delivery)
-        await delivery.finish(attempt)
+    async def _deliver(self, asked: Call) -> None:
+        relay = self._relay
+        plan = Plan(asked, relay.upstreams, relay.metrics, self._redirect)
+        self._keep_alive = self._start_keep_alive(asked)
+        call = plan.first()
+        while True:
+            attempt = Attempt(call, relay.metrics)
+            self._delivery = delivery = self._delivery_for(attempt, asked, plan.may_follow(call))
+            self._attempts.append(attempt)
+            self._tell_client_of(attempt, asked)
+            await attempt.run(delivery)
+            plan.note(attempt)
+            step = None if delivery.committed or self._stopped else plan.after(attempt)
+            if step is None or not await self._wait(step.wait):
+                break
+            delivery.discard()
+            call = step.call
+        if self._stopped or attempt.was_stopped:  # another instance may well succeed
+            self._client.may_retry = attempt.failure != "max_hold_bytes"
+        await delivery.finish()
+
+    def _delivery_for(self, attempt: Attempt, asked: Call, may_retry: bool) -> Observe:
+        settings = asked.upstream.settings
+        held = Held(self._relay.room, settings.max_hold_bytes)
+        if self._mode == "observe" or asked.dialect is None:
+            return Observe(self._client, attempt, held, may_retry, settings.retry_empty)
+        guard = Hold if self._mode == "hold" else Guard
+        return guard(self._client, attempt, held, may_retry, settings.retry_empty, self._keep_alive)
+
+    def _start_keep_alive(self, call: Call) -> KeepAlive | None:
+        """Not for a reply that isn't streamed: it has no way to fail once its status is out."""
+        interval = call.upstream.settings.keep_alive
+        if self._mode == "hold":
+            interval = interval or HOLD_KEEP_ALIVE_SECONDS
+        if interval and call.dialect and call.ask.streamed and self._mode != "observe":
+            return KeepAlive(self._client, call.dialect, call.query, interval)
+        return None
+
+    def _tell_client_of(self, attempt: Attempt, asked: Call) -> None:
+        """Where we retry, its SDK must not: its tries would multiply ours."""
+        count = len(self._attempts)
+        retried = asked.upstream.settings.retries > 0 or count > 1
+        self._client.may_retry = asked.dialect is None or not retried
+        if count > 1 or attempt.call is not asked:
+            self._client.notes = [
+                (b"x-lastword-upstream", attempt.call.upstream.name.encode()),
+                (b"x-lastword-attempts", b"%d" % count),
+            ]
+
+    def _redirect(self, call: Call, upstream: Upstream, model: str | None) -> Call:
+        if upstream.key is not None:
+            self._relay.access.check(self._request)
+        return keys.lent(call, upstream, model)
+
+    async def _wait(self, seconds: float) -> bool:
+        """False if a shutdown came first."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as self._backoff:
+                await asyncio.sleep(seconds)
+        self._backoff = None
+        return not self._stopped
+
+    def _result(self) -> tuple[Outcome | None, str | None]:
+        """The outcome and the error type, as the client got them."""
+        if not self._attempts and self._refusal:
+            code = self._refusal.code
+            return Outcome.CANCELLED if code == "client_timeout" else Outcome.ERROR, code
+        if self._delivery is None or (self._was_left and self._delivery.is_behind):
+            return (Outcome.ERROR, "shutdown") if self._stopped else (Outcome.CANCELLED, None)
+        attempt = self._attempts[-1]
+        if attempt.was_stopped and self._delivery.has_failed:
+            return Outcome.ERROR, attempt.failure
+        report = attempt.record.report
+        return report.outcome if report else None, attempt.record.error_type
 
     def _record(self) -> Record:
         intake = self._intake
         attempts = tuple(attempt.record for attempt in self._attempts)
         ask = self._call.ask if self._call else NOT_GENERATION
-        if attempts:
-            last = attempts[-1]
-            outcome, error_type = last.report.outcome if last.report else None, last.error_type
-        elif self._refusal:
-            error_type = self._refusal.code
-            outcome = Outcome.CANCELLED if error_type == "client_timeout" else Outcome.ERROR
-        else:
-            outcome, error_type = Outcome.CANCELLED, None
+        outcome, error_type = self._result()
         return Record(
             id=self._client.stream_id,
             started_at=self._started_at,
@@ -119,3 +188,8 @@ class Exchange:
             duration_seconds=time.monotonic() - self._started,
             attempts=attempts,
         )
+
+
+def _expire(scope: asyncio.Timeout) -> None:
+    if not scope.expired():
+        scope.reschedule(0)

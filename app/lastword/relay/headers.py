@@ -28,16 +28,24 @@ MAX_LABEL_LENGTH = 128
 
 
 def to_upstream(headers: Headers) -> Headers:
-    return _without(headers, _NOT_TO_UPSTREAM)
+    return _crossing(headers, _NOT_TO_UPSTREAM)
 
 
 def to_client(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return _without([(name.lower(), value) for name, value in headers], _NOT_TO_CLIENT)
+    return _crossing([(name.lower(), value) for name, value in headers], _NOT_TO_CLIENT)
 
 
 def find(headers: Headers, wanted: bytes) -> bytes:
     """All of a header's values, or nothing."""
     return b",".join([value for name, value in headers if name == wanted])
+
+
+def without(headers: Headers, *names: bytes) -> Headers:
+    return [pair for pair in headers if pair[0] not in names]
+
+
+def request_ids(headers: Headers) -> Headers:
+    return [pair for pair in headers if pair[0] in _REQUEST_IDS]
 
 
 def provider_request_id(headers: Headers) -> str | None:
@@ -49,7 +57,7 @@ def as_text(value: bytes) -> str:
     return value[:MAX_LABEL_LENGTH].decode(errors="replace")
 
 
-def _without(headers: Headers, names: frozenset[bytes]) -> Headers:
+def _crossing(headers: Headers, names: frozenset[bytes]) -> Headers:
     if listed := find(headers, b"connection"):
         names |= {name.strip() for name in listed.lower().split(b",")}
     return [pair for pair in headers if pair[0] not in names and not pair[0].startswith(_OURS)]

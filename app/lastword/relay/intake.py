@@ -6,10 +6,10 @@ import httpx
 from starlette.types import Scope
 
 from lastword.compression import inflate_whole
+from lastword.refusal import Refusal
 from lastword.relay import headers
 from lastword.relay.call import Call
 from lastword.relay.client import Client
-from lastword.relay.refusal import Refusal
 from lastword.relay.upstream import Upstream
 from lastword.settings.schema import MODES
 from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS, generation_dialect
@@ -55,9 +55,16 @@ class Intake:
         if asked and asked not in MODES:
             message = f"x-lastword-mode must be one of {', '.join(MODES)}, not {asked!r}"
             raise Refusal(400, "invalid_mode", message)
+        if asked == "hold" and not (
+            upstream.settings.allow_hold or upstream.settings.mode == asked
+        ):
+            message = "x-lastword-mode may be hold only where the setting allow_hold is true"
+            raise Refusal(403, "hold_not_allowed", message)
         return asked or upstream.settings.mode
 
-    async def to_call(self, client: Client, upstream: Upstream, path: bytes, limit: int) -> Call:
+    async def to_call(
+        self, client: Client, upstream: Upstream, path: bytes, limit: int, mode: str
+    ) -> Call:
         """A generation request is read whole, for its model. Any other body streams through."""
         sent = headers.to_upstream(self.headers)
         length = self.header(b"content-length")
@@ -81,6 +88,8 @@ class Intake:
         body = await self._read_body(client, limit, upstream.settings.client_timeout)
         if body or length is not None:
             sent.append((b"content-length", b"%d" % len(body)))
+        if mode != "observe":
+            sent = [*headers.without(sent, b"accept-encoding"), (b"accept-encoding", b"identity")]
         encoding = self.header(b"content-encoding")
         plain = inflate_whole(encoding, body, limit) or b"" if encoding else body
         return Call(
@@ -92,6 +101,8 @@ class Intake:
             body=httpx.ByteStream(body),
             dialect=self.dialect,
             ask=self.dialect.read_request(self.method, self.path.rstrip("/"), plain),
+            plain_body=plain,
+            inflates_reply=mode != "observe",
         )
 
     @property

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
-from lastword.relay.refusal import Refusal
+from lastword.refusal import Refusal
 from lastword.relay.upstream import Upstream
 from lastword.settings.fields import DEFAULT_SEGMENTS, OWN_SEGMENTS
 from lastword.settings.schema import DEFAULT_UPSTREAM

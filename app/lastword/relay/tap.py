@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 class Tap:
     def __init__(self, dialect: Dialect, options: Options) -> None:
         self.audit = Audit(dialect, options)
+        self.last_event: Judged | None = None  # one that the end of the body closed
         self._options = options
         self._inflater: Inflater | None = None
         self._deaf = False
@@ -40,11 +41,16 @@ class Tap:
 
     def finish(self, cause: FinishCause, status: int | None) -> Report:
         try:
+            self.last_event = next(iter(self.audit.close()), None)
             return self.audit.finish(cause, status)
         except Exception as error:
             self.audit = Audit(self.audit.dialect, self._options)
             self._note_own_fault(error)
             return self.audit.finish(cause, status)
+
+    def reject_encoding(self) -> None:
+        self._deaf = True
+        self.audit.reject_body("the body is not in the content-encoding that it claims")
 
     def _hear_compressed(self, inflater: Inflater, chunk: bytes) -> list[Judged]:
         events: list[Judged] = []
@@ -57,8 +63,7 @@ class Tap:
                     break
                 events += self.audit.feed(piece)
         except CorruptBodyError:
-            self._deaf = True
-            self.audit.reject_body("the body is not in the content-encoding that it claims")
+            self.reject_encoding()
         return events
 
     def _note_own_fault(self, error: Exception) -> None:

@@ -3,11 +3,12 @@
 import re
 import ssl
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import httpx
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationInfo
 
 from lastword_auditor.dialects import DIALECTS
 from lastword_auditor.options import SAYABLE
@@ -17,6 +18,20 @@ OWN_SEGMENTS = frozenset(
     {"api", "chat", "docs", "favicon.ico", "healthz", "metrics", "openapi.json", "readyz", "static"}
 )
 DEFAULT_SEGMENTS = frozenset({"v1", "v1beta"})
+
+
+MIN_TOKEN_LENGTH = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """An upstream, and perhaps a model there. It is written `upstream` or `upstream/model`."""
+
+    upstream: str
+    model: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.upstream}/{self.model}" if self.model else self.upstream
 
 
 def one_of(words: Iterable[str]) -> BeforeValidator:
@@ -67,6 +82,53 @@ def _ca_file(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
+def _as_list(value: Any) -> Any:
+    """A variable gives its items with commas or spaces between them."""
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    if not isinstance(value, list | tuple):
+        raise ValueError('expected a list, such as ["a", "b"]')
+    return value
+
+
+def _target(value: Any) -> Target:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError('expected "UPSTREAM" or "UPSTREAM/MODEL"')
+    upstream, _, model = value.partition("/")
+    return Target(upstream.strip(), model.strip() or None)
+
+
+def _variable_name(name: str) -> str:
+    # Capitals alone, so that a key which was put here by mistake is never quoted as a name.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("expected a variable's name in capitals, such as MY_KEY, not its value")
+    return name
+
+
+def _token(value: Any) -> SecretStr:
+    token = value.strip() if isinstance(value, str) else ""
+    if len(token) < MIN_TOKEN_LENGTH or not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
+        raise ValueError(
+            f"expected at least {MIN_TOKEN_LENGTH} letters, digits or . _ ~ + / = -, "
+            "such as the output of `openssl rand -hex 24`"
+        )
+    return SecretStr(token)
+
+
+def _origin(text: str) -> str:
+    origin = text.lower().rstrip("/")
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[\w.:\[\]-]+", origin, re.ASCII):
+        raise ValueError(f"expected an origin such as https://app.example.com, not {text!r}")
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin)
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:.]+\]", text, re.ASCII):
+        raise ValueError(f"expected a host's name with no scheme or port, or *, not {text!r}")
+    return text.lower()
+
+
+Listed = BeforeValidator(_as_list)
 Number = BeforeValidator(_not_a_boolean)
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 Count = Annotated[int, Field(ge=1), Number]
@@ -75,4 +137,9 @@ UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 CaFile = Annotated[Path, AfterValidator(_ca_file)]
 DialectName = Annotated[str, one_of(DIALECTS)]
+Targets = Annotated[tuple[Annotated[Target, BeforeValidator(_target)], ...], Listed]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+Token = Annotated[SecretStr, BeforeValidator(_token)]
+Origin = Annotated[str, AfterValidator(_origin)]
+HostName = Annotated[str, AfterValidator(_host)]
 SaidOutcome = Annotated[str, one_of(SAYABLE)]

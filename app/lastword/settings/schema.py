@@ -1,5 +1,7 @@
 """Every setting, with its default. docs/settings.md describes them."""
 
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
@@ -9,20 +11,38 @@ from lastword.settings.fields import (
     CaFile,
     Count,
     DialectName,
+    HostName,
+    Listed,
     Number,
+    Origin,
     SaidOutcome,
     Seconds,
     Size,
+    Targets,
+    Token,
     UpstreamName,
+    VariableName,
     one_of,
 )
 
-MODES = ("observe",)
+MODES = ("observe", "guard", "hold")
 DEFAULT_UPSTREAM = "default"
 BUILT_IN_UPSTREAMS = {
-    "openai": {"base_url": "https://api.openai.com", "dialect": "openai-responses"},
-    "anthropic": {"base_url": "https://api.anthropic.com", "dialect": "anthropic-messages"},
-    "gemini": {"base_url": "https://generativelanguage.googleapis.com", "dialect": "gemini"},
+    "openai": {
+        "base_url": "https://api.openai.com",
+        "dialect": "openai-responses",
+        "api_key_env": "OPENAI_API_KEY",
+    },
+    "anthropic": {
+        "base_url": "https://api.anthropic.com",
+        "dialect": "anthropic-messages",
+        "api_key_env": "ANTHROPIC_API_KEY",
+    },
+    "gemini": {
+        "base_url": "https://generativelanguage.googleapis.com",
+        "dialect": "gemini",
+        "api_key_env": "GEMINI_API_KEY",
+    },
 }
 
 
@@ -34,12 +54,26 @@ class Policy(Section):
     """What can be set at the top for all upstreams, and again for any one of them."""
 
     mode: Annotated[str, one_of(MODES)] = "observe"
+    allow_hold: bool = False
+    keep_alive: Seconds | None = None
+    max_hold_bytes: Size = ByteSize(128 << 20)
+
     connect_timeout: Seconds = 10
     first_byte_timeout: Seconds | None = None
     idle_timeout: Seconds = 600
+    progress_timeout: Seconds | None = None
     trailing_timeout: Seconds = 60
     client_timeout: Seconds = 600
     ca_file: CaFile | None = None
+
+    retries: Annotated[int, Field(ge=0, le=20), Number] = 0
+    retry_empty: bool = False
+    retry_backoff: Seconds = 0.25
+    max_retry_wait: Seconds = 60
+    retry_deadline: Seconds = 900
+    retry_budget: Annotated[float, Field(gt=0, le=20), Number] = 0.2
+    skip_after: Count = 5
+    skip_for: Seconds = 30
 
 
 class UpstreamSettings(Policy):
@@ -47,6 +81,18 @@ class UpstreamSettings(Policy):
     dialect: DialectName | None = None
     trust_done: bool = False
     stop_reasons: dict[str, SaidOutcome] = {}
+    api_key_env: VariableName | None = None
+    lend_key: bool = False
+    models: Annotated[tuple[str, ...], Listed] = ()
+    fallbacks: Annotated[Targets, Field(max_length=10)] = ()
+
+    def key_in(self, environ: Mapping[str, str]) -> str | None:
+        return environ.get(self.api_key_env or "", "").strip() or None
+
+    def lists(self, model: str) -> bool:
+        """Only `*` is special, since a model's name can hold brackets."""
+        patterns = (listed.replace("[", "[[]").replace("?", "[?]") for listed in self.models)
+        return any(fnmatchcase(model, pattern) for pattern in patterns)
 
 
 class Settings(Policy):
@@ -54,7 +100,16 @@ class Settings(Policy):
     port: Annotated[int, Field(ge=0, le=65535), Number] = 8080
     workers: Annotated[int, Field(ge=1, le=256), Number] = 1
     max_request_bytes: Size = ByteSize(128 << 20)
+    max_hold_total_bytes: Size = ByteSize(1 << 30)
     max_models: Count = 200
+    shutdown_delay: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] = 0
+    shutdown_grace: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] = 30
+
+    access_tokens: Annotated[tuple[Token, ...], Listed] = ()
+    open_access: bool = False
+    allowed_hosts: Annotated[tuple[HostName, ...], Listed] = ()
+    allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
+
     upstreams: dict[UpstreamName, UpstreamSettings] = {}
 
     @model_validator(mode="before")

@@ -10,6 +10,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from lastword.settings.checks import find_mistakes
 from lastword.settings.schema import DEFAULT_UPSTREAM, Settings
 from lastword.text_files import to_utf8
 
@@ -18,9 +19,8 @@ DEFAULT_FILE = Path("lastword.toml")
 MAX_FILE_BYTES = 4 << 20
 TABLES = frozenset({"upstreams"})  # these have no variable of their own
 _KEYS = (Settings.model_fields.keys() - TABLES) | {"upstream", "config"}
-_KUBERNETES_LINK = re.compile(
-    r"(tcp|udp)://"
-)  # what a Service named lastword puts in LASTWORD_PORT
+# What a Service named lastword puts in LASTWORD_PORT.
+_KUBERNETES_LINK = re.compile(r"(tcp|udp)://")
 
 
 class SettingsError(Exception):
@@ -41,9 +41,12 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
     for key, value in flags.items():
         layers.set(key, value, "--" + key.replace("_", "-"))
     try:
-        return Settings.model_validate(layers.values, context={"folder": path.parent})
+        settings = Settings.model_validate(layers.values, context={"folder": path.parent})
     except ValidationError as error:
         raise SettingsError("\n".join(map(layers.explain, error.errors()))) from None
+    if mistakes := [f"{path}: {mistake}" for mistake in find_mistakes(settings, environ)]:
+        raise SettingsError("\n".join(mistakes))
+    return settings
 
 
 def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
@@ -103,7 +106,7 @@ class _Layers:
     def _set_upstreams(self, entries: Iterable[str], source: str) -> None:
         upstreams = self.values.setdefault("upstreams", {})
         for entry in entries:
-            named = re.fullmatch(r"([^=:]*)=(.*)", entry, re.DOTALL)
+            named = re.fullmatch(r"([^=:/?@]*)=(.*)", entry, re.DOTALL)
             name, url = named.groups() if named else (DEFAULT_UPSTREAM, entry)
             if ("upstreams", name, "base_url", source) in self._sources:
                 raise SettingsError(f"{source}: {name} is given twice: expected NAME=URL for each")
@@ -129,6 +132,8 @@ def _expectation(error: ErrorDetails, path: tuple[str, ...]) -> str:
         return "this setting is required"
     if error["type"] == "value_error":
         return error["msg"].removeprefix("Value error, ")
+    if error["type"] in ("byte_size", "byte_size_unit"):
+        return f'expected bytes, or a size such as "64MiB", not {error["input"]!r}'
     if error["type"] in ("model_type", "dict_type"):
         return f"expected a table, such as [{'.'.join(path)}]"
     expected = error["msg"].partition(", unable")[0].replace("Input should be", "expected")

@@ -11,6 +11,7 @@ from lastword.telemetry.labels import OTHER, LabelSet
 from lastword.telemetry.record import AttemptRecord, Fault, Record
 from lastword.telemetry.workers import forget_dead_workers, shared_folder
 from lastword_auditor import Outcome, Report
+from lastword_auditor.report import ANSWERS
 
 MAX_CALLER_SERIES = 1000  # combinations of upstream, model and caller
 MAX_ERROR_TYPES = 100
@@ -19,13 +20,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")
-_ANSWERS = (
-    Outcome.COMPLETED,
-    Outcome.TOOL_USE,
-    Outcome.PAUSED,
-    Outcome.INCOMPLETE,
-    Outcome.REFUSAL,
-)
+_ANSWERS = tuple(outcome for outcome in Outcome if outcome in ANSWERS)
 _FAILURES = tuple(outcome for outcome in Outcome if outcome not in _ANSWERS)
 _ENDINGS = (
     *((outcome, Fault.NONE) for outcome in _ANSWERS),
@@ -74,6 +69,9 @@ class Metrics:
         self._tokens = counter(
             "tokens_total", "Tokens, as the provider counted them.", "upstream model kind outcome"
         )
+        self._decisions = counter(
+            "retry_decisions_total", "What was done about a failing upstream.", "upstream decision"
+        )
         self._dropped = counter("dropped_records_total", "Records that a sink lost.", "sink")
         self._first_content = histogram("first_content_seconds", "Wait for the first content.")
         self._duration = histogram("duration_seconds", "Length of an attempt.")
@@ -106,6 +104,9 @@ class Metrics:
     def dropped_records(self, sink: str) -> prometheus.Counter:
         counter: prometheus.Counter = self._dropped(sink)
         return counter
+
+    def note_decision(self, upstream: str, decision: str) -> None:
+        self._decisions(upstream, decision).inc()
 
     def admit(self, upstream: str, dialect: str, model: str | None, source: str) -> None:
         """An upstream has answered 2xx for this model, so its name is no junk."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from lastword_auditor import Outcome, Report
+from lastword_auditor.report import ANSWERS
 
 
 class Fault(StrEnum):
@@ -67,8 +68,11 @@ class Record:
 
     @property
     def rescued(self) -> bool:
-        """An earlier attempt failed, and the client got the provider's own answer all the same."""
-        return len(self.attempts) > 1 and self.attempts[-1].fault is Fault.NONE
+        """The first choice failed or was skipped, and the client got an answer all the same."""
+        if self.outcome not in ANSWERS or not self.attempts:
+            return False
+        last = self.attempts[-1]
+        return len(self.attempts) > 1 or (last.upstream, last.model) != (self.upstream, self.model)
 
     def summary(self) -> dict[str, Any]:
         """One flat object: the request, the last attempt's report, and each attempt in short."""

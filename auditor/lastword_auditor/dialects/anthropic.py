@@ -201,6 +201,8 @@ class AnthropicMessages(Dialect):
     tracker = MessagesTracker
     telltale_header = b"anthropic-version"
     key_header = b"x-api-key"
+    format_headers = (b"anthropic-version", b"anthropic-beta")
+    format_parameters = (b"beta",)
 
     def is_generation(self, method: str, path: str, query: str) -> bool:
         # OpenAI's /threads/…/messages only stores a message.

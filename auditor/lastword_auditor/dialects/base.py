@@ -34,6 +34,10 @@ class Kind(Enum):
     DONE = auto()  # the `[DONE]` marker, after which OpenAI's SDKs read nothing
 
 
+# For code that runs on every event: looking up an enum's member is slow before Python 3.12.
+PING, PREAMBLE, CONTENT = Kind.PING, Kind.PREAMBLE, Kind.CONTENT
+
+
 class Wire(msgspec.Struct, gc=False):
     """Only the fields that the audit reads. The decoder skips the rest without copying it."""
 
@@ -186,6 +190,12 @@ class Dialect(ABC):
     telltale_header: ClassVar[bytes | None] = None
     key_header: ClassVar[bytes]
     key_prefix: ClassVar[bytes] = b""
+    key_parameter: ClassVar[bytes | None] = None  # where a key may stand in the query instead
+    # The request headers and query parameters that are part of the format. None names an account.
+    format_headers: ClassVar[tuple[bytes, ...]] = ()
+    format_parameters: ClassVar[tuple[bytes, ...]] = ()
+    # Other dialects that a server of this one speaks too.
+    implies: ClassVar[tuple[str, ...]] = ()
     # Bytes that every SDK of the dialect ignores between two events.
     keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
@@ -204,6 +214,13 @@ class Dialect(ABC):
     def error_event(self, code: str, message: str, sequence_number: int) -> bytes:
         """The same inside a stream, in a form on which the official SDKs raise."""
         return sse_event(self.error_body(502, code, message))
+
+    def streams_an_array(self, query: str) -> bool:
+        """Whether a streamed reply to this request is one JSON array, not SSE."""
+        return False
+
+    def serves(self, other: "Dialect") -> bool:
+        return other is self or other.name in self.implies
 
     def ties(self, request: Mapping[str, Any]) -> Ties:
         return Ties()

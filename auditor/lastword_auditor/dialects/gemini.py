@@ -191,6 +191,8 @@ class Gemini(Dialect):
     name = "gemini"
     tracker = GeminiTracker
     telltale_header = key_header = b"x-goog-api-key"
+    key_parameter = b"key"
+    format_parameters = (b"alt", b"$alt")
     keep_alive = b"\n"  # Google's Python SDK raises on a comment
 
     def is_generation(self, method: str, path: str, query: str) -> bool:
@@ -207,6 +209,9 @@ class Gemini(Dialect):
     def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:
         name = _STATUS_NAMES.get(status, "UNAVAILABLE" if status >= 500 else "INVALID_ARGUMENT")
         return {"error": {"code": status, "message": message, "status": name}}
+
+    def streams_an_array(self, query: str) -> bool:
+        return "alt=sse" not in query.lower()
 
     def ties(self, request: Mapping[str, Any]) -> Ties:
         return Ties(

@@ -408,6 +408,7 @@ _STORED_RESPONSE = re.compile(r"/responses/[^/]+$")
 class OpenAIResponses(OpenAIDialect):
     name = "openai-responses"
     tracker = ResponsesTracker
+    implies = ("openai-chat",)
 
     def is_generation(self, method: str, path: str, query: str) -> bool:
         if method == "GET" and _STORED_RESPONSE.search(path):  # a resumed stream

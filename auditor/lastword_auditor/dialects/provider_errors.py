@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from lastword_auditor.values import dig, name_of
+from lastword_auditor.values import dig, name_of, parse
 
 # Money or an allowance is used up. Providers send these as 429, like a rate limit that passes.
 _QUOTA = re.compile(
@@ -19,6 +19,7 @@ _BAD_REQUEST = re.compile(
 )
 PASSING_4XX = (408, 429)
 _MAX_DETAILS = 20
+_MAX_MESSAGE = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,7 @@ class ProviderError:
     type: str | None = None
     bad_request: bool = False  # the same request, or the same key, would fail again
     quota_spent: bool = False
+    retry_after: float | None = None  # seconds, where the body says it instead of a header
 
     def can_pass(self, status: int) -> bool:
         """Inside a 200, only the error's own words tell an overload from a bad request."""
@@ -51,7 +53,25 @@ def read_error(error: Any) -> ProviderError:
         type=next(iter(names), None if status is None else f"http_{status}"),
         bad_request=bad_request,
         quota_spent=status == 402 or any(map(_QUOTA.search, (*names, *_detail_names(error)))),
+        retry_after=_retry_delay(error),
     )
+
+
+def error_message(data: bytes) -> str | None:
+    """The provider's own words in an error event. They can quote the prompt: never log them."""
+    payload = parse(data)
+    error = dig(payload, "error") or dig(payload, "response", "error") or payload
+    message = error if isinstance(error, str) else dig(error, "message")
+    return (
+        message[:_MAX_MESSAGE].encode(errors="replace").decode()
+        if isinstance(message, str)
+        else None
+    )
+
+
+def _retry_delay(error: Any) -> float | None:
+    delays = (str(dig(detail, "retryDelay")) for detail in _some(dig(error, "details")))
+    return next((float(d[:-1]) for d in delays if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?s", d)), None)
 
 
 def _detail_names(error: Any) -> list[str]:

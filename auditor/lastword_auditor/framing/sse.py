@@ -31,6 +31,12 @@ class SseDecoder:
     def in_event(self) -> bool:
         return self._offset > self.settled
 
+    @property
+    def missing_end(self) -> bytes:
+        """What the bytes so far lack to end in a blank line. Ask before `close`."""
+        line_end = b"\n" if self._line or self._after_cr else b""
+        return line_end + b"\n" if self.in_event else line_end
+
     def feed(self, chunk: bytes) -> list[Frame]:
         frames: list[Frame] = []
         if self._after_cr and chunk.startswith(b"\n"):

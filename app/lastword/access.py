@@ -1,0 +1,118 @@
+"""Who may use what is protected: a server's key, a tool, or stored data.
+
+With access tokens configured, a request needs one. With none, it must come from this machine, and
+not from a web page that the developer happens to have open.
+"""
+
+import hashlib
+import ipaddress
+import re
+from collections.abc import Iterator
+from urllib.parse import parse_qsl, unquote_to_bytes
+
+from starlette.types import Scope
+
+from lastword.refusal import Refusal
+from lastword.settings import Settings
+from lastword_auditor.dialects import DIALECTS
+
+TOKEN_HEADER = b"x-lastword-token"
+TOKEN_COOKIE = b"lastword_token"
+KEY_HEADERS = frozenset({b"api-key", *(dialect.key_header for dialect in DIALECTS.values())})
+KEY_PARAMETERS = frozenset(d.key_parameter for d in DIALECTS.values() if d.key_parameter)
+
+_FORWARDING = re.compile(rb"forwarded$|via$|x-forwarded-|.*-(real|client|connecting)-ip$")
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]", "0.0.0.0")
+_HOW = "in x-lastword-token, as the API key, or in the cookie lastword_token"
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._digests = {_digest(t.get_secret_value().encode()) for t in settings.access_tokens}
+        self._hosts = {*_LOOPBACK_NAMES, *settings.allowed_hosts}
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self._digests)
+
+    def is_token(self, value: bytes) -> bool:
+        # Digests, so that the time of the comparison says nothing about a token.
+        return _digest(value) in self._digests
+
+    def check(self, scope: Scope) -> None:
+        """Raises a refusal that says how to get in."""
+        if not self.has_tokens:
+            self._check_local(scope)
+        elif not any(map(self.is_token, credentials(scope))):
+            if not any(map(self.is_token, cookie_tokens(scope))):
+                raise Refusal(401, "token_required", f"this needs an access token: send one {_HOW}")
+            self.check_origin(scope)  # a browser adds its cookies to any page's request
+
+    def check_origin(self, scope: Scope) -> None:
+        header = dict(scope["headers"]).get
+        origin = header(b"origin", b"").decode("latin-1").lower()
+        host = header(b"host", b"").decode("latin-1").lower()
+        if origin in self._settings.allowed_origins or origin.partition("://")[2] == host:
+            return
+        if origin:
+            message = f"pages from {origin[:200]!r} may not use this: add it to allowed_origins"
+            raise Refusal(403, "origin_refused", message)
+
+    def _check_local(self, scope: Scope) -> None:
+        forwarded = any(_FORWARDING.match(name) for name, _ in scope["headers"])
+        if (forwarded or not _is_loopback(scope)) and not self._settings.open_access:
+            message = (
+                "with no access tokens, only this machine may use this, and not through a proxy: "
+                f"set LASTWORD_ACCESS_TOKENS and send one {_HOW}, or set open_access"
+            )
+            raise Refusal(403, "not_local", message)
+        # A page can point its own name at this machine, but can't hide that name.
+        host = dict(scope["headers"]).get(b"host", b"").decode("latin-1").lower()
+        name = re.sub(r":\d*$", "", host)
+        if name not in self._hosts and "*" not in self._hosts and not _is_loopback_address(name):
+            message = f"the host {name[:200]!r} is not allowed: add it to allowed_hosts"
+            raise Refusal(403, "host_refused", message)
+        self.check_origin(scope)
+
+
+def credentials(scope: Scope) -> Iterator[bytes]:
+    """What a client chose to send, which a cookie is not."""
+    yield from (value.strip() for name, value in scope["headers"] if name == TOKEN_HEADER)
+    yield from keys(scope)
+
+
+def keys(scope: Scope) -> Iterator[bytes]:
+    """Whatever stands where a provider's key would."""
+    yield from (bare_key(value) for name, value in scope["headers"] if name in KEY_HEADERS)
+    if query := scope["query_string"]:
+        pairs = parse_qsl(query.decode("latin-1"))
+        yield from (value.encode() for name, value in pairs if name.encode() in KEY_PARAMETERS)
+
+
+def bare_key(value: bytes) -> bytes:
+    return (value[6:] if value[:7].lower() in (b"bearer ", b"bearer") else value).strip()
+
+
+def cookie_tokens(scope: Scope) -> Iterator[bytes]:
+    for header, cookies in scope["headers"]:
+        for cookie in cookies.split(b";") if header == b"cookie" else ():
+            name, _, value = cookie.partition(b"=")
+            if name.strip() == TOKEN_COOKIE:
+                yield unquote_to_bytes(value.strip().strip(b'"'))
+
+
+def _digest(token: bytes) -> bytes:
+    return hashlib.sha256(token).digest()
+
+
+def _is_loopback(scope: Scope) -> bool:
+    return scope.get("client") is not None and _is_loopback_address(scope["client"][0])
+
+
+def _is_loopback_address(text: str) -> bool:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

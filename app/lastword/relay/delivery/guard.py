@@ -1,0 +1,166 @@
+"""The `guard` and `hold` modes: a whole answer, or an error that the client's SDK raises."""
+
+from collections.abc import Awaitable
+
+import msgspec
+
+from lastword.refusal import Refusal
+from lastword.relay import headers
+from lastword.relay.attempt import Attempt, Stopped
+from lastword.relay.client import Client
+from lastword.relay.delivery.failure import failure_of
+from lastword.relay.delivery.held import CAPS, Held
+from lastword.relay.delivery.keep_alive import KeepAlive
+from lastword.relay.delivery.observe import Observe
+from lastword.relay.delivery.whole_events import WholeEvents
+from lastword_auditor.audit import Audit, Judged
+from lastword_auditor.dialects.base import CONTENT, Kind
+from lastword_auditor.dialects.provider_errors import error_message
+from lastword_auditor.framing.body import Form
+
+
+class Guard(Observe):
+    def __init__(
+        self,
+        client: Client,
+        attempt: Attempt,
+        held: Held,
+        may_retry: bool,
+        retries_empty: bool,
+        keep_alive: KeepAlive | None,
+    ) -> None:
+        super().__init__(client, attempt, held, may_retry, retries_empty)
+        assert attempt.tap is not None, "only generation is guarded"
+        self._tap, self._audit = attempt.tap, attempt.tap.audit
+        self._events = WholeEvents(self._audit)
+        self._keep_alive = keep_alive
+        self._providers_words: str | None = None
+
+    async def on_head(self) -> None:
+        attempt = self._attempt
+        if self._audit.blind:  # an encoding that we can't undo, and so can't mix with padding
+            self._stop_padding()
+            if self._client.status is not None:
+                raise Stopped("unknown_encoding")
+        media_type = headers.find(attempt.headers, b"content-type").lower()
+        if attempt.accepted and attempt.call.ask.streamed and b"event-stream" in media_type:
+            if self._keep_alive:
+                self._keep_alive.upstream_head = self._head()
+            if self._is_due_at_head():
+                await self._commit()
+
+    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None]:
+        if not self.committed and not self._attempt.accepted:
+            self._look_closer(events)
+            return self._keep(chunk, chunk, events)
+        ready = self._events.take(chunk, events) if self._attempt.accepted else chunk
+        if ready is not chunk or len(events) != 1 or events[0][0] is not CONTENT:
+            self._look_closer(events)
+        if not self.committed:
+            return self._keep(chunk, ready, events)
+        return self._client.write(ready) if ready else _nothing()
+
+    async def finish(self) -> None:
+        attempt, client = self._attempt, self._client
+        self._stop_padding()
+        if attempt.failure == "client_timeout":
+            return
+        self._note_providers_words([self._tap.last_event] if self._tap.last_event else [])
+        if attempt.is_answer and attempt.failure not in CAPS:
+            await self._finish_answer()
+        elif attempt.status is not None and not attempt.accepted and client.status != 200:
+            await super().finish()  # the provider's own error, which every SDK raises
+        else:
+            await self._fail(failure_of(attempt, self._providers_words))
+
+    async def _fail(self, failure: Refusal) -> None:
+        """The error, and then no end to the body: some clients raise on nothing less."""
+        client, audit = self._client, self._audit
+        self.has_failed = True
+        if client.status is None:
+            client.notes += headers.request_ids(self._attempt.headers)
+            raise failure
+        given = self._events.given if self.committed else 0
+        dialect, message = audit.dialect, client.sign(failure)
+        if self._is_array(given):
+            error = msgspec.json.encode(dialect.error_body(502, failure.code, message))
+            ending = (b"," if given else b"[") + error + b"]"
+        else:
+            ending = dialect.error_event(failure.code, message, audit.tracker.next_sequence_number)
+            if given and (audit.blind or audit.body.form is Form.JSON_OBJECT):
+                ending = b"\n\n" + ending
+        await self._patiently(client.write(ending))
+
+    def discard(self) -> None:
+        super().discard()
+        self._events.waiting.clear()
+        if self._keep_alive:
+            self._keep_alive.upstream_head = None
+
+    async def _finish_answer(self) -> None:
+        rest = self._events.rest(self._tap.last_event)
+        if self._tap.audit.blind:
+            rest = bytes(self._events.waiting)
+        self._held.add(rest)
+        if self._client.status is None and not self._attempt.call.ask.streamed:
+            self._client.notes.append((b"content-length", b"%d" % self._held.size))
+        await self._commit()
+        await self._patiently(self._client.end())
+
+    def _look_closer(self, events: list[Judged]) -> None:
+        self._note_providers_words(events)
+        if self._audit.blind:
+            self._stop_padding()  # it could land inside an event
+        in_doubt = self._events.doubted_from is not None
+        if in_doubt and len(self._events.waiting) > self._held.limit:
+            raise Stopped("max_hold_bytes")
+
+    def _note_providers_words(self, events: list[Judged]) -> None:
+        for kind, _, data in events:
+            if kind is Kind.ERROR and self._providers_words is None:
+                self._providers_words = error_message(data)
+
+    async def _overflow(self, setting: str) -> None:
+        if not self._attempt.accepted and self._client.status is not None:
+            raise Stopped(setting)  # an error page must not follow our padding
+        await self._commit()
+
+    async def _commit(self) -> None:
+        if self._keep_alive:
+            self._keep_alive.paused = True  # held bytes go out in pieces, not in events
+        await super()._commit()
+        if self._keep_alive:
+            self._keep_alive.paused = False
+
+    def _is_due_at_head(self) -> bool:
+        return not self._may_retry
+
+    def _is_array(self, given: int) -> bool:
+        if given:
+            return self._audit.body.form is Form.JSON_ARRAY
+        return self._keep_alive is not None and self._keep_alive.in_array and not self.committed
+
+    def _head(self) -> headers.Headers:
+        """Without a length, since an error may have to follow."""
+        if not self._attempt.accepted:
+            return self._attempt.headers
+        return headers.without(self._attempt.headers, b"content-length")
+
+    def _stop_padding(self) -> None:
+        if self._keep_alive:
+            self._keep_alive.stop()
+
+
+class Hold(Guard):
+    def _is_due_at_head(self) -> bool:
+        return False
+
+    def _is_due(self, audit: Audit, events: list[Judged]) -> bool:
+        return False
+
+    async def _overflow(self, setting: str) -> None:
+        raise Stopped(setting)
+
+
+async def _nothing() -> None:
+    pass

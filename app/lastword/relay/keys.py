@@ -1,0 +1,119 @@
+"""Which key a call carries: the client's own, or one that the server holds.
+
+A client's key goes only to the upstream that it named. Our tokens go nowhere.
+"""
+
+import json
+import re
+from dataclasses import replace
+from urllib.parse import unquote_to_bytes
+
+import httpx
+import msgspec
+from starlette.types import Scope
+
+from lastword import access
+from lastword.access import KEY_HEADERS, KEY_PARAMETERS, TOKEN_COOKIE, Access
+from lastword.refusal import Refusal
+from lastword.relay.call import Call
+from lastword.relay.headers import Headers
+from lastword.relay.upstream import Upstream
+from lastword_auditor.dialects.base import Ask
+
+# SDKs insist on a key. These ask for the server's; pages built on @adia-ai/llm send the second.
+PLACEHOLDERS = (b"lastword", b"browser-uses-server-side-proxy-key")
+# A list of what may pass, because a client's secret can stand in any header.
+_NEUTRAL = (b"accept", b"accept-encoding", b"user-agent", b"traceparent", b"tracestate")
+# No escape or separator by which an upstream could read the path as another endpoint's.
+_PLAIN_PATH = re.compile(rb"(?:[\w./:@-]|%3[Aa]|%40)*")
+
+
+def with_key(call: Call, scope: Scope, gate: Access) -> Call:
+    """The call as its own upstream gets it."""
+    upstream = call.upstream
+    if upstream.settings.lend_key and call.dialect is not None:
+        own = (
+            k for k in access.keys(scope) if k and k not in PLACEHOLDERS and not gate.is_token(k)
+        )
+        if next(own, None) is None:
+            gate.check(scope)
+            return lent(call, upstream, call.ask.model)
+    return _without_tokens(call, gate)
+
+
+def lent(call: Call, upstream: Upstream, model: str | None) -> Call:
+    """The call on an upstream's key, if that key may be lent for it. Access is not checked here."""
+    if upstream.key is not None:
+        settings = upstream.settings
+        if not settings.lend_key:
+            raise _refusal(f"upstream {upstream.name} does not lend its key: set lend_key")
+        if model is None or not settings.lists(model):
+            listed = ", ".join(settings.models)
+            raise _refusal(f"upstream {upstream.name} lends its key for {listed}, not {model!r}")
+        if not _PLAIN_PATH.fullmatch(call.path):
+            raise _refusal("a key is not lent for a path with escapes or special characters")
+    return redirected(call, upstream, model, pinned=upstream.key is not None)
+
+
+def redirected(call: Call, upstream: Upstream, model: str | None, pinned: bool = False) -> Call:
+    """The call with nothing of the client's account in it, and with the upstream's key, if any.
+
+    The body is written anew, so that the upstream can't read another model in it than we did.
+    """
+    dialect, request = call.dialect, call.read_body()
+    if dialect is None or request is None:
+        raise Refusal(400, "invalid_request", "expected a JSON object as the request's body")
+    if pinned and dialect.names_other_models(request):
+        raise _refusal("a key is not lent for a request that names further models")
+    path, request = dialect.with_model(call.path, request, model) if model else (call.path, request)
+    try:
+        body = msgspec.json.encode(request)
+    except UnicodeEncodeError:  # half of a surrogate pair
+        body = json.dumps(request).encode()
+
+    sent = [pair for pair in call.headers if pair[0] in (*_NEUTRAL, *dialect.format_headers)]
+    sent += [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    if upstream.key is not None:
+        sent.append((dialect.key_header, dialect.key_prefix + upstream.key.encode()))
+    pairs = (
+        pair for pair in call.query.split(b"&") if _split(pair)[0] in dialect.format_parameters
+    )
+    return replace(
+        call,
+        upstream=upstream,
+        path=path,
+        query=b"&".join(pairs),
+        headers=sent,
+        body=httpx.ByteStream(body),
+        plain_body=body,
+        ask=Ask(model, call.ask.streamed),
+        on_server_key=upstream.key is not None,
+    )
+
+
+def _without_tokens(call: Call, gate: Access) -> Call:
+    if not gate.has_tokens and not any(name == b"cookie" for name, _ in call.headers):
+        return call
+    sent: Headers = []
+    for name, value in call.headers:
+        if name == b"cookie":
+            others = (c for c in value.split(b";") if c.partition(b"=")[0].strip() != TOKEN_COOKIE)
+            if cookies := b";".join(others).strip():
+                sent.append((name, cookies))
+        elif not (name in KEY_HEADERS and gate.is_token(access.bare_key(value))):
+            sent.append((name, value))
+    pairs = {pair: _split(pair) for pair in call.query.split(b"&")}
+    ours = {
+        p for p, (name, value) in pairs.items() if name in KEY_PARAMETERS and gate.is_token(value)
+    }
+    query = b"&".join(pair for pair in call.query.split(b"&") if pair not in ours)
+    return replace(call, headers=sent, query=query)
+
+
+def _split(pair: bytes) -> tuple[bytes, bytes]:
+    name, _, value = pair.partition(b"=")
+    return unquote_to_bytes(name), unquote_to_bytes(value)
+
+
+def _refusal(message: str) -> Refusal:
+    return Refusal(403, "key_not_lent", message)

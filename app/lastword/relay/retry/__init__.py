@@ -1,0 +1,1 @@
+"""What happens after a failed attempt: another try, a fallback, or nothing."""

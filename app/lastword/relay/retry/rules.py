@@ -1,0 +1,67 @@
+"""Whether a failure can pass, and when."""
+
+import math
+import random
+import time
+from email.utils import mktime_tz, parsedate_tz
+
+from lastword.relay import headers
+from lastword.relay.attempt import Attempt
+from lastword_auditor import Outcome
+
+MAX_BACKOFF_SECONDS = 8.0
+
+
+def is_empty(attempt: Attempt) -> bool:
+    report = attempt.record.report
+    completed = report is not None and report.outcome is Outcome.COMPLETED
+    return completed and attempt.tap is not None and not attempt.tap.audit.has_content
+
+
+def has_failed(attempt: Attempt) -> bool:
+    """At the upstream, that is: not through the client, and not through Lastword."""
+    report = attempt.record.report
+    if report is None or attempt.is_answer or attempt.was_stopped or attempt.is_beyond_judging:
+        return False
+    return report.outcome is not Outcome.CANCELLED and attempt.failure != "client_timeout"
+
+
+def can_pass(attempt: Attempt) -> bool:
+    if headers.find(attempt.headers, b"x-should-retry") == b"false" and not attempt.accepted:
+        return False
+    return attempt.status is None or attempt.provider_error.can_pass(attempt.status)
+
+
+def is_requests_own_fault(attempt: Attempt) -> bool:
+    """Inside a 200, a bad request counts as the upstream's fault. Another would refuse it too."""
+    return attempt.accepted and attempt.provider_error.bad_request
+
+
+def wait_before(retry: int, attempt: Attempt) -> float:
+    """Seconds before the `retry`th retry. The jitter keeps clients that failed together apart."""
+    first = attempt.call.upstream.settings.retry_backoff
+    backoff = min(first * 2.0 ** (retry - 1), max(first, MAX_BACKOFF_SECONDS))
+    return asked_wait(attempt) + backoff * random.uniform(0.5, 1)
+
+
+def asked_wait(attempt: Attempt) -> float:
+    header = dict(attempt.headers).get
+    if (milliseconds := _number(header(b"retry-after-ms", b""))) is not None:
+        return milliseconds / 1000
+    text = header(b"retry-after", b"")
+    if (seconds := _number(text)) is not None:
+        return seconds
+    try:
+        if text and (date := parsedate_tz(text.decode())):
+            return max(0, mktime_tz(date) - time.time())
+    except (ValueError, OverflowError):
+        pass
+    return attempt.provider_error.retry_after or 0
+
+
+def _number(text: bytes) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and number >= 0 else None

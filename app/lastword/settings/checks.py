@@ -1,0 +1,57 @@
+"""What no single setting can show: whether they fit each other, and the environment."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from lastword.settings.schema import BUILT_IN_UPSTREAMS, Settings, UpstreamSettings
+from lastword_auditor.dialects import DIALECTS
+
+
+def find_mistakes(settings: Settings, environ: Mapping[str, str]) -> Iterator[str]:
+    for name, upstream in settings.upstreams.items():
+        mistakes = (
+            *_key_mistakes(name, upstream, environ),
+            *_fallback_mistakes(name, upstream, settings),
+        )
+        yield from (f"upstreams.{name}.{mistake}" for mistake in mistakes)
+
+
+def find_surprises(settings: Settings, environ: Mapping[str, str]) -> Iterator[str]:
+    """Settings that are allowed, and may not do what they seem to."""
+    for name, upstream in settings.upstreams.items():
+        for target in upstream.fallbacks:
+            fallback = settings.upstreams[target.upstream]
+            about = f"relayed requests to {name} will not fall back on {target}"
+            if fallback.key_in(environ) and not fallback.lend_key:
+                yield f"{about}: its key is for agents alone, unless you set lend_key"
+            elif fallback.lend_key and target.model and not fallback.lists(target.model):
+                yield f"{about}: upstreams.{target.upstream}.models does not list that model"
+
+
+def _key_mistakes(
+    name: str, upstream: UpstreamSettings, environ: Mapping[str, str]
+) -> Iterator[str]:
+    variable, key = upstream.api_key_env, upstream.key_in(environ)
+    optional = variable == BUILT_IN_UPSTREAMS.get(name, {}).get("api_key_env")
+    if upstream.lend_key and variable is None:
+        yield "lend_key: expected api_key_env too, to name the variable that holds the key"
+    elif key is None and (upstream.lend_key or not optional):
+        yield f"api_key_env: expected a key in the variable {variable}, which is not set"
+    elif key and not re.fullmatch(r"[ -~]+", key):
+        yield f"api_key_env: expected one line of ASCII in the variable {variable}"
+    if upstream.lend_key and not upstream.models:
+        yield "lend_key: expected models too, to list the models that the key may be spent on"
+
+
+def _fallback_mistakes(name: str, upstream: UpstreamSettings, settings: Settings) -> Iterator[str]:
+    for target in upstream.fallbacks:
+        fallback = settings.upstreams.get(target.upstream)
+        if fallback is None:
+            known = ", ".join(settings.upstreams)
+            yield f"fallbacks: expected one of {known}, not {target.upstream!r}"
+        elif target.upstream == name and target.model is None:
+            yield f'fallbacks: expected another upstream, or a model: "{name}/MODEL"'
+        elif upstream.dialect and fallback.dialect:
+            ours, theirs = DIALECTS[upstream.dialect], DIALECTS[fallback.dialect]
+            if not (ours.serves(theirs) or theirs.serves(ours)):
+                yield f"fallbacks: {target.upstream} speaks {theirs.name}: expected {ours.name}"
