@@ -1,0 +1,217 @@
+"""Under guard and hold, no SDK takes a broken reply for an answer. See docs/sdk-matrix.md."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
+import pytest
+
+from lastword.drill.answers import PROSE
+from tests.matrix import page
+from tests.matrix.calls import CLIENTS, DIALECTS, OFFICIAL, VERCEL, Call, make_all, wishes
+from tests.matrix.measure import FAULTS, PROTECTED, measure, serving, serving_modes
+from tests.support import node
+from tests.support.drill import drill_request, running_drill
+
+OUTCOMES = {
+    "cut": "transport_closed",
+    "cut-mid-event": "transport_closed",
+    "reset": "error",
+    "error-event": "error",
+    "quiet-error": "error",
+    "bad-arguments": "invalid",
+    "stall": "timeout",
+    "rate-limit": "error",
+}
+OUR_ERROR = re.compile(r"Lastword: (?P<outcome>\w+): .*?\(stream (?P<id>[\w-]+)\)")
+
+every_client = pytest.mark.parametrize("client", CLIENTS, ids=str)
+both_modes = pytest.mark.parametrize("mode", PROTECTED)
+
+
+@pytest.fixture(scope="module")
+def drill():
+    """One of its own, since its counts are asserted."""
+    node.ready()
+    with running_drill() as drill:
+        yield drill
+
+
+@pytest.fixture(scope="module")
+def service(drill):
+    with serving_modes(drill) as service:
+        yield service
+
+
+@pytest.fixture(scope="module")
+def retrying(drill):
+    """An upstream for each dialect, so that the failing calls never spend a retry budget."""
+    upstreams = {}
+    for mode, dialect in product(PROTECTED, DIALECTS):
+        settings = {"mode": mode, "retries": 2, "retry_backoff": 0.01, "retry_budget": 20}
+        upstreams[f"{mode}-{dialect}"] = settings
+        upstreams[f"padded-{mode}-{dialect}"] = settings | {"retries": 1, "keep_alive": 0.05}
+    with serving(drill, upstreams) as service:
+        yield service
+
+
+def assert_is_visible(seen, client):
+    if client in VERCEL and not seen.text:  # it throws only once there has been content
+        assert seen.reaction in ("raises", "rejects"), seen
+    else:
+        assert seen.reaction == "raises", seen
+
+
+def assert_is_named(seen, client, fault, service):
+    # Gemini reports broken arguments itself.
+    own_report = (client.dialect, fault) == ("gemini", "bad-arguments")
+    outcome = "error" if own_report else OUTCOMES[fault]
+    named = OUR_ERROR.search(seen.errors)
+    assert named, seen
+    assert named["outcome"] == service.record(named["id"])["outcome"] == outcome
+
+
+class TestStreams:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def matrix(drill, service):
+        return measure(drill, service)
+
+    @every_client
+    @both_modes
+    @pytest.mark.parametrize("fault", FAULTS)
+    def test_no_cell_is_silent(self, matrix, client, fault, mode):
+        seen = matrix[client, fault, mode]
+        assert_is_visible(seen, client)
+        assert PROSE.startswith(seen.text)
+        if mode == "hold":
+            assert seen.text == ""
+
+    @every_client
+    @both_modes
+    @pytest.mark.parametrize("fault", FAULTS)
+    def test_the_error_says_what_happened(self, matrix, service, client, fault, mode):
+        seen = matrix[client, fault, mode]
+        if fault == "error-event":
+            assert "The drill is overloaded" in seen.errors
+            if mode == "guard" and client in OFFICIAL:
+                return  # the provider's event comes first, and is what the SDK raises
+        assert_is_named(seen, client, fault, service)
+
+    def test_the_docs_show_what_is_measured(self, matrix):
+        committed = page.PAGE.read_text(encoding="utf-8")
+        assert committed == page.rewritten(matrix), "run: python -m tests.matrix"
+
+
+@pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "unstreamed"])
+def test_a_sound_reply_is_the_same_in_every_mode(drill, service, streamed):
+    routes = ("direct", "observe", *PROTECTED)
+    for cell, seen in measure(drill, service, ["none"], routes, streamed).items():
+        assert (cell, seen.text, seen.errors) == (cell, PROSE, "")
+
+
+class TestUnstreamedCalls:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def matrix(drill, service):
+        return measure(drill, service, routes=PROTECTED, streamed=False)
+
+    @every_client
+    @both_modes
+    def test_every_fault_raises(self, matrix, service, client, mode):
+        for fault in FAULTS:
+            seen = matrix[client, fault, mode]
+            assert seen.reaction == "raises", fault
+            if fault == "error-event":  # an HTTP error, which is passed on
+                assert "The drill is overloaded" in seen.errors
+            else:
+                assert_is_named(seen, client, fault, service)
+
+
+class TestKeepAlives:
+    """The wait for a retry makes the silence before the first event, and pauses those after it."""
+
+    SLOW = wishes(words=3, pause=0.15)
+    LATE_AND_SLOW = SLOW | wishes(fault="rate-limit", retry_after=1, attempts=1)
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def padded(cls, retrying):
+        calls = {}
+        for client, mode in product(CLIENTS, PROTECTED):
+            url = f"{retrying.url}/padded-{mode}-{client.dialect}"
+            cases = {
+                "none": cls.LATE_AND_SLOW | wishes(id=f"{client}-{mode}"),
+                "cut": cls.SLOW | wishes(fault="cut", after=99),
+                "rate-limit": wishes(fault="rate-limit", retry_after=1),
+            }
+            for fault, headers in cases.items():
+                calls[client, fault, mode] = Call(client, url, headers)
+        return make_all(calls)
+
+    def test_such_a_reply_is_padded(self, drill, retrying):
+        def check(mode, dialect):
+            name = f"padded-{mode}-{dialect}"
+            request = drill_request(f"{retrying.url}/{name}", dialect, id=name)
+            request["headers"] |= self.LATE_AND_SLOW
+            body = drill.client.request(**request).text.replace("\r\n", "\n")
+            assert body.startswith(("\n", ":")), name
+            if mode == "guard":
+                assert re.search(r"\}\n\n[\n:].*data: ", body, re.DOTALL), name
+
+        with ThreadPoolExecutor(8) as pool:
+            for checked in [pool.submit(check, *pair) for pair in product(PROTECTED, DIALECTS)]:
+                checked.result()
+
+    @every_client
+    @both_modes
+    def test_padding_leaves_the_text_alone(self, padded, client, mode):
+        seen = padded[client, "none", mode]
+        assert (seen.text.split(), seen.errors) == (PROSE.split()[:3], "")
+
+    @every_client
+    @both_modes
+    @pytest.mark.parametrize("fault", ["cut", "rate-limit"])
+    def test_a_failure_after_padding_is_visible(self, padded, retrying, client, fault, mode):
+        seen = padded[client, fault, mode]
+        assert_is_visible(seen, client)
+        assert_is_named(seen, client, fault, retrying)
+
+
+class TestRetries:
+    """Lastword has two retries, and each SDK those that it has by default."""
+
+    @staticmethod
+    def outage(clients, faults, url, **options):
+        return {
+            (client, fault, mode): Call(
+                client,
+                url(f"{mode}-{client.dialect}"),
+                wishes(fault=fault, after=0, retry_after=0),
+                **options,
+            )
+            for client, fault, mode in product(clients, faults, PROTECTED)
+        }
+
+    @staticmethod
+    def requests_per_call(drill, calls):
+        before = drill.settled_stats()["requests"]
+        for (client, *_), seen in make_all(calls).items():
+            assert_is_visible(seen, client)
+        return (drill.settled_stats()["requests"] - before) / len(calls)
+
+    def test_the_official_sdks_do_not_multiply_ours(self, drill, retrying):
+        faults = ["unavailable", "rate-limit", "cut"]
+        calls = self.outage(OFFICIAL, faults, f"{retrying.url}/{{}}".format, sdk_retries=True)
+        assert self.requests_per_call(drill, calls) == 3
+
+    def test_their_own_retries_are_on(self, drill):
+        clients = [client for client in OFFICIAL if client.dialect != "gemini"]  # it has none
+        calls = self.outage(clients, ["rate-limit"], lambda _: drill.url, sdk_retries=True)
+        assert self.requests_per_call(drill, calls) == 3
+
+    @pytest.mark.parametrize(("sdk_retries", "requests"), [(True, 9), (False, 3)])
+    def test_ai_multiplies_them_unless_told_not_to(self, drill, retrying, sdk_retries, requests):
+        url = f"{retrying.url}/{{}}".format
+        calls = self.outage(VERCEL, ["rate-limit"], url, sdk_retries=sdk_retries)
+        assert self.requests_per_call(drill, calls) == requests

@@ -1,0 +1,63 @@
+"""Runs the scripts of tests/node, with the npm packages that are pinned there."""
+
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import PROXY_VARIABLES
+from tests.support import programs
+
+FOLDER = programs.ROOT / "tests" / "node"
+OLDEST = 22
+
+
+def run(script, payload=None, timeout=120):
+    """Gives a script `payload` as JSON on its stdin, and returns the JSON on its stdout."""
+    return json.loads(_output([ready(), script], input=json.dumps(payload), timeout=timeout))
+
+
+def version(package):
+    """The installed version of an npm package."""
+    ready()
+    return json.loads((FOLDER / "node_modules" / package / "package.json").read_text())["version"]
+
+
+@functools.cache
+def ready():
+    """Node's path, once the packages are installed. Without a recent Node the test skips."""
+    node = programs.require("node")
+    found = _output([node, "--version"]).strip()
+    if int(found.removeprefix("v").split(".")[0]) < OLDEST:
+        reason = f"needs Node {OLDEST} or newer, and {node} is {found}"
+        if os.environ.get("REQUIRE_PROGRAMS") == "1":
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
+    _install(node)
+    return node
+
+
+def _install(node):
+    # `npm ci` empties node_modules first, so an install that was interrupted leaves no stamp.
+    stamp = FOLDER / "node_modules" / ".installed"
+    with (FOLDER / "package-lock.json").open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another pytest may be installing
+        wanted = hashlib.sha256(lock.read() + (FOLDER / "package.json").read_bytes()).hexdigest()
+        if stamp.exists() and stamp.read_text() == wanted:
+            return
+        # npm is itself a script, which takes the first `node` on the path.
+        path = os.pathsep.join([str(Path(node).parent), *os.get_exec_path()])
+        command = [programs.require("npm"), "ci", "--no-audit", "--no-fund"]
+        _output(command, env={**os.environ, **PROXY_VARIABLES, "PATH": path})
+        stamp.write_text(wanted)
+
+
+def _output(command, **options):
+    done = subprocess.run(command, cwd=FOLDER, capture_output=True, encoding="utf-8", **options)
+    assert done.returncode == 0, f"{command} exited with {done.returncode}:\n{done.stderr}"
+    return done.stdout
