@@ -50,8 +50,9 @@ class Audit:
 
     def feed(self, chunk: bytes) -> list[Judged]:
         judged = []
-        start = self.body.decoder.settled
-        for name, data, end in self.body.feed(chunk):
+        body = self.body
+        start = body.decoder.settled
+        for name, data, end in (body.decoder if body.form else body).feed(chunk):
             judged.append((self._judge(name, data), end, data))
             if self.findings.broken and self.broken_at is None:
                 self.broken_at = start

@@ -89,7 +89,7 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._tls is None:
-            self._deliver(data)
+            (self.receiver.feed if self.receiver else self._deliver)(data)
             return
         try:
             if self._handshake is not None:

@@ -31,7 +31,8 @@ class Reply(httpx.AsyncByteStream):
         self._release = release
         self._method = method
         self._loop = asyncio.get_running_loop()
-        self._waiter: asyncio.Future[None] | None = None
+        self._head_waiter: asyncio.Future[None] | None = None
+        self._reader: asyncio.Future[bytes] | None = None
         self._pieces: list[bytes] = []
         self._buffered = 0
         self._paused = False
@@ -56,31 +57,18 @@ class Reply(httpx.AsyncByteStream):
         while not self.status:
             if self._error is not None:
                 raise self._error
-            self._waiter = self._loop.create_future()
-            await self._waiter
+            self._head_waiter = self._loop.create_future()
+            await self._head_waiter
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> bytes:
-        while not self._pieces:
-            if self._error is not None:
-                raise self._error
-            if self._connection is None:
-                raise StopAsyncIteration
-            self._waiter = self._loop.create_future()
-            try:
-                await self._waiter
-            except asyncio.CancelledError:
-                self.abort()
-                raise
-        data = b"".join(self._pieces)
-        self._pieces.clear()
-        self._buffered = 0
-        if self._paused and self._connection is not None:
-            self._paused = False
-            self._connection.resume_reading()
-        return data
+    def __anext__(self) -> asyncio.Future[bytes]:
+        """A bare future: a coroutine round it would be made and resumed for every token."""
+        self._reader = reader = self._loop.create_future()
+        if self._pieces or self._connection is None:
+            self._serve_reader()
+        return reader
 
     async def aclose(self) -> None:
         self.abort()
@@ -115,7 +103,7 @@ class Reply(httpx.AsyncByteStream):
             if self._complete:
                 self._end(None)
             elif self._pieces:
-                self._wake()
+                self._serve_reader()
                 if self._buffered > MAX_BUFFERED_BYTES and self._connection is not None:
                     self._paused = True
                     self._connection.pause_reading()
@@ -153,7 +141,7 @@ class Reply(httpx.AsyncByteStream):
             self.on_message_complete()
         if status >= 300:
             self._stop_upload()
-        self._wake()
+        self._wake_head_waiter()
 
     def on_body(self, data: bytes) -> None:
         if self._complete:
@@ -199,13 +187,29 @@ class Reply(httpx.AsyncByteStream):
         else:
             connection.close()
         self._stop_upload()
-        self._wake()
+        self._wake_head_waiter()
+        self._serve_reader()
 
     def _stop_upload(self) -> None:
         stop, self.stop_upload = self.stop_upload, None
         if stop is not None:
             stop()
 
-    def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
+    def _wake_head_waiter(self) -> None:
+        if self._head_waiter is not None and not self._head_waiter.done():
+            self._head_waiter.set_result(None)
+
+    def _serve_reader(self) -> None:
+        """Give a waiting reader all that has come, or else the reply's end."""
+        reader, self._reader = self._reader, None
+        if reader is None or reader.cancelled():
+            return
+        if not self._pieces:
+            reader.set_exception(self._error or StopAsyncIteration())
+            return
+        reader.set_result(b"".join(self._pieces))
+        self._pieces.clear()
+        self._buffered = 0
+        if self._paused and self._connection is not None:
+            self._paused = False
+            self._connection.resume_reading()

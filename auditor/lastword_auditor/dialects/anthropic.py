@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import Dialect, Kind, Ties, Wire, sse_event
+from lastword_auditor.dialects.base import CONTENT, PREAMBLE, Dialect, Kind, Ties, Wire, sse_event
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -100,11 +100,11 @@ class MessagesTracker(EnvelopedTracker[Event]):
         self.start()
         # With programmatic tool calling the whole message can be in here.
         message = event.message
-        return self._take_message(message) if isinstance(message, Message) else Kind.PREAMBLE
+        return self._take_message(message) if isinstance(message, Message) else PREAMBLE
 
     def whole_message(self, event: Event) -> Kind:
         self._take_message(event)
-        return self.stop_message(event) if self._said else Kind.CONTENT
+        return self.stop_message(event) if self._said else CONTENT
 
     def start_block(self, event: Event) -> Kind:
         block = event.content_block or Block()
@@ -115,26 +115,26 @@ class MessagesTracker(EnvelopedTracker[Event]):
     def extend_block(self, event: Event) -> Kind:
         unit, delta = self.units.extend(_key(event)), event.delta
         if delta is None:
-            return Kind.PREAMBLE
+            return PREAMBLE
         if delta.text:
             self.answered = True
         elif delta.partial_json:
             if unit is not None and unit.arguments is not None:
                 self.arguments.add(unit.arguments, delta.partial_json)
         elif not (delta.thinking or delta.content):
-            return Kind.PREAMBLE
-        return Kind.CONTENT
+            return PREAMBLE
+        return CONTENT
 
     def stop_block(self, event: Event) -> Kind:
         unit = self.units.close(key := _key(event))
         if unit is not None and unit.arguments is not None:
             self.arguments.check(key, unit.arguments)
-        return Kind.PREAMBLE
+        return PREAMBLE
 
     def update_message(self, event: Event) -> Kind:
         self.note_usage(event.usage)
         self._take_reason(event.delta.stop_reason if event.delta else None)
-        return Kind.PREAMBLE
+        return PREAMBLE
 
     def stop_message(self, event: Event) -> Kind:
         if self._said is None and not self.failed:
@@ -164,16 +164,16 @@ class MessagesTracker(EnvelopedTracker[Event]):
         self.note_usage(message.usage)
         self._take_reason(message.stop_reason)
         kinds = {self._take_block(block) for block in message.content or ()}
-        return Kind.CONTENT if Kind.CONTENT in kinds else Kind.PREAMBLE
+        return CONTENT if CONTENT in kinds else PREAMBLE
 
     def _take_block(self, block: Block) -> Kind:
         if block.type in _THINKING_BLOCKS:
-            return Kind.CONTENT if block.thinking else Kind.PREAMBLE
+            return CONTENT if block.thinking else PREAMBLE
         if block.type == "text" and not block.text:
-            return Kind.PREAMBLE
+            return PREAMBLE
         self.answered = True
         self._calls_a_tool = self._calls_a_tool or block.type == "tool_use"
-        return Kind.CONTENT
+        return CONTENT
 
     def _take_reason(self, reason: str | None) -> None:
         if reason:

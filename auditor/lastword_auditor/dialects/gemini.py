@@ -11,7 +11,16 @@ from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 
-from lastword_auditor.dialects.base import Ask, Dialect, Kind, Ties, Wire, tools_of
+from lastword_auditor.dialects.base import (
+    CONTENT,
+    PREAMBLE,
+    Ask,
+    Dialect,
+    Kind,
+    Ties,
+    Wire,
+    tools_of,
+)
 from lastword_auditor.dialects.choices import Choice, ChoicesTracker
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -106,7 +115,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         if self.model is None:
             self.note_model(event.model_version)
         self.note_usage(event.usage_metadata)
-        kind = Kind.PREAMBLE
+        kind = PREAMBLE
         for position, candidate in enumerate(event.candidates or ()):
             kind = self._take_candidate(candidate, position) or kind
         if event.prompt_feedback and event.prompt_feedback.block_reason not in _NO_REASON:
@@ -116,7 +125,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
     def _block(self, reason: str) -> Kind:
         choice = self.choices.get(0) or self.open_choice(0)
         if choice is None:
-            return Kind.PREAMBLE
+            return PREAMBLE
         choice.refused = True
         return self.finish_choice(choice, reason, Outcome.REFUSAL)
 
@@ -128,7 +137,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         kind = None
         for part in (candidate.content and candidate.content.parts) or ():
             if self._take_part(choice, part):
-                kind = Kind.CONTENT
+                kind = CONTENT
         if kind and choice.said is not None:
             self.reopen(choice)  # code execution says STOP, and then goes on
         reason = candidate.finish_reason

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import Kind, Wire
+from lastword_auditor.dialects.base import CONTENT, PREAMBLE, Kind, Wire
 from lastword_auditor.dialects.choices import Choice, ChoicesTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.findings import Findings
@@ -143,7 +143,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
             self.note_usage(event.usage or dig(event.x_groq, "usage"))
         if failed:
             self.fail(event.error or {"code": event.code, "type": event.type})
-        kind = Kind.PREAMBLE
+        kind = PREAMBLE
         for position, choice in enumerate(event.choices or ()):
             kind = self._take_choice(choice, position) or kind
         return Kind.ERROR if failed else kind
@@ -178,7 +178,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         elif audio and audio.only_expires and choice.spoke and not (content or choice.said):
             # OpenAI can end a spoken answer with this update, and no finish_reason.
             return self.finish_choice(choice, None, Outcome.COMPLETED)
-        return Kind.CONTENT if content else None
+        return CONTENT if content else None
 
     def _meaning_of(self, wire: WireChoice) -> Outcome:
         said = self.meaning(wire.finish_reason or "")

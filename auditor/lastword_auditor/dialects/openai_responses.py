@@ -15,7 +15,7 @@ from urllib.parse import parse_qs
 
 import msgspec
 
-from lastword_auditor.dialects.base import Ask, Kind, Wire, sse_event
+from lastword_auditor.dialects.base import CONTENT, PREAMBLE, Ask, Kind, Wire, sse_event
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.findings import Findings
@@ -176,7 +176,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     def update(self, event: Event) -> Kind:
         self.note_model(event.response and event.response.model)
-        return Kind.PREAMBLE
+        return PREAMBLE
 
     def finish(self, event: Event) -> Kind:
         named = (self.findings.event_type or "").removeprefix("response.")
@@ -190,7 +190,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         self.note_model(event.model)
         self.receipt = event.status in ("queued", "in_progress") and not event.error
         if self.receipt or not (event.error or name_of(event.status) in _STATUSES):
-            return Kind.PREAMBLE
+            return PREAMBLE
         return self._end_with(event, "failed" if event.error else event.status)
 
     def terminate(self) -> Kind:
@@ -239,7 +239,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         unit = Unit(spoken or item.is_client_call, arguments=arguments, aliases=aliases)
         if self.units.start(key, unit):
             self._aliases.update(dict.fromkeys(aliases, key))
-        return Kind.PREAMBLE if spoken else Kind.CONTENT
+        return PREAMBLE if spoken else CONTENT
 
     def close_item(self, event: Event) -> Kind:
         item, key = event.item or Item(), self._item_key(event)
@@ -255,20 +255,20 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         """Progress on a tool that the provider runs. It may trail its item's end."""
         if self.units.is_new(key := self._item_key(event)):
             self.units.extend(key)
-        return Kind.CONTENT
+        return CONTENT
 
     def extend_value(self, event: Event) -> Kind:
         unit = self.units.extend(self._item_key(event))
         if unit is not None and unit.arguments is not None and isinstance(event.delta, str):
             self.arguments.add(unit.arguments, event.delta)
-        return Kind.CONTENT
+        return CONTENT
 
     def fill_value(self, event: Event) -> Kind:
         unit = self.units.fill(key := self._item_key(event))
         if unit is not None and unit.arguments is not None:
             self.arguments.check(key, unit.arguments, event.arguments)
             unit.arguments = None
-        return Kind.CONTENT
+        return CONTENT
 
     def _item_key(self, event: Event) -> Key:
         """By index where there is one, because Copilot changes an item's id on every event."""
@@ -292,12 +292,12 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         if item.status == "incomplete" and (item.type == "message" or item.is_client_call):
             self._items_say = worst(self._items_say, Outcome.INCOMPLETE)
         if item.type == "reasoning":
-            return Kind.PREAMBLE
+            return PREAMBLE
         if item.type == "message" and isinstance(item.content, list | None):
             kinds = {self._take_part(part) for part in item.content or () if isinstance(part, Part)}
-            return Kind.CONTENT if Kind.CONTENT in kinds else Kind.PREAMBLE
+            return CONTENT if CONTENT in kinds else PREAMBLE
         self.answered = True
-        return Kind.CONTENT
+        return CONTENT
 
     # Parts
 
@@ -313,7 +313,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     def extend_part(self, event: Event) -> Kind:
         self.units.extend(self._open_part_key(event))
-        return Kind.CONTENT if event.delta else Kind.PREAMBLE
+        return CONTENT if event.delta else PREAMBLE
 
     def extend_text(self, event: Event) -> Kind:
         if event.delta:
@@ -327,17 +327,17 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     def fill_part(self, event: Event) -> Kind:
         self.units.fill(self._open_part_key(event))
         self._take_part(Part(refusal=event.refusal))
-        return Kind.CONTENT if event.text or event.refusal else Kind.PREAMBLE
+        return CONTENT if event.text or event.refusal else PREAMBLE
 
     def reason(self, event: Event) -> Kind:
         """Raw reasoning often comes with no part around it, so only its item must be open."""
         self.units.extend(self._item_key(event))
-        return Kind.CONTENT if event.delta or event.text else Kind.PREAMBLE
+        return CONTENT if event.delta or event.text else PREAMBLE
 
     def speak(self, event: Event) -> Kind:
         """Audio belongs to no item."""
         self.answered = True
-        return Kind.CONTENT
+        return CONTENT
 
     def _open_part_key(self, event: Event) -> Key:
         item_key = self._item_key(event)
@@ -352,11 +352,11 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     def _take_part(self, part: Part | None) -> Kind:
         if part is None or not (part.text or part.refusal):
-            return Kind.PREAMBLE
+            return PREAMBLE
         if part.refusal:
             self._items_say = worst(self._items_say, Outcome.REFUSAL)
         self.answered = self.answered or part.type == "output_text"
-        return Kind.CONTENT
+        return CONTENT
 
     handlers = MappingProxyType(
         {

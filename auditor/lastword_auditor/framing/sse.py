@@ -87,6 +87,8 @@ class SseDecoder:
             self._drop_event(frames)
         elif self._data is None and line.startswith(b"data: ") and not self._stray:
             self._data = line[6:]
+        elif line.startswith(b"event: ") and not self._stray:
+            self._name = line[7:]
         else:
             self._read_field(line, frames)
 
