@@ -29,6 +29,10 @@ class Work(Protocol):
         """End without waiting for the client."""
 
 
+def closing() -> Refusal:
+    return Refusal(503, "shutdown", "this instance is shutting down: try again")
+
+
 class Shutdown:
     def __init__(self, delay: float, grace: float) -> None:
         self.under_way: set[Work] = set()
@@ -41,7 +45,7 @@ class Shutdown:
 
     def refuse_if_closing(self) -> None:
         if not self._takes_work:
-            raise Refusal(503, "shutdown", "this instance is shutting down: try again")
+            raise closing()
 
     def take_signals(self) -> None:
         """Put the draining ahead of the server's handlers, which must be in place already."""

@@ -21,6 +21,7 @@ from lastword.relay.retry.plan import Plan
 from lastword.relay.routes import route
 from lastword.relay.service import Relay
 from lastword.relay.upstream import Upstream
+from lastword.shutdown import closing
 from lastword.telemetry.record import Record
 from lastword_auditor import Outcome
 
@@ -59,6 +60,8 @@ class Exchange:
                     await client.refuse(refusal, self._intake.error_dialect(self._upstream))
         except (TimeoutError, ClientLeft):
             self._was_left = True
+            if self._stopped and client.status is None:
+                await client.refuse(closing(), self._intake.error_dialect(self._upstream))
         finally:
             relay.shutdown.under_way.discard(self)
             client.stop_watching()
@@ -74,6 +77,8 @@ class Exchange:
             _expire(self._backoff)
         elif self._attempts:
             self._attempts[-1].stop("shutdown")
+        else:  # its request is still arriving
+            self.abandon()
 
     def abandon(self) -> None:
         _expire(self._scope)
@@ -86,8 +91,6 @@ class Exchange:
         limit = relay.settings.max_request_bytes
         relay.shutdown.refuse_if_closing()
         self._call = await intake.to_call(self._client, self._upstream, path, limit, mode)
-        if self._stopped:
-            relay.shutdown.refuse_if_closing()
         return keys.with_key(self._call, self._request, relay.access)
 
     async def _deliver(self, asked: Call) -> None:

@@ -14,7 +14,7 @@ from lastword.relay.delivery.keep_alive import KeepAlive
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.delivery.whole_events import WholeEvents
 from lastword_auditor.audit import Audit, Judged
-from lastword_auditor.dialects.base import CONTENT, Kind
+from lastword_auditor.dialects.base import Kind
 from lastword_auditor.dialects.provider_errors import error_message
 from lastword_auditor.framing.body import Form
 
@@ -39,7 +39,7 @@ class Guard(Observe):
     async def on_head(self) -> None:
         attempt = self._attempt
         if self._audit.blind:  # an encoding that we can't undo, and so can't mix with padding
-            self._stop_padding()
+            self._pause_padding(True)
             if self._client.status is not None:
                 raise Stopped("unknown_encoding")
         media_type = headers.find(attempt.headers, b"content-type").lower()
@@ -50,19 +50,18 @@ class Guard(Observe):
                 await self._commit()
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None]:
-        if not self.committed and not self._attempt.accepted:
-            self._look_closer(events)
-            return self._keep(chunk, chunk, events)
         ready = self._events.take(chunk, events) if self._attempt.accepted else chunk
-        if ready is not chunk or len(events) != 1 or events[0][0] is not CONTENT:
-            self._look_closer(events)
         if not self.committed:
+            self._note_providers_words(events)
             return self._keep(chunk, ready, events)
-        return self._client.write(ready) if ready else _nothing()
+        if ready is chunk:  # plain content
+            return self._client.write(chunk)
+        return self._pass_on(chunk, ready, events)
 
     async def finish(self) -> None:
         attempt, client = self._attempt, self._client
-        self._stop_padding()
+        if self._keep_alive:
+            self._keep_alive.stop()
         if attempt.failure == "client_timeout":
             return
         self._note_providers_words([self._tap.last_event] if self._tap.last_event else [])
@@ -89,11 +88,14 @@ class Guard(Observe):
             ending = dialect.error_event(failure.code, message, audit.tracker.next_sequence_number)
             if given and (audit.blind or audit.body.form is Form.JSON_OBJECT):
                 ending = b"\n\n" + ending
+            elif given and self._events.lacks_blank_line:
+                ending = b"\n" + ending
         await self._patiently(client.write(ending))
 
     def discard(self) -> None:
         super().discard()
         self._events.waiting.clear()
+        self._pause_padding(False)
         if self._keep_alive:
             self._keep_alive.upstream_head = None
 
@@ -107,13 +109,14 @@ class Guard(Observe):
         await self._commit()
         await self._patiently(self._client.end())
 
-    def _look_closer(self, events: list[Judged]) -> None:
+    async def _pass_on(self, chunk: bytes, ready: bytes, events: list[Judged]) -> None:
         self._note_providers_words(events)
         if self._audit.blind:
-            self._stop_padding()  # it could land inside an event
-        in_doubt = self._events.doubted_from is not None
-        if in_doubt and len(self._events.waiting) > self._held.limit:
-            raise Stopped("max_hold_bytes")
+            self._pause_padding(True)  # it could land inside an event
+        if ready:
+            await self._client.write(ready)
+        if self._events.doubted_from is not None and (passed_cap := self._held.book(len(chunk))):
+            raise Stopped(passed_cap)
 
     def _note_providers_words(self, events: list[Judged]) -> None:
         for kind, _, data in events:
@@ -126,11 +129,15 @@ class Guard(Observe):
         await self._commit()
 
     async def _commit(self) -> None:
-        if self._keep_alive:
-            self._keep_alive.paused = True  # held bytes go out in pieces, not in events
+        audit = self._audit
+        self._pause_padding(True)  # held bytes go out in pieces, not in events
         await super()._commit()
-        if self._keep_alive:
-            self._keep_alive.paused = False
+        if self._attempt.accepted and not audit.blind and audit.body.form is not Form.JSON_OBJECT:
+            self._pause_padding(False)
+
+    def _is_due(self, audit: Audit, events: list[Judged]) -> bool:
+        """Content that is kept back is no reason to give up a retry, or an HTTP error."""
+        return self._events.doubted_from is None and super()._is_due(audit, events)
 
     def _is_due_at_head(self) -> bool:
         return not self._may_retry
@@ -146,9 +153,9 @@ class Guard(Observe):
             return self._attempt.headers
         return headers.without(self._attempt.headers, b"content-length")
 
-    def _stop_padding(self) -> None:
+    def _pause_padding(self, paused: bool) -> None:
         if self._keep_alive:
-            self._keep_alive.stop()
+            self._keep_alive.paused = paused
 
 
 class Hold(Guard):
@@ -160,7 +167,3 @@ class Hold(Guard):
 
     async def _overflow(self, setting: str) -> None:
         raise Stopped(setting)
-
-
-async def _nothing() -> None:
-    pass

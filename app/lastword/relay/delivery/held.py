@@ -15,7 +15,7 @@ class Held:
     def __init__(self, room: Room, limit: int) -> None:
         self.size = 0
         self._room = room
-        self.limit = limit
+        self._limit = limit
         self._booked = 0
         self._pieces: deque[bytearray] = deque()
 
@@ -23,7 +23,7 @@ class Held:
         """Take room for bytes that have come. Gives the setting whose cap they pass, if any."""
         self._booked += size
         self._room.free -= size
-        if self._booked > self.limit:
+        if self._booked > self._limit:
             return "max_hold_bytes"
         return "max_hold_total_bytes" if self._room.free < 0 else None
 

@@ -24,6 +24,7 @@ class KeepAlive:
 
     async def _pad(self, interval: float) -> None:
         client = self._client
+        await asyncio.sleep(interval)  # the time that the upload took was no silence
         while True:
             left = interval if self.paused else client.written_at + interval - monotonic()
             if left > 0:

@@ -95,6 +95,8 @@ class Observe:
             await client.start(self._attempt.status or 502, self._head())
         while piece := held.take():
             await self._patiently(client.write(piece))
+            if held.size:  # a write to a client that has left never waits, so we would not hear
+                await asyncio.sleep(0)
         held.release()
         self.is_behind = False
 

@@ -5,6 +5,7 @@ from lastword_auditor.dialects.base import CONTENT, Kind
 from lastword_auditor.framing.json_values import JsonSplitter
 
 _ENDINGS = (Kind.LAST_WORD, Kind.DONE)
+_BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\r\r")
 
 
 class WholeEvents:
@@ -12,6 +13,7 @@ class WholeEvents:
         self.waiting = bytearray()
         self.given = 0  # the offset in the body up to which it has been let through
         self.doubted_from: int | None = None
+        self.lacks_blank_line = False  # as after a comment, or Gemini's bare JSON error
         self._audit = audit
         # The decoder's state after the last chunk, which closing it changes.
         self._settled = 0
@@ -21,15 +23,21 @@ class WholeEvents:
         """What may go to the client now."""
         audit, given = self._audit, self.given
         until = audit.body.decoder.settled
-        if len(events) != 1 or events[0][0] is not CONTENT or self.waiting or audit.findings.broken:
-            until = self._sound_until(events, given + len(self.waiting) + len(chunk))
-        self.given = until
-        if until - given == len(chunk) and not self.waiting:
+        if (
+            len(events) == 1
+            and events[0][0] is CONTENT
+            and until - given == len(chunk)
+            and not (self.waiting or audit.findings.broken)
+        ):
+            self.given = until
             return chunk
         self.waiting += chunk
+        self.given = until = max(given, self._sound_until(events))
         self._note_decoder()
         ready = bytes(self.waiting[: until - given])
         del self.waiting[: until - given]
+        if ready:
+            self.lacks_blank_line = not ready.endswith(_BLANK_LINES)
         return ready
 
     def rest(self, last_event: Judged | None) -> bytes:
@@ -47,13 +55,12 @@ class WholeEvents:
             return rest + self._missing_end
         return rest if rest.isspace() or (rest.startswith(b":") and last_event is None) else b""
 
-    def _sound_until(self, events: list[Judged], received: int) -> int:
+    def _sound_until(self, events: list[Judged]) -> int:
         audit = self._audit
         settled = audit.body.decoder.settled
-        if audit.blind and not audit.findings.broken:
-            return (
-                received  # we can't tell where its events end, and that is not the client's problem
-            )
+        if audit.blind and not (audit.findings.broken or audit.tracker.failed):
+            # We can't tell where its events end, and that is not the client's problem.
+            return self.given + len(self.waiting)
         if not audit.in_doubt:
             self.doubted_from = None
             return settled
@@ -66,7 +73,7 @@ class WholeEvents:
             if audit.broken_at is not None:
                 suspects.append(audit.broken_at)
             self.doubted_from = min(suspects, default=None)
-        return settled if self.doubted_from is None else max(self.given, self.doubted_from)
+        return settled if self.doubted_from is None else self.doubted_from
 
     def _note_decoder(self) -> None:
         decoder = self._audit.body.decoder
