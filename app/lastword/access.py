@@ -8,7 +8,7 @@ import hashlib
 import ipaddress
 import re
 from collections.abc import Iterator
-from urllib.parse import parse_qsl, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 
 from starlette.types import Scope
 
@@ -85,9 +85,15 @@ def credentials(scope: Scope) -> Iterator[bytes]:
 def keys(scope: Scope) -> Iterator[bytes]:
     """Whatever stands where a provider's key would."""
     yield from (bare_key(value) for name, value in scope["headers"] if name in KEY_HEADERS)
-    if query := scope["query_string"]:
-        pairs = parse_qsl(query.decode("latin-1"))
-        yield from (value.encode() for name, value in pairs if name.encode() in KEY_PARAMETERS)
+    query = parameters(scope["query_string"])
+    yield from (value for name, value, _ in query if name in KEY_PARAMETERS)
+
+
+def parameters(query: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Each name, value and pair as written. A `+` stays one: a token has those, and no spaces."""
+    for pair in query.split(b"&"):
+        name, _, value = pair.partition(b"=")
+        yield unquote_to_bytes(name), unquote_to_bytes(value).strip(), pair
 
 
 def bare_key(value: bytes) -> bytes:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from lastword.settings import SettingsError, load_settings
+from lastword.settings.checks import find_surprises
 from lastword.settings.sources import misspelt_variables
 
 URL = "http://127.0.0.1:9000"
@@ -271,3 +272,86 @@ def test_a_bad_size_says_what_was_expected(size):
 @pytest.mark.parametrize("url", [f"example.com/{SECRET}?alt=sse", f"{SECRET}@example.com?a=b"])
 def test_a_url_with_no_scheme_is_not_quoted_as_a_name(url):
     assert SECRET not in mistake(upstream=[url])
+
+
+def load_with_keys(file, **environ):
+    Path("lastword.toml").write_text(file)
+    return load_settings({}, environ)
+
+
+HOLDS = 'api_key_env = "LOCAL_KEY"\n'
+LENDS = f'{HOLDS}lend_key = true\nmodels = ["m"]\n'
+
+
+def test_retries_are_off_until_set_at_the_top_or_for_an_upstream():
+    assert load().upstream("openai").retries == 0
+    settings = load(LOCAL + "retries = 0", retries="3")
+    assert (settings.upstream("openai").retries, settings.upstream("local").retries) == (3, 0)
+
+
+def test_a_fallbacks_model_may_have_slashes():
+    (target,) = load(LOCAL + 'fallbacks = ["openai/org/m"]').upstream("local").fallbacks
+    assert (target.upstream, target.model) == ("openai", "org/m")
+
+
+def test_tokens_come_from_a_variable_and_are_never_shown():
+    tokens = [SECRET * 2, SECRET * 3]
+    settings = load(None, {"access_tokens": ", ".join(tokens)})
+    assert [token.get_secret_value() for token in settings.access_tokens] == tokens
+    assert SECRET not in repr(settings) + settings.model_dump_json()
+
+
+def test_origins_are_written_as_a_browser_sends_them():
+    settings = load('allowed_origins = ["HTTPS://App.example:443/", "http://localhost:8080"]')
+    assert settings.allowed_origins == ("https://app.example", "http://localhost:8080")
+
+
+@pytest.mark.parametrize(
+    ("file", "told"),
+    [
+        ("retries = 21", "retries: expected less than or equal to 20"),
+        ("retries = true", "retries: expected a number"),
+        ("retry_budget = nan", "retry_budget: expected"),
+        ("skip_after = 0", "skip_after: expected greater than or equal to 1"),
+        (f'access_tokens = ["{SECRET}"]', "access_tokens.0: expected at least 16"),
+        (f'access_tokens = ["{SECRET * 2};"]', "access_tokens.0: expected at least 16"),
+        (f'access_tokens = {{ a = "{SECRET}" }}', "access_tokens: expected a list"),
+        (f'access_token = "{SECRET}"', "did you mean access_tokens?"),
+        ('allowed_hosts = ["a.example:80"]', "expected a host's name with no scheme or port"),
+        ('allowed_origins = ["*"]', "expected an origin such as"),
+        (f'{LOCAL}api_key = "{SECRET}"', "did you mean api_key_env?"),
+        (f'{LOCAL}api_key_env = "{SECRET}"', "expected a variable's name in capitals"),
+        (f'{LOCAL}lend_key = "{SECRET}"', "lend_key: expected a valid boolean"),
+        (f'{LOCAL}api_key_env = "UNSET"', "expected a key in the variable UNSET"),
+        (f'{LOCAL}api_key_env = "TWO_LINES"', "expected one line of ASCII in the variable"),
+        (f'{LOCAL}lend_key = true\nmodels = ["m"]', "lend_key: expected api_key_env too"),
+        (f"{LOCAL}{HOLDS}lend_key = true", "lend_key: expected models too"),
+        ('[upstreams.openai]\nlend_key = true\nmodels = ["m"]', "variable OPENAI_API_KEY"),
+        (f'{LOCAL}fallbacks = ["opnai"]', "fallbacks: expected one of openai, "),
+        (f'{LOCAL}fallbacks = ["local"]', 'or a model: "local/MODEL"'),
+        (f"{LOCAL}fallbacks = [1]", 'expected "UPSTREAM" or "UPSTREAM/MODEL"'),
+        (f"{LOCAL}fallbacks = {['openai'] * 11}", "at most 10"),
+        ('[upstreams.openai]\nfallbacks = ["gemini"]', "gemini speaks gemini: expected openai"),
+    ],
+)
+def test_a_mistake_about_retries_or_keys_is_named_and_quotes_no_secret(file, told):
+    with pytest.raises(SettingsError) as caught:
+        load_with_keys(file, LOCAL_KEY=SECRET, TWO_LINES=f"{SECRET}\n{SECRET}")
+    assert told in str(caught.value)
+    assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("local", "fallback", "warning"),
+    [
+        ("", "local", None),
+        (LENDS, "local/m", None),
+        (HOLDS, "local", "unless you set lend_key"),
+        (LENDS, "local/large", "does not list that model"),
+        ("", "openai/small", "with no key at all: OPENAI_API_KEY is not set"),
+    ],
+)
+def test_a_fallback_that_will_not_work_is_warned_of(local, fallback, warning):
+    file = f'{LOCAL}{local}[upstreams.openai]\nfallbacks = ["{fallback}"]'
+    found = find_surprises(load_with_keys(file, LOCAL_KEY=SECRET), {"LOCAL_KEY": SECRET})
+    assert [line.endswith(warning) for line in found] == ([True] if warning else [])

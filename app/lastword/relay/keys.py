@@ -6,14 +6,13 @@ A client's key goes only to the upstream that it named. Our tokens go nowhere.
 import json
 import re
 from dataclasses import replace
-from urllib.parse import unquote_to_bytes
 
 import httpx
 import msgspec
 from starlette.types import Scope
 
 from lastword import access
-from lastword.access import KEY_HEADERS, KEY_PARAMETERS, TOKEN_COOKIE, Access
+from lastword.access import KEY_HEADERS, KEY_PARAMETERS, TOKEN_COOKIE, Access, parameters
 from lastword.refusal import Refusal
 from lastword.relay.call import Call
 from lastword.relay.headers import Headers
@@ -65,7 +64,9 @@ def redirected(call: Call, upstream: Upstream, model: str | None, pinned: bool =
         raise Refusal(400, "invalid_request", "expected a JSON object as the request's body")
     if pinned and dialect.names_other_models(request):
         raise _refusal("a key is not lent for a request that names further models")
-    path, request = dialect.with_model(call.path, request, model) if model else (call.path, request)
+    path = call.path
+    if model and (pinned or model != call.ask.model):  # `ask` has a long name cut short
+        path, request = dialect.with_model(path, request, model)
     try:
         body = msgspec.json.encode(request)
     except UnicodeEncodeError:  # half of a surrogate pair
@@ -75,9 +76,7 @@ def redirected(call: Call, upstream: Upstream, model: str | None, pinned: bool =
     sent += [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     if upstream.key is not None:
         sent.append((dialect.key_header, dialect.key_prefix + upstream.key.encode()))
-    pairs = (
-        pair for pair in call.query.split(b"&") if _split(pair)[0] in dialect.format_parameters
-    )
+    pairs = (pair for name, _, pair in parameters(call.query) if name in dialect.format_parameters)
     return replace(
         call,
         upstream=upstream,
@@ -87,7 +86,7 @@ def redirected(call: Call, upstream: Upstream, model: str | None, pinned: bool =
         body=httpx.ByteStream(body),
         plain_body=body,
         ask=Ask(model, call.ask.streamed),
-        on_server_key=upstream.key is not None,
+        on_server_key=True,  # or on none: either way, a 401 or 429 is not about the client's
     )
 
 
@@ -102,17 +101,12 @@ def _without_tokens(call: Call, gate: Access) -> Call:
                 sent.append((name, cookies))
         elif not (name in KEY_HEADERS and gate.is_token(access.bare_key(value))):
             sent.append((name, value))
-    pairs = {pair: _split(pair) for pair in call.query.split(b"&")}
-    ours = {
-        p for p, (name, value) in pairs.items() if name in KEY_PARAMETERS and gate.is_token(value)
-    }
-    query = b"&".join(pair for pair in call.query.split(b"&") if pair not in ours)
-    return replace(call, headers=sent, query=query)
-
-
-def _split(pair: bytes) -> tuple[bytes, bytes]:
-    name, _, value = pair.partition(b"=")
-    return unquote_to_bytes(name), unquote_to_bytes(value)
+    pairs = (
+        pair
+        for name, value, pair in parameters(call.query)
+        if not (name in KEY_PARAMETERS and gate.is_token(value))
+    )
+    return replace(call, headers=sent, query=b"&".join(pairs))
 
 
 def _refusal(message: str) -> Refusal:

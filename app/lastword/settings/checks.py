@@ -24,6 +24,9 @@ def find_surprises(settings: Settings, environ: Mapping[str, str]) -> Iterator[s
             about = f"relayed requests to {name} will not fall back on {target}"
             if fallback.key_in(environ) and not fallback.lend_key:
                 yield f"{about}: its key is for agents alone, unless you set lend_key"
+            elif fallback.api_key_env and not fallback.key_in(environ):
+                unset = fallback.api_key_env
+                yield f"{name} will fall back on {target} with no key at all: {unset} is not set"
             elif fallback.lend_key and target.model and not fallback.lists(target.model):
                 yield f"{about}: upstreams.{target.upstream}.models does not list that model"
 

@@ -142,7 +142,8 @@ class Metrics:
             self._longest_gap(upstream, model).observe(attempt.longest_gap_seconds)
 
     def _count_delivery(self, record: Record, upstream: str) -> None:
-        accepted = any(attempt.accepted for attempt in record.attempts)
+        # A fallback's 2xx for a model of its own says nothing for the name that the client gave.
+        accepted = any(a.accepted and a.model == record.model for a in record.attempts)
         model = self._model_label(upstream, record.model, accepted)
         caller = record.caller or UNNAMED
         if record.caller and self._callers.admit(f"{upstream} {model} {caller}") == OTHER:

@@ -34,6 +34,11 @@ class AttemptRecord:
     def accepted(self) -> bool:
         return self.status is not None and 200 <= self.status < 300
 
+    @property
+    def is_empty(self) -> bool:
+        found = self.report.diagnostics if self.report else ()
+        return any(diagnostic.code == "empty_answer" for diagnostic in found)
+
     def summary(self) -> dict[str, Any]:
         return {
             "upstream": self.upstream,
@@ -72,6 +77,8 @@ class Record:
         if self.outcome not in ANSWERS or not self.attempts:
             return False
         last = self.attempts[-1]
+        if last.is_empty and self.attempts[0].is_empty and len(self.attempts) > 1:
+            return False
         return len(self.attempts) > 1 or (last.upstream, last.model) != (self.upstream, self.model)
 
     def summary(self) -> dict[str, Any]:

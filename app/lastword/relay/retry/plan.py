@@ -16,6 +16,8 @@ from lastword_auditor.dialects.base import Ties
 
 # Gives the call for another upstream and model, or raises a refusal.
 Redirect = Callable[[Call, Upstream, str | None], Call]
+# The provider may well read a body that we can't, such as one in an encoding that we lack.
+_UNKNOWN_TIES = Ties(has_effects=True, needs_state=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +48,10 @@ class Plan:
         return self._call
 
     def may_follow(self, call: Call) -> bool:
-        """Whether another attempt is possible after one with this call."""
+        """Whether another attempt is possible once this call has been sent."""
         retries_left = self._retries < call.upstream.settings.retries
-        return call.dialect is not None and (retries_left or bool(self._fallbacks))
+        in_hand = call.dialect is not None and (retries_left or bool(self._fallbacks))
+        return in_hand and not self._ties.has_effects
 
     def note(self, attempt: Attempt) -> None:
         """Tell the upstream's budget and breaker how an attempt ended."""
@@ -59,30 +62,30 @@ class Plan:
             upstream.budget.earn()
         elif failed or self._is_unwanted(attempt):
             upstream.budget.charge()
-        if attempt.record.fault is Fault.NONE or self._blames_upstream(attempt):
+        if attempt.record.fault is Fault.NONE or rules.blames_upstream(attempt):
             upstream.breaker.note(failed)
 
     def after(self, attempt: Attempt) -> Step | None:
         """What follows an attempt of which the client has been given nothing."""
         call, unwanted = attempt.call, self._is_unwanted(attempt)
-        if not self.may_follow(call) or not (unwanted or rules.has_failed(attempt)):
+        if not (unwanted or rules.has_failed(attempt)):
             return None
-        if attempt.was_sent and self._ties.has_effects:
+        if attempt.was_sent and not self.may_follow(call):
             return None
-        if monotonic() > self._deadline:
+        retries_left = self._retries < call.upstream.settings.retries
+        may_retry = retries_left and (unwanted or rules.can_pass(attempt))
+        may_fail_over = bool(self._fallbacks) and rules.blames_upstream(attempt)
+        if (may_retry or may_fail_over) and monotonic() > self._deadline:
             self._metrics.note_decision(call.upstream.name, "too_late")
             return None
-        blamed = self._blames_upstream(attempt)
-        if blamed and call.upstream.breaker.is_open and (step := self._fail_over(call)):
+        if may_fail_over and call.upstream.breaker.is_open and (step := self._fail_over(call)):
             return step
-        if (unwanted or rules.can_pass(attempt)) and (step := self._retry(attempt)):
+        if may_retry and (step := self._retry(attempt)):
             return step
-        return self._fail_over(call) if blamed else None
+        return self._fail_over(call) if may_fail_over else None
 
     def _retry(self, attempt: Attempt) -> Step | None:
         upstream = attempt.call.upstream
-        if self._retries >= upstream.settings.retries:
-            return None
         wait = rules.wait_before(self._retries + 1, attempt)
         too_long = rules.asked_wait(attempt) > upstream.settings.max_retry_wait
         if too_long or monotonic() + wait > self._deadline:
@@ -106,7 +109,8 @@ class Plan:
         call = self._call
         if call.dialect is None or call.method != "POST" or self._ties.needs_state:
             return None
-        for position, target in enumerate(self._fallbacks):
+        while self._fallbacks:
+            target = self._fallbacks.pop(0)
             upstream = self._upstreams[target.upstream]
             if upstream.dialect and not upstream.dialect.serves(call.dialect):
                 continue
@@ -117,19 +121,16 @@ class Plan:
                 continue
             # Another model at the same upstream is a way out of that upstream's failures.
             if upstream is call.upstream or upstream.breaker.admits():
-                del self._fallbacks[: position + 1]
                 return redirected
         return None
 
     def _is_unwanted(self, attempt: Attempt) -> bool:
         return self._settings.retry_empty and rules.is_empty(attempt)
 
-    @staticmethod
-    def _blames_upstream(attempt: Attempt) -> bool:
-        at_fault = attempt.record.fault is Fault.UPSTREAM and rules.has_failed(attempt)
-        return at_fault and not rules.is_requests_own_fault(attempt)
-
     @cached_property
     def _ties(self) -> Ties:
-        dialect = self._call.dialect
-        return dialect.ties(self._call.read_body() or {}) if dialect else Ties()
+        call = self._call
+        if call.dialect is None or call.method != "POST":
+            return Ties()
+        request = call.read_body()
+        return _UNKNOWN_TIES if request is None else call.dialect.ties(request)

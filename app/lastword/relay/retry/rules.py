@@ -7,6 +7,7 @@ from email.utils import mktime_tz, parsedate_tz
 
 from lastword.relay import headers
 from lastword.relay.attempt import Attempt
+from lastword.telemetry.record import Fault
 from lastword_auditor import Outcome
 
 MAX_BACKOFF_SECONDS = 8.0
@@ -32,9 +33,16 @@ def can_pass(attempt: Attempt) -> bool:
     return attempt.status is None or attempt.provider_error.can_pass(attempt.status)
 
 
-def is_requests_own_fault(attempt: Attempt) -> bool:
-    """Inside a 200, a bad request counts as the upstream's fault. Another would refuse it too."""
-    return attempt.accepted and attempt.provider_error.bad_request
+def blames_upstream(attempt: Attempt) -> bool:
+    """Whether a failure speaks for a fallback, and against the upstream's health.
+
+    Inside a 200 every error has `fault="upstream"`. But one client's bad request or spent quota
+    must neither spend a fallback's key, nor have the upstream skipped for everyone.
+    """
+    error = attempt.provider_error
+    clients_own = error.bad_request or (error.quota_spent and not attempt.call.on_server_key)
+    at_fault = attempt.record.fault is Fault.UPSTREAM and has_failed(attempt)
+    return at_fault and not (attempt.accepted and clients_own)
 
 
 def wait_before(retry: int, attempt: Attempt) -> float:
