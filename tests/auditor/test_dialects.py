@@ -3,6 +3,9 @@
 import pytest
 
 from lastword_auditor import Usage
+from lastword_auditor.dialects import DIALECTS
+from lastword_auditor.dialects.base import Ties
+from lastword_auditor.dialects.provider_errors import read_error
 from tests.auditor.streams import (
     ARGUMENTS,
     CHAT,
@@ -320,3 +323,28 @@ def test_usage_keeps_the_latest_of_each_count():
     revised = reason | {"usage": {"input_tokens": 40, "output_tokens": None}}
     assert judge(MESSAGES, [start, reason, revised, last]).usage == Usage(40, 5)
     assert judge(CHAT, [hi, stop]).usage is None
+
+
+@pytest.mark.parametrize(
+    ("request_body", "has_effects", "needs_state"),
+    [
+        ({"tools": [{"type": "code_interpreter", "container": "cntr_1"}]}, True, True),
+        ({"tools": [{"type": "code_interpreter", "container": {"type": "auto"}}]}, False, False),
+        ({"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}, False, True),
+        ({"prompt": {"id": "pmpt_1"}}, False, True),
+    ],
+)
+def test_a_request_is_tied_to_what_openai_stores(request_body, has_effects, needs_state):
+    assert DIALECTS["openai-responses"].ties(request_body) == Ties(has_effects, needs_state)
+
+
+@pytest.mark.parametrize(
+    ("error", "rate_limited"),
+    [
+        ({"type": "rate_limit_error"}, True),
+        ({"code": 429, "status": "RESOURCE_EXHAUSTED"}, True),
+        ({"type": "overloaded_error"}, False),
+    ],
+)
+def test_a_rate_limit_is_told_from_an_overload(error, rate_limited):
+    assert read_error(error).rate_limited is rate_limited

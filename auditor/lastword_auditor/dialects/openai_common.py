@@ -24,11 +24,15 @@ class OpenAIDialect(Dialect):
         return super().with_model(_DEPLOYMENT.sub(rb"\g<1>" + named, path), request, model)
 
     def ties(self, request: Mapping[str, Any]) -> Ties:
-        runs_mcp = any(tool.get("type") == "mcp" for tool in tools_of(request))
-        conversation = bool(request.get("conversation"))
+        tools = tools_of(request)
+        runs_mcp = any(tool.get("type") == "mcp" for tool in tools)
+        in_container = any(isinstance(tool.get("container"), str) for tool in tools)
+        changes_state = in_container or bool(request.get("conversation"))
+        reads_state = request.get("previous_response_id") or isinstance(request.get("prompt"), dict)
+        reads_state = reads_state or any(tool.get("vector_store_ids") for tool in tools)
         return Ties(
-            has_effects=runs_mcp or conversation or bool(request.get("background")),
-            needs_state=conversation or bool(request.get("previous_response_id")),
+            has_effects=runs_mcp or changes_state or bool(request.get("background")),
+            needs_state=changes_state or bool(reads_state),
         )
 
     def error_body(self, status: int, code: str, message: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _BAD_REQUEST = re.compile(
     r"|policy|content_filter|precondition|mismatch|bad_?request|missing_thought_signature",
     re.IGNORECASE,
 )
+_RATE_LIMIT = re.compile(r"rate_limit|resource_exhausted", re.IGNORECASE)
 PASSING_4XX = (408, 429)
 _MAX_DETAILS = 20
 _MAX_MESSAGE = 1000
@@ -27,6 +28,7 @@ class ProviderError:
     type: str | None = None
     bad_request: bool = False  # the same request, or the same key, would fail again
     quota_spent: bool = False
+    rate_limited: bool = False
     retry_after: float | None = None  # seconds, where the body says it instead of a header
 
     def can_pass(self, status: int) -> bool:
@@ -53,6 +55,7 @@ def read_error(error: Any) -> ProviderError:
         type=next(iter(names), None if status is None else f"http_{status}"),
         bad_request=bad_request,
         quota_spent=status == 402 or any(map(_QUOTA.search, (*names, *_detail_names(error)))),
+        rate_limited=status == 429 or any(map(_RATE_LIMIT.search, names)),
         retry_after=_retry_delay(error),
     )
 

@@ -1,14 +1,13 @@
 """Whether a failure can pass, and when."""
 
-import math
 import random
 import time
-from email.utils import mktime_tz, parsedate_tz
 
 from lastword.relay import headers
 from lastword.relay.attempt import Attempt
 from lastword.telemetry.record import Fault
 from lastword_auditor import Outcome
+from lastword_auditor.dialects import retry_after
 
 MAX_BACKOFF_SECONDS = 8.0
 
@@ -40,7 +39,8 @@ def blames_upstream(attempt: Attempt) -> bool:
     must neither spend a fallback's key, nor have the upstream skipped for everyone.
     """
     error = attempt.provider_error
-    clients_own = error.bad_request or (error.quota_spent and not attempt.call.on_server_key)
+    about_key = error.quota_spent or error.rate_limited
+    clients_own = error.bad_request or (about_key and not attempt.call.on_server_key)
     at_fault = attempt.record.fault is Fault.UPSTREAM and has_failed(attempt)
     return at_fault and not (attempt.accepted and clients_own)
 
@@ -53,23 +53,4 @@ def wait_before(retry: int, attempt: Attempt) -> float:
 
 
 def asked_wait(attempt: Attempt) -> float:
-    header = dict(attempt.headers).get
-    if (milliseconds := _number(header(b"retry-after-ms", b""))) is not None:
-        return milliseconds / 1000
-    text = header(b"retry-after", b"")
-    if (seconds := _number(text)) is not None:
-        return seconds
-    try:
-        if text and (date := parsedate_tz(text.decode())):
-            return max(0, mktime_tz(date) - time.time())
-    except (ValueError, OverflowError):
-        pass
-    return attempt.provider_error.retry_after or 0
-
-
-def _number(text: bytes) -> float | None:
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) and number >= 0 else None
+    return retry_after.asked_wait(attempt.headers, attempt.provider_error, time.time())

@@ -1,0 +1,31 @@
+"""How long a provider asks its client to wait."""
+
+import math
+from collections.abc import Iterable
+from email.utils import mktime_tz, parsedate_tz
+
+from lastword_auditor.dialects.provider_errors import ProviderError
+
+
+def asked_wait(headers: Iterable[tuple[bytes, bytes]], error: ProviderError, now: float) -> float:
+    """In seconds. `now` is the Unix time."""
+    header = {name.lower(): value for name, value in headers}.get
+    if (milliseconds := _number(header(b"retry-after-ms", b""))) is not None:
+        return milliseconds / 1000
+    text = header(b"retry-after", b"")
+    if (seconds := _number(text)) is not None:
+        return seconds
+    try:
+        if text and (date := parsedate_tz(text.decode())):
+            return max(0, mktime_tz(date) - now)
+    except (ValueError, OverflowError):
+        pass
+    return error.retry_after or 0
+
+
+def _number(text: bytes) -> float | None:
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and number >= 0 else None
