@@ -1,1 +1,56 @@
-"""Reserved for the agent harness. It exports nothing yet."""
+"""An agent harness whose tool loop never acts on a broken stream."""
+
+from lastword_harness import events
+from lastword_harness.agent import Agent
+from lastword_harness.context import trim_oldest
+from lastword_harness.errors import HarnessError, ToolError, TurnError
+from lastword_harness.framing import frame_client_message, should_run_turn
+from lastword_harness.integrations import Integration, Integrations
+from lastword_harness.limits import Limits
+from lastword_harness.models.base import Model, ModelOptions
+from lastword_harness.models.http import HttpModel
+from lastword_harness.prompt import Layer, TurnContext
+from lastword_harness.resources import Resource
+from lastword_harness.session import Session, create_session, load_session, reduce, reduce_all
+from lastword_harness.tools.base import Tool, ToolContext
+from lastword_harness.tools.endpoints import http_tool
+from lastword_harness.tools.functions import tool
+from lastword_harness.tools.mcp import McpServer
+from lastword_harness.turn import Result, Turn
+from lastword_harness.workflow import Workflow, WorkflowContext, WorkflowResult, WorkflowStep
+
+__all__ = [
+    "Agent",
+    "HarnessError",
+    "HttpModel",
+    "Integration",
+    "Integrations",
+    "Layer",
+    "Limits",
+    "McpServer",
+    "Model",
+    "ModelOptions",
+    "Resource",
+    "Result",
+    "Session",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "Turn",
+    "TurnContext",
+    "TurnError",
+    "Workflow",
+    "WorkflowContext",
+    "WorkflowResult",
+    "WorkflowStep",
+    "create_session",
+    "events",
+    "frame_client_message",
+    "http_tool",
+    "load_session",
+    "reduce",
+    "reduce_all",
+    "should_run_turn",
+    "tool",
+    "trim_oldest",
+]

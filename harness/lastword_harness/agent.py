@@ -1,0 +1,270 @@
+"""An agent: a model, a prompt and tools. It holds no conversation; the caller holds the session."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from lastword_harness import events
+from lastword_harness.context import trim_oldest
+from lastword_harness.errors import HarnessError
+from lastword_harness.events import Event
+from lastword_harness.framing import frame_client_message, should_run_turn
+from lastword_harness.limits import Limits
+from lastword_harness.loop import Answers, Loop
+from lastword_harness.messages import image
+from lastword_harness.models.base import Model, ModelOptions
+from lastword_harness.models.http import HttpModel
+from lastword_harness.output import Output
+from lastword_harness.prompt import Layer, TurnContext, compose
+from lastword_harness.resources import Resource
+from lastword_harness.rounds import Rounds, Trim
+from lastword_harness.session import (
+    Session,
+    awaits_approval,
+    check_session,
+    create_session,
+    waiting_calls,
+)
+from lastword_harness.tools.base import Tool, ToolSource
+from lastword_harness.tools.functions import tool
+from lastword_harness.tools.running import Gate, Toolbox
+from lastword_harness.transcript import Transcript
+from lastword_harness.turn import Result, Turn
+from lastword_harness.workflow import Workflow, WorkflowResult
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Agent:
+    model: Model | str  # a string is "PROVIDER/MODEL"
+    _: KW_ONLY
+    prompt: str | Sequence[Layer | str] = ()
+    tools: Sequence[Tool | ToolSource | Callable[..., Any]] = ()
+    resources: Sequence[Resource] = ()
+    workflows: Sequence[Workflow] = ()
+    options: ModelOptions = field(default_factory=ModelOptions)
+    limits: Limits = field(default_factory=Limits)
+    on_tool_call: Gate | None = None  # denies a call by returning False
+    trim: Trim = trim_oldest
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, Model | str):
+            raise HarnessError('model must be "PROVIDER/MODEL", or a Model such as HttpModel')
+        _by_name(self.declared_tools, "tools")
+        _by_name(self.workflows, "workflows")
+        _by_name(self._layers, "prompt layers")
+
+    create_session = staticmethod(create_session)
+
+    def send(
+        self,
+        session: Session,
+        text: str,
+        *,
+        images: Iterable[str | bytes] = (),
+        output: type[T] | Mapping[str, Any] | None = None,
+        context: Any = None,
+        message_id: str | None = None,
+        replaces: str | None = None,
+    ) -> Turn[T]:
+        """A turn for a user's message. `replaces` names a message to cut the history back to."""
+        check_session(session)
+        message = events.Message(text, message_id, tuple(map(image, images)))
+        if not isinstance(text, str) or not (text.strip() or message.parts):
+            raise HarnessError("a message needs text or an image")
+        if replaces is None:
+            return self._turn(session, [message], Answers(), output, context)
+        if not any(m.get("id") == replaces for m in session["messages"]):
+            raise HarnessError(f"the session has no message with the id {replaces!r}")
+        return self._turn(session, [events.Rewind(replaces), message], Answers(), output, context)
+
+    def send_client_message(
+        self,
+        session: Session,
+        message: Mapping[str, Any],
+        *,
+        context: Any = None,
+        message_id: str | None = None,
+    ) -> Turn[Any]:
+        """A turn for what happened in a page. A kind that runs no turn gives no events."""
+        if not should_run_turn(message):
+            return Turn(session, _nothing)
+        text = frame_client_message(message)
+        return self.send(session, text, context=context, message_id=message_id)
+
+    def resume(
+        self,
+        session: Session,
+        approvals: Mapping[str, bool | str] | None = None,
+        *,
+        results: Mapping[str, Any] | None = None,
+        output: type[T] | Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> Turn[T]:
+        """Go on with a turn that waits, in any process. Both mappings are by call id.
+
+        Only `True` approves; a string denies, and is the reason. A result that is an exception is
+        an error result.
+        """
+        check_session(session)
+        approvals, results = approvals or {}, results or {}
+        if not (approvals or results):
+            raise HarnessError("resume needs an approval or a result")
+        waiting = {call["id"] for call in waiting_calls(session)}
+        for call_id in approvals:
+            if call_id not in waiting or not awaits_approval(session, call_id):
+                raise HarnessError(f"no call with the id {call_id!r} is waiting for approval")
+        for call_id in results:
+            if call_id not in waiting or awaits_approval(session, call_id):
+                raise HarnessError(f"no call with the id {call_id!r} is waiting for a result")
+        decisions = [
+            events.Approval(call_id, said is True, said if isinstance(said, str) else "")
+            for call_id, said in approvals.items()
+        ]
+        return self._turn(session, [], Answers(decisions, results), output, context)
+
+    async def ask(
+        self,
+        text: str,
+        *,
+        session: Session | None = None,
+        images: Iterable[str | bytes] = (),
+        output: type[T] | Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> Result[T]:
+        """Only the final result. Raises `TurnError` if the turn ends in an error."""
+        session = create_session() if session is None else session
+        return await self.send(
+            session, text, images=images, output=output, context=context
+        ).result()
+
+    def ask_sync(
+        self,
+        text: str,
+        *,
+        session: Session | None = None,
+        images: Iterable[str | bytes] = (),
+        output: type[T] | Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> Result[T]:
+        async def ask_and_close() -> Result[T]:
+            async with self:  # connections can't outlive their event loop
+                return await self.ask(
+                    text, session=session, images=images, output=output, context=context
+                )
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            raise HarnessError("an event loop is running here: use `await agent.ask(…)`")
+        return asyncio.run(ask_and_close())
+
+    async def run_workflow(
+        self,
+        session: Session,
+        name: str,
+        input: Any = None,
+        *,
+        on_event: Callable[[Event], Any] | None = None,
+        context: Any = None,
+    ) -> WorkflowResult:
+        workflows = _by_name(self.workflows, "workflows")
+        if name not in workflows:
+            known = ", ".join(workflows) or "none"
+            raise HarnessError(f"there is no workflow called {name!r}. Workflows: {known}")
+        return await workflows[name].run(
+            input, session_id=session["id"], data=context, agent=self, on_event=on_event
+        )
+
+    @cached_property
+    def declared_tools(self) -> tuple[Tool, ...]:
+        """All but those of MCP servers, which are known only once a turn has asked."""
+        own = (
+            t if isinstance(t, Tool) else tool(t)
+            for t in self.tools
+            if not isinstance(t, ToolSource)
+        )
+        return (*own, *(r.as_tool() for r in self.resources if r.mode == "tool"))
+
+    async def aclose(self) -> None:
+        for source in self._sources:
+            await source.aclose()
+        if isinstance(self.model, Model) or "_model" in vars(self):
+            await self._model.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def _turn(
+        self, session: Session, opening: Sequence[Event], answers: Answers, wanted: Any, data: Any
+    ) -> Turn[Any]:
+        model, limits = self._model, self.limits
+        output = None if wanted is None else Output(wanted)
+        context = TurnContext(session["id"], data)
+
+        async def work(transcript: Transcript) -> Event:
+            if opening and isinstance(opening[0], events.Message):
+                for result in transcript.closing_results():
+                    await transcript.emit(result)
+            for event in opening:
+                await transcript.emit(event)
+            found = [tool for source in self._sources for tool in await source.tools()]
+            tools = [*self.declared_tools, *found, *([output.tool] if output else [])]
+            loop = Loop(
+                transcript=transcript,
+                rounds=Rounds(model, limits, self.trim, transcript.emit),
+                toolbox=Toolbox(
+                    tools=_by_name(tools, "tools"),
+                    context=context,
+                    gate=self.on_tool_call,
+                    timeout=limits.tool_timeout,
+                    max_output=limits.max_tool_output,
+                ),
+                system=await compose(self._layers, context),  # fixed for the whole turn
+                options=self.options,
+                output=output,
+            )
+            return await loop.run(answers)
+
+        return Turn(session, work, output)
+
+    @cached_property
+    def _model(self) -> Model:
+        # Not before it is used: a host can give the name a meaning of its own.
+        return HttpModel(self.model) if isinstance(self.model, str) else self.model
+
+    @cached_property
+    def _layers(self) -> list[Layer]:
+        given = [self.prompt] if isinstance(self.prompt, str | Layer) else self.prompt
+        own = (
+            x if isinstance(x, Layer) else Layer(f"layer-{n}", x) for n, x in enumerate(given, 1)
+        )
+        return [*own, *(r.as_layer() for r in self.resources if r.mode == "attach")]
+
+    @property
+    def _sources(self) -> list[ToolSource]:
+        return [source for source in self.tools if isinstance(source, ToolSource)]
+
+
+Named = TypeVar("Named", Tool, Workflow, Layer)
+
+
+def _by_name(items: Iterable[Named], what: str) -> dict[str, Named]:
+    found: dict[str, Named] = {}
+    for item in items:
+        if item.name in found:
+            raise HarnessError(f"two {what} are called {item.name!r}")
+        found[item.name] = item
+    return found
+
+
+async def _nothing(transcript: Transcript) -> None:
+    return None

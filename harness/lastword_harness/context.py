@@ -1,0 +1,86 @@
+"""What of a session the model is sent. The session itself keeps everything."""
+
+import json
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from lastword_harness.messages import Message, Part, calls_of, parts_of, results_of
+
+BYTES_PER_TOKEN = 3  # cautious for English, and about right for code and other scripts
+IMAGE_TOKENS = 1500
+MESSAGE_TOKENS = 8
+SHORTEST_RESULT = 200
+
+
+def estimate(message: Message) -> int:
+    """Tokens, roughly."""
+    thinking = _tokens(message.get("thinking", "")) if "native" in message else 0
+    return MESSAGE_TOKENS + thinking + sum(map(_part_tokens, parts_of(message)))
+
+
+def trim_oldest(messages: Sequence[Message], budget: int) -> list[Message]:
+    """Drop the oldest turns, then the latest turn's oldest rounds, then shorten its results."""
+    before = [0, *accumulate(map(estimate, messages))]
+    if (excess := before[-1] - budget) <= 0:
+        return list(messages)
+    # In strides, so that the view's start stays put for a while, and the provider's cache holds.
+    stride = max(1, budget // 4)
+    wanted = math.ceil(excess / stride) * stride
+    starts = [at for at, message in enumerate(messages) if message["role"] == "user"] or [0]
+    start = next((at for at in starts if before[at] >= wanted), starts[-1])
+    if before[start] >= excess:
+        return list(messages[start:])
+
+    rounds = [at for at in range(start + 1, len(messages)) if messages[at]["role"] == "assistant"]
+    if not rounds:
+        return list(messages[start:])
+    asked = estimate(messages[start])
+    first = next((at for at in rounds if before[at] - asked >= excess), rounds[-1])
+    view = [messages[start], *messages[first:]]
+    return _shortened(view, sum(map(estimate, view)) - budget)
+
+
+def paired(messages: Sequence[Message]) -> list[Message]:
+    """Without a call that has lost its result, or the reverse: no provider accepts either."""
+    view = list(messages)
+    edge = Message(role="user", content="")
+    for at, (first, second) in enumerate(pairwise([edge, *messages, edge])):
+        calls = {call["id"] for call in calls_of(parts_of(first))}
+        results = {result["toolUseId"] for result in results_of(parts_of(second))}
+        if calls - results:
+            view[at - 1] = _keeping(view[at - 1], results)
+        if results - calls:
+            view[at] = _keeping(view[at], calls)
+    return [message for message in view if message["content"] or "native" in message]
+
+
+def _keeping(message: Message, ids: set[str]) -> Message:
+    parts = [p for p in parts_of(message) if p.get("toolUseId", p.get("id")) in (None, *ids)]
+    return Message(role=message["role"], content=parts)
+
+
+def _shortened(view: list[Message], excess: int) -> list[Message]:
+    results = results_of(parts_of(view[-1]))
+    if excess <= 0 or not results:
+        return view
+    share = max(0, 1 - excess / sum(map(_part_tokens, results)))
+    shorter: list[Part] = []
+    for result in results:
+        text = result["content"]
+        if (keep := max(SHORTEST_RESULT, int(len(text) * share))) < len(text):
+            text = f"{text[:keep]}\n[Cut to fit: {len(text) - keep} more characters.]"
+        shorter.append({**result, "content": text})
+    return [*view[:-1], {**view[-1], "content": shorter}]
+
+
+def _part_tokens(part: Part) -> int:
+    if part["type"] == "image":
+        return IMAGE_TOKENS
+    if part["type"] == "tool_use":
+        return MESSAGE_TOKENS + _tokens(json.dumps(part["input"], ensure_ascii=False))
+    return _tokens(part["text"] if part["type"] == "text" else part["content"]) + 1
+
+
+def _tokens(text: str) -> int:
+    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN

@@ -1,0 +1,225 @@
+"""A turn is one stream of these events.
+
+In JSON they have the shape that the npm package `@adia-ai/agent` 0.8 defines, extended only by
+addition.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
+from typing import Any, ClassVar, Literal, TypeAlias, get_args
+
+import msgspec
+
+from lastword_auditor import Outcome
+from lastword_harness.errors import HarnessError
+from lastword_harness.messages import Native, Part
+
+Stage: TypeAlias = Literal[
+    "sent", "started", "reasoning", "content", "validating", "retry", "tool", "done"
+]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens, as the provider counts them."""
+
+    input: int = 0
+    output: int = 0
+    cache_creation: int = 0
+    cache_read: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    type: ClassVar[str] = "message"
+    text: str
+    id: str | None = None
+    parts: Sequence[Part] = ()  # images
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    type: ClassVar[str] = "text"
+    text: str
+    # The round's deltas, and how many came before this one. Joining them for every event would
+    # make a turn quadratic.
+    _earlier: tuple[Sequence[str], int] = field(default=((), 0), repr=False, compare=False)
+
+    @property
+    def snapshot(self) -> str:
+        """This round's text so far."""
+        deltas, count = self._earlier
+        return "".join(deltas[:count]) + self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    type: ClassVar[str] = "thinking"
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """A reply that passed the audit."""
+
+    type: ClassVar[str] = "round"
+    parts: Sequence[Part]
+    outcome: Outcome
+    thinking: str = ""
+    native: Native | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Discard:
+    """The round's text and thinking so far are withdrawn, because it broke."""
+
+    type: ClassVar[str] = "discard"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolUse:
+    type: ClassVar[str] = "tool_use"
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    type: ClassVar[str] = "tool_result"
+    id: str
+    name: str
+    output: str
+    is_error: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalRequest:
+    type: ClassVar[str] = "approval_request"
+    id: str  # the tool call's
+    name: str
+    input: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    type: ClassVar[str] = "approval"
+    id: str
+    approved: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Surface:
+    type: ClassVar[str] = "surface"
+    surface_id: str
+    line: str
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    type: ClassVar[str] = "step"
+    workflow: str
+    step: str
+    data: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    type: ClassVar[str] = "progress"
+    stage: Stage
+
+
+@dataclass(frozen=True, slots=True)
+class Rewind:
+    """The history is cut back to before this message, for an edit or a regeneration."""
+
+    type: ClassVar[str] = "rewind"
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    type: ClassVar[str] = "done"
+    text: str  # the last round's
+    usage: Usage
+    stop_reason: str
+    outcome: Outcome | None = None  # None only in an event from elsewhere
+    output: Any = None  # the typed result that was asked for, as JSON data
+
+
+@dataclass(frozen=True, slots=True)
+class Error:
+    type: ClassVar[str] = "error"
+    message: str
+    outcome: Outcome | None = None
+    _cause: Exception | None = field(default=None, repr=False, compare=False)
+
+
+Event: TypeAlias = (
+    Message | Text | Thinking | Round | Discard | ToolUse | ToolResult | ApprovalRequest | Approval
+    | Surface | Step | Progress | Rewind | Done | Error
+)  # fmt: skip
+_BY_TYPE: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
+
+
+def to_json(event: Event, *, snapshot: bool = True) -> dict[str, Any]:
+    """`snapshot` makes a wire quadratic. Only the npm package's `reduce` needs it."""
+    data: dict[str, Any] = {"type": event.type}
+    for name, key, default in _keys(type(event)):
+        if (value := getattr(event, name)) != default:
+            data[key] = str(value) if isinstance(value, Outcome) else value
+    match event:
+        case Text() if snapshot:
+            return data | {"snapshot": event.snapshot}
+        case Message(parts=parts) | Round(parts=parts):
+            role = {"role": "user"} if isinstance(event, Message) else {}
+            return data | role | ({"parts": list(parts)} if "parts" in data else {})
+        case Done(usage=usage):
+            return data | {"usage": {key: getattr(usage, name) for name, key, _ in _keys(Usage)}}
+        case Error():
+            data["error"] = {"message": data.pop("message")}
+    return data
+
+
+def from_json(data: Mapping[str, Any]) -> Event | None:
+    """None for a type or a stage that this version does not know: a reader should pass it over."""
+    kind = _BY_TYPE.get(str(data.get("type")))
+    if kind is None or (kind is Progress and data.get("stage") not in STAGES):
+        return None
+    given = {name: data[key] for name, key, _ in _keys(kind) if key in data}
+    if isinstance(usage := given.get("usage"), Mapping):
+        given["usage"] = {name: usage.get(key) or 0 for name, key, _ in _keys(Usage)}
+    if kind is Error:
+        error = data.get("error")
+        given["message"] = error.get("message", "") if isinstance(error, Mapping) else ""
+    try:
+        checked = {
+            name: msgspec.convert(value, _checked_as(kind, name)) for name, value in given.items()
+        }
+        if kind is Text and isinstance(snapshot := data.get("snapshot"), str):
+            checked["_earlier"] = [snapshot.removesuffix(checked.get("text", ""))], 1
+        return kind(**checked)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise HarnessError(f"not a valid {kind.type} event: {error}") from None
+
+
+@cache
+def _keys(kind: Any) -> list[tuple[str, str, Any]]:
+    """Each public field's name, its key in JSON, and the default that is left out."""
+    return [
+        (f.name, re.sub(r"_(.)", lambda found: found[1].upper(), f.name), f.default)
+        for f in fields(kind)
+        if not f.name.startswith("_")
+    ]
+
+
+def _checked_as(kind: type[Event], name: str) -> Any:
+    # msgspec can't tell apart a union of TypedDicts.
+    return {"parts": list[dict[str, Any]], "native": Any}.get(name) or kind.__annotations__[name]

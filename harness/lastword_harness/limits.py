@@ -1,0 +1,33 @@
+"""What bounds a turn."""
+
+import math
+from dataclasses import dataclass, fields
+
+from lastword_harness.errors import HarnessError
+
+_MAY_BE_ZERO = ("retries", "retry_backoff", "max_corrections", "max_pauses")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    max_tool_rounds: int = 8
+    max_turn_tokens: int | None = None  # read and written, over all rounds
+    context_tokens: int = 128_000  # what the model is sent, by estimate
+    tool_timeout: float = 60
+    max_tool_output: int = 100_000  # characters
+    retries: int = 2  # for each round that breaks in transit
+    retry_backoff: float = 0.5
+    max_corrections: int = 2  # of a typed result
+    max_pauses: int = 10  # continuations of a `paused` reply
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is None and field.default is None:
+                continue
+            kinds = (int, float) if field.type is float else (int,)
+            least = "0 or more" if field.name in _MAY_BE_ZERO else "above 0"
+            fits = type(value) in kinds and math.isfinite(value) and value >= 0
+            if not fits or (value == 0 and field.name not in _MAY_BE_ZERO):
+                kind = "a number" if field.type is float else "a whole number"
+                raise HarnessError(f"{field.name} must be {kind}, {least}, not {value!r}")

@@ -1,0 +1,86 @@
+"""The harness's one seam: a request in, deltas out, then one audited reply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from lastword_auditor import Outcome
+from lastword_harness.events import Usage
+from lastword_harness.messages import Message, Native, Part
+
+# What a stream shows: its first event, thinking, text, a part of a tool call, and its last word.
+DeltaKind: TypeAlias = Literal["start", "thinking", "text", "call", "end"]
+OnDelta: TypeAlias = Callable[[DeltaKind, str], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class PromptBlock:
+    text: str
+    ends_cache: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    name: str
+    description: str
+    input_schema: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelOptions:
+    """An option that is not set leaves no trace in the request."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    stop: Sequence[str] = ()
+    # True, a budget in tokens, or an effort such as "low".
+    thinking: bool | int | str | None = None
+    # "auto", "none", "required" or a tool's name. The last two bind only a turn's first round.
+    tool_choice: str | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict)  # merged into the request's body
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    message: str
+    can_pass: bool = False
+    wait: float | None = None  # seconds before the next try, if the model knows better than backoff
+    too_long: bool = False  # the request did not fit the model's context
+    goes_elsewhere: bool = False  # the next try is at a fallback, and is not counted as a retry
+    state: Any = None  # the model's own, which it gets back with the next try
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelRequest:
+    system: Sequence[PromptBlock] = ()
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    options: ModelOptions = field(default_factory=ModelOptions)
+    after: Failure | None = None  # of this round's previous try
+
+    @property
+    def system_text(self) -> str:
+        return "\n\n".join(block.text for block in self.system)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reply:
+    outcome: Outcome
+    stop_reason: str | None = None
+    parts: Sequence[Part] = ()
+    thinking: str = ""
+    native: Native | None = None
+    usage: Usage = field(default_factory=Usage)
+    tokens: int = 0  # all that were read and written, however the provider splits them up
+    failure: Failure | None = None  # set unless the outcome is the provider's honest word
+
+
+class Model(ABC):
+    @abstractmethod
+    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
+        """A failure at the provider is data, in the reply. Cancelling closes the request."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Let go of connections. The model can still be used afterwards."""

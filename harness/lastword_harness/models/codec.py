@@ -1,0 +1,68 @@
+"""A codec writes a dialect's requests and assembles its replies. The auditor judges them."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from lastword_auditor import Usage as AuditedUsage
+from lastword_harness.messages import Message, Part
+from lastword_harness.models.base import DeltaKind, ModelRequest
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WireRequest:
+    path: str  # after the API's version
+    query: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)  # the dialect's own, with no key
+    body: dict[str, Any]
+    prefix: str = ""  # a digest of what the reply will be bound to, where the provider binds it
+
+    def content(self) -> bytes:
+        return json.dumps(self.body, separators=(",", ":")).encode()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assembled:
+    parts: list[Part]  # text, and the calls that the client must run, in order
+    thinking: str = ""
+    # The whole reply in the provider's form, if any of it must go back verbatim.
+    native: list[Any] | None = None
+
+
+class Assembler(ABC):
+    """Builds one reply. It is given whatever came, so it must not assume a sound stream."""
+
+    @abstractmethod
+    def take(self, event: dict[str, Any]) -> Iterable[tuple[DeltaKind, str]]:
+        """The thinking, text and parts of calls in one event, or in a whole unstreamed reply."""
+
+    @abstractmethod
+    def finish(self) -> Assembled:
+        """A call whose arguments are not whole JSON is left out. They are never repaired."""
+
+
+class Codec(ABC):
+    dialect: ClassVar[str]
+    version: ClassVar[str] = "v1"  # the path's first segment, unless the base URL has one
+    assembler: ClassVar[type[Assembler]]
+
+    @abstractmethod
+    def encode(
+        self, request: ModelRequest, model: str, source: str, stream: bool = True
+    ) -> WireRequest:
+        """`source` names the upstream and model, and decides which native data may go back."""
+
+    @abstractmethod
+    def is_too_long(self, error_type: str, message: str) -> bool:
+        """Whether a provider's error says that the request did not fit the model's context."""
+
+    def total_tokens(self, usage: AuditedUsage) -> int:
+        return (usage.input_tokens or 0) + (usage.output_tokens or 0)
+
+    def native_items(self, message: Message, source: str) -> list[Any] | None:
+        native = message.get("native")
+        if native and (native["dialect"], native["source"]) == (self.dialect, source):
+            return native["items"]
+        return None

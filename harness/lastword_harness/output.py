@@ -1,0 +1,69 @@
+"""A typed result.
+
+The model gives it by calling one more tool, which every dialect can do beside its other tools, and
+with thinking on.
+"""
+
+import json
+import re
+from typing import Any
+
+import pydantic
+
+from lastword_harness.errors import HarnessError, ToolError
+from lastword_harness.models.base import PromptBlock
+from lastword_harness.tools.base import Tool, ToolContext
+
+NAME = "final_result"
+INSTRUCTION = PromptBlock(f"Give your final answer by calling the tool {NAME}, not as text.")
+REMINDER = f"That is not the result that was asked for. Call the tool {NAME} with it."
+_FENCE = re.compile(r"\A\s*```(?:json)?\s*(.*)```\s*\Z", re.DOTALL)
+
+
+class Output:
+    def __init__(self, wanted: Any) -> None:
+        self.accepted = False
+        self.value: Any = None
+        self.as_json: Any = None
+        try:
+            self._adapter = None if isinstance(wanted, dict) else pydantic.TypeAdapter(wanted)
+            schema = dict(wanted if self._adapter is None else self._adapter.json_schema())
+        except pydantic.PydanticUserError as error:
+            raise HarnessError(f"output must be a type or a JSON Schema: {error.message}") from None
+        self._wrapped = schema.get("type") != "object"  # a tool's input must be one
+        if self._wrapped:
+            shared = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
+            schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
+            schema |= shared
+        self.tool = Tool(NAME, schema, self._execute, description="Gives the final answer.")
+
+    def take_text(self, text: str) -> str | None:
+        """Some models write the JSON out instead. Gives a correction, unless it is accepted."""
+        try:
+            given = json.loads(_FENCE.sub(r"\1", text))
+        except (ValueError, RecursionError):
+            return REMINDER
+        if self._wrapped and self.tool.problems_with(given):
+            given = {"value": given}
+        if problems := self.tool.problems_with(given):
+            return f"{REMINDER} {'; '.join(problems)}"
+        try:
+            self._take(given)
+        except ToolError as error:
+            return f"{REMINDER} {error}"
+        return None
+
+    async def _execute(self, given: dict[str, Any], context: ToolContext) -> str:
+        if not self.accepted:
+            self._take(given)
+        return "Accepted."
+
+    def _take(self, given: dict[str, Any]) -> None:
+        self.value = self.as_json = given["value"] if self._wrapped else given
+        if self._adapter is not None:
+            try:
+                self.value = self._adapter.validate_json(json.dumps(self.as_json))
+            except pydantic.ValidationError as error:
+                problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+                raise ToolError(f"Invalid result: {'; '.join(problems)}") from None
+        self.accepted = True

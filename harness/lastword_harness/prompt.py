@@ -1,0 +1,47 @@
+"""The system prompt, in named layers."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lastword_harness.calling import call_with_optional
+from lastword_harness.errors import HarnessError
+from lastword_harness.models.base import PromptBlock
+
+
+@dataclass(frozen=True, slots=True)
+class TurnContext:
+    session_id: str
+    data: Any = None  # what the caller passed as `context`
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """Static text, or a function that is called once a turn. It may take a `TurnContext`."""
+
+    name: str
+    text: str | Callable[..., Any]
+    cache: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.text, str) or callable(self.text)):
+            raise HarnessError(f"layer {self.name!r}: its text must be a string or a function")
+        if self.cache and callable(self.text):
+            raise HarnessError(
+                f"layer {self.name!r} is computed for each turn, so it can't be cached"
+            )
+
+
+async def compose(layers: Sequence[Layer], context: TurnContext) -> tuple[PromptBlock, ...]:
+    """Static layers come first, so that a computed one never spoils the cached prefix."""
+    static = [(x.text, x.cache) for x in layers if isinstance(x.text, str) and x.text.strip()]
+    mark = max((index for index, (_, cache) in enumerate(static) if cache), default=None)
+    computed = await asyncio.gather(
+        *(call_with_optional(layer.text, context) for layer in layers if callable(layer.text))
+    )
+    texts = [str(text) for text in computed if text is not None]
+    return (
+        *(PromptBlock(text, index == mark) for index, (text, _) in enumerate(static)),
+        *(PromptBlock(text) for text in texts if text.strip()),
+    )

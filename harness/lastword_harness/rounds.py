@@ -1,0 +1,108 @@
+"""One round: the model is asked until a reply passes the audit, or can't."""
+
+import asyncio
+import json
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lastword_harness import events
+from lastword_harness.calling import call
+from lastword_harness.context import BYTES_PER_TOKEN, estimate, paired, trim_oldest
+from lastword_harness.events import Event, Stage, Usage
+from lastword_harness.limits import Limits
+from lastword_harness.messages import Message
+from lastword_harness.models.base import DeltaKind, Model, ModelRequest, Reply
+
+Emit = Callable[[Event], Awaitable[None]]
+Trim = Callable[[Sequence[Message], int], Any]
+
+MAX_BACKOFF_SECONDS = 8.0
+MAX_SHRINKS = 10  # each halves the view
+_STAGES: dict[DeltaKind, Stage] = {
+    "start": "started",
+    "thinking": "reasoning",
+    "text": "content",
+    "call": "content",
+    "end": "validating",
+}
+
+
+@dataclass(slots=True)
+class Rounds:
+    """The rounds of one turn, and what they have cost."""
+
+    model: Model
+    limits: Limits
+    trim: Trim
+    emit: Emit
+    usage: Usage = Usage()  # noqa: RUF009
+    tokens: int = 0
+    count: int = 0
+    _budget: int | None = None  # for the messages, once a provider has refused more
+
+    async def ask(self, request: ModelRequest) -> Reply:
+        """`request` has the whole history. Each try is sent a view that fits."""
+        history, retries, shrinks = request.messages, 0, 0
+        request = replace(request, messages=await self._view(request, history))
+        while True:
+            reply = await self._try(request)
+            if (failure := reply.failure) is None:
+                return reply
+            if failure.too_long and shrinks < MAX_SHRINKS:
+                shrinks += 1
+                size = sum(map(estimate, request.messages))
+                self._budget = size // 2
+                view = await self._view(request, history)
+                if sum(map(estimate, view)) >= size:
+                    return reply
+                request = replace(request, messages=view, after=None)
+                continue
+            if not failure.goes_elsewhere:
+                if not failure.can_pass or retries >= self.limits.retries:
+                    return reply
+                retries += 1
+                backoff = min(self.limits.retry_backoff * 2 ** (retries - 1), MAX_BACKOFF_SECONDS)
+                await asyncio.sleep((failure.wait or 0) + backoff * random.uniform(0.5, 1))
+            request = replace(request, after=failure)
+
+    async def _try(self, request: ModelRequest) -> Reply:
+        emit = self.emit
+        deltas: list[str] = []
+        shown: set[Stage] = set()
+
+        async def on_delta(kind: DeltaKind, text: str) -> None:
+            if (stage := _STAGES[kind]) not in shown:
+                shown.add(stage)
+                await emit(events.Progress(stage))
+            if text and kind == "text":
+                deltas.append(text)
+                await emit(events.Text(text, (deltas, len(deltas) - 1)))
+            elif text and kind == "thinking":
+                await emit(events.Thinking(text))
+
+        if self.count:
+            await emit(events.Progress("retry"))
+        self.count += 1
+        await emit(events.Progress("sent"))
+        reply = await self.model.reply(request, on_delta)
+        self.usage += reply.usage
+        self.tokens += reply.tokens
+        if reply.failure and shown & {"reasoning", "content"}:
+            if deltas:
+                await emit(events.Text(""))  # its empty snapshot clears the npm package's draft
+            await emit(events.Discard())
+        return reply
+
+    async def _view(self, request: ModelRequest, history: Sequence[Message]) -> list[Message]:
+        budget = self._budget
+        if budget is None:
+            tools = json.dumps(
+                [[t.description, t.input_schema] for t in request.tools], default=dict
+            )
+            fixed = (len(request.system_text) + len(tools)) // BYTES_PER_TOKEN
+            budget = max(0, self.limits.context_tokens - fixed)
+        if self.trim is trim_oldest:
+            return paired(trim_oldest(history, budget))
+        return paired(await call(self.trim, list(history), budget))

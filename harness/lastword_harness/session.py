@@ -1,0 +1,235 @@
+"""A session is plain JSON data: a turn's events, folded by the pure `reduce`.
+
+`messages` holds only what passed the audit, and never a tool call without its result. So after any
+event it is a history that a provider accepts. What is still under way stands beside it: `draft` is
+the text of a round that has no verdict yet, and `pending` a round whose calls lack results.
+"""
+
+import json
+import secrets
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from typing import Any, NotRequired, TypedDict, assert_never, cast
+
+from lastword_auditor import Outcome
+from lastword_harness import events
+from lastword_harness.errors import HarnessError
+from lastword_harness.events import Event
+from lastword_harness.messages import (
+    Message,
+    Part,
+    ToolResultPart,
+    ToolUsePart,
+    calls_of,
+    parts_of,
+    text_of,
+)
+
+NOT_APPROVED = "Not run: the conversation went on before anyone approved this call."
+INTERRUPTED = "No result: the turn ended first. The tool may or may not have run."
+
+
+class Draft(TypedDict):
+    text: str
+    parts: list[Part]
+
+
+class Pending(TypedDict):
+    message: Message
+    results: list[ToolResultPart]
+    approvals: dict[str, bool | None]  # by call id; None while a person's decision is awaited
+
+
+class Session(TypedDict):
+    id: str
+    messages: list[Message]
+    draft: NotRequired[Draft]
+    pending: NotRequired[Pending]
+
+
+def create_session(id: str | None = None) -> Session:
+    return Session(id=id or f"s_{secrets.token_hex(12)}", messages=[])
+
+
+def load_session(text: str | bytes) -> Session:
+    """The session that `json.dumps` wrote."""
+    try:
+        session = json.loads(text)
+    except ValueError as error:
+        raise HarnessError(f"a session must be JSON: {error}") from None
+    check_session(session)
+    return cast(Session, session)
+
+
+def check_session(session: Any) -> None:
+    is_session = isinstance(session, dict) and isinstance(session.get("id"), str)
+    if not (is_session and isinstance(session.get("messages"), list)):
+        raise HarnessError("expected a session, with an id and messages: see create_session")
+    for index, message in enumerate(session["messages"]):
+        has_role = isinstance(message, dict) and message.get("role") in (
+            "user",
+            "assistant",
+            "tool",
+        )
+        if not (has_role and isinstance(message.get("content"), str | list)):
+            raise HarnessError(
+                f"messages[{index}] needs content, and a role: user, assistant or tool"
+            )
+
+
+def reduce(session: Session, event: Event | Mapping[str, Any]) -> Session:
+    """The session after an event, which may be given as JSON data. Nothing is changed in place."""
+    known = events.from_json(event) if isinstance(event, Mapping) else event
+    match known:
+        case events.Text(text):
+            draft = session.get("draft", Draft(text="", parts=[]))
+            return {**session, "draft": {**draft, "text": draft["text"] + text}}
+        case events.Message():
+            return _append(settle(session), _user_message(known))
+        case events.Round():
+            return _take_round(_without(session, "draft"), known)
+        case events.ToolUse():
+            return _take_call(session, known)
+        case events.ToolResult():
+            return _take_result(session, known)
+        case events.ApprovalRequest(id):
+            return _note_approval(session, id, None)
+        case events.Approval(id, approved):
+            return _note_approval(session, id, approved)
+        case events.Discard():
+            return _without(session, "draft")
+        case events.Done(text):
+            return _close(session, text)
+        case events.Error():
+            return settle(session)
+        case events.Rewind(message_id):
+            ids = [message.get("id") for message in session["messages"]]
+            if message_id not in ids:
+                return session
+            kept = session["messages"][: ids.index(message_id)]
+            return {**_without(session, "draft", "pending"), "messages": kept}
+        case events.Thinking() | events.Progress() | events.Surface() | events.Step() | None:
+            return session
+        case _:
+            assert_never(known)
+
+
+def reduce_all(session: Session, stream: Iterable[Event | Mapping[str, Any]]) -> Session:
+    """As `reduce` for each event, in time that is linear in the length of the text."""
+    known = (events.from_json(e) if isinstance(e, Mapping) else e for e in stream)
+    for is_text, run in groupby(filter(None, known), key=lambda e: isinstance(e, events.Text)):
+        if is_text:
+            text = "".join(cast(events.Text, event).text for event in run)
+            session = reduce(session, events.Text(text))
+        else:
+            for event in run:
+                session = reduce(session, event)
+    return session
+
+
+def waiting_calls(session: Session) -> list[ToolUsePart]:
+    """The calls that have no result yet."""
+    if (pending := session.get("pending")) is None:
+        return []
+    answered = {result["toolUseId"] for result in pending["results"]}
+    return [call for call in calls_of(parts_of(pending["message"])) if call["id"] not in answered]
+
+
+def awaits_approval(session: Session, call_id: str) -> bool:
+    return "pending" in session and session["pending"]["approvals"].get(call_id, False) is None
+
+
+def closing_results(session: Session) -> list[events.ToolResult]:
+    """An error result for each call that will now never get its own."""
+    return [
+        events.ToolResult(
+            call["id"],
+            call["name"],
+            NOT_APPROVED if awaits_approval(session, call["id"]) else INTERRUPTED,
+            is_error=True,
+        )
+        for call in waiting_calls(session)
+    ]
+
+
+def settle(session: Session) -> Session:
+    """With nothing under way."""
+    return _without(reduce_all(session, closing_results(session)), "draft")
+
+
+def _user_message(event: events.Message) -> Message:
+    message = Message(role="user", content=event.text)
+    if event.parts:
+        message["content"] = [*parts_of(message), *event.parts]
+    if event.id is not None:
+        message["id"] = event.id
+    return message
+
+
+def _take_round(session: Session, event: events.Round) -> Session:
+    text, calls = text_of(event.parts), calls_of(event.parts)
+    message = Message(role="assistant", content=text)
+    if event.thinking:
+        message["thinking"] = event.thinking
+    if event.native:
+        message["native"] = event.native
+    if event.outcome not in (Outcome.COMPLETED, Outcome.TOOL_USE):
+        message["outcome"] = str(event.outcome)
+    if calls:
+        message["content"] = [*parts_of(message), *calls]
+        return {**session, "pending": Pending(message=message, results=[], approvals={})}
+    return _append(session, message) if text or "outcome" in message else session
+
+
+def _take_call(session: Session, event: events.ToolUse) -> Session:
+    """After our own `round` event this adds nothing. The npm package sends no such event."""
+    if any(call["id"] == event.id for call in waiting_calls(session)):
+        return session
+    said = Message(role="assistant", content=session["draft"]["text"] if "draft" in session else "")
+    pending = session.get("pending", Pending(message=said, results=[], approvals={}))
+    call = ToolUsePart(type="tool_use", id=event.id, name=event.name, input=event.input)
+    message: Message = {**pending["message"], "content": [*parts_of(pending["message"]), call]}
+    return {**_without(session, "draft"), "pending": {**pending, "message": message}}
+
+
+def _take_result(session: Session, event: events.ToolResult) -> Session:
+    waiting = [call["id"] for call in waiting_calls(session)]
+    if event.id not in waiting:
+        return session
+    result = ToolResultPart(
+        type="tool_result", toolUseId=event.id, name=event.name, content=event.output
+    )
+    if event.is_error:
+        result["isError"] = True
+    pending = session["pending"]
+    results = [*pending["results"], result]
+    if set(waiting) != {event.id}:
+        return {**session, "pending": {**pending, "results": results}}
+    order = [call["id"] for call in calls_of(parts_of(pending["message"]))]
+    results.sort(key=lambda result: order.index(result["toolUseId"]))
+    answer = Message(role="tool", content=list(results))
+    return _append(_without(session, "pending"), pending["message"], answer)
+
+
+def _note_approval(session: Session, call_id: str, decision: bool | None) -> Session:
+    if (pending := session.get("pending")) is None:
+        return session
+    approvals = pending["approvals"] | {call_id: decision}
+    return {**session, "pending": {**pending, "approvals": approvals}}
+
+
+def _close(session: Session, text: str) -> Session:
+    """An answer that no `round` event has brought already."""
+    said = text or (session["draft"]["text"] if "draft" in session else "")
+    has_answer = any(message["role"] == "assistant" for message in session["messages"][-1:])
+    if said and "pending" not in session and ("draft" in session or not has_answer):
+        session = _append(session, Message(role="assistant", content=said))
+    return _without(session, "draft")
+
+
+def _append(session: Session, *messages: Message) -> Session:
+    return {**session, "messages": [*session["messages"], *messages]}
+
+
+def _without(session: Session, *keys: str) -> Session:
+    return cast(Session, {key: value for key, value in session.items() if key not in keys})

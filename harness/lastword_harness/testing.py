@@ -1,0 +1,70 @@
+"""A model that follows a script, to test an agent offline."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from lastword_auditor import Outcome
+from lastword_auditor.report import ANSWERS
+from lastword_harness.events import Usage
+from lastword_harness.messages import Part, TextPart, ToolUsePart
+from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
+
+__all__ = ["Say", "ScriptedModel"]
+
+
+@dataclass(frozen=True, slots=True)
+class Say:
+    """One reply. An `outcome` such as "transport_closed" makes it break after its text."""
+
+    text: str = ""
+    _: KW_ONLY
+    calls: Sequence[tuple[str, Mapping[str, Any]]] = ()  # each a tool's name and its input
+    thinking: str = ""
+    outcome: str | None = None
+    stop_reason: str | None = None
+    usage: Usage = Usage(1, 1)  # noqa: RUF009
+
+
+class ScriptedModel(Model):
+    def __init__(self, *script: Say | str) -> None:
+        self.calls: list[ModelRequest] = []
+        self._script = [Say(line) if isinstance(line, str) else line for line in script]
+
+    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
+        self.calls.append(request)
+        number = len(self.calls)
+        if number > len(self._script):
+            problem = f"the model was called {number} times, and its script has {len(self._script)}"
+            return Reply(outcome=Outcome.ERROR, failure=Failure(problem))
+        say = self._script[number - 1]
+        outcome = Outcome(say.outcome or ("tool_use" if say.calls else "completed"))
+
+        await on_delta("start", "")
+        for word in _words(say.thinking):
+            await on_delta("thinking", word)
+        for word in _words(say.text):
+            await on_delta("text", word)
+        parts: list[Part] = [TextPart(type="text", text=say.text)] if say.text else []
+        for index, (name, given) in enumerate(say.calls, 1):
+            await on_delta("call", "")
+            call_id = f"call_{number}_{index}"
+            parts.append(ToolUsePart(type="tool_use", id=call_id, name=name, input=dict(given)))
+        tokens = say.usage.input + say.usage.output
+        if outcome not in ANSWERS:
+            failure = Failure(f"{outcome}: the script says so", outcome is not Outcome.CANCELLED)
+            return Reply(outcome=outcome, usage=say.usage, tokens=tokens, failure=failure)
+        await on_delta("end", "")
+        return Reply(
+            outcome=outcome,
+            stop_reason=say.stop_reason or outcome.value,
+            parts=parts,
+            thinking=say.thinking,
+            usage=say.usage,
+            tokens=tokens,
+        )
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\s*\S+|\s+", text)

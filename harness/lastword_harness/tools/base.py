@@ -1,0 +1,78 @@
+"""A tool is a name, a JSON Schema, and a way to run it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jsonschema
+from jsonschema.protocols import Validator
+from referencing import Registry
+
+from lastword_harness.errors import HarnessError
+from lastword_harness.models.base import ToolSpec
+
+MAX_PROBLEMS = 5
+MAX_PROBLEM_LENGTH = 300
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolContext:
+    session_id: str
+    call_id: str
+    data: Any = None  # what the caller passed as `context`
+    key: str | None = field(default=None, repr=False)  # an integration's
+    # Sends one line of generative UI while the tool runs: `surface(surface_id, line)`. It is a
+    # plain function, for sync and async tools alike.
+    surface: Callable[[str, str], None] = field(default=lambda surface_id, line: None, repr=False)
+
+
+@dataclass(frozen=True)
+class Tool:
+    """With no `execute`, it is run by the caller: the turn stops, and resumes with the result."""
+
+    name: str
+    input_schema: Mapping[str, Any]
+    execute: Callable[[dict[str, Any], ToolContext], Any] | None
+    _: KW_ONLY
+    description: str = ""
+    needs_approval: bool | Callable[[dict[str, Any]], Any] = False
+    timeout: float | None = None  # seconds, in place of the agent's `tool_timeout`
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise HarnessError(f"{self.name!r}: a tool's name is 1 to 64 letters, digits, _ and -")
+        schema = self.input_schema
+        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+            raise HarnessError(f"tool {self.name}: input_schema must describe an object")
+        try:
+            self._validator.check_schema(dict(schema))
+        except jsonschema.SchemaError as error:
+            where = f"input_schema{error.json_path[1:]}"
+            raise HarnessError(f"tool {self.name}: {where}: {error.message}") from None
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, {"type": "object", **self.input_schema})
+
+    def problems_with(self, given: Any) -> list[str]:
+        errors = zip(range(MAX_PROBLEMS), self._validator.iter_errors(given), strict=False)
+        return [f"{error.json_path}: {error.message}"[:MAX_PROBLEM_LENGTH] for _, error in errors]
+
+    @cached_property
+    def _validator(self) -> Validator:
+        schema = dict(self.input_schema)
+        kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+        return kind(schema, registry=Registry())  # an empty one: a `$ref` is never fetched
+
+
+class ToolSource(ABC):
+    """Tools that are known only at run time, such as an MCP server's. It is asked on every turn."""
+
+    @abstractmethod
+    async def tools(self) -> Sequence[Tool]: ...
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Let go of connections and processes. It can still be used afterwards."""

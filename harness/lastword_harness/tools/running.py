@@ -1,0 +1,135 @@
+"""Runs a round's calls. Whatever goes wrong with one is an error result that the model sees."""
+
+import asyncio
+import copy
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic_core
+
+from lastword_harness import events
+from lastword_harness.calling import call
+from lastword_harness.errors import ToolError
+from lastword_harness.events import Event, ToolResult, ToolUse
+from lastword_harness.prompt import TurnContext
+from lastword_harness.tools.base import Tool, ToolContext
+
+MAX_CONCURRENT_CALLS = 32
+MAX_SURFACE_CHARACTERS = 16 << 20  # for one call
+
+Gate = Callable[[ToolUse, ToolContext], Any]
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Toolbox:
+    tools: Mapping[str, Tool]
+    context: TurnContext
+    gate: Gate | None
+    timeout: float
+    max_output: int
+
+    async def screen(
+        self, use: ToolUse, approved: bool
+    ) -> ToolResult | events.ApprovalRequest | None:
+        """Why a call can't go ahead, or None if it can."""
+        tool = self.tools.get(use.name)
+        if tool is None:
+            known = ", ".join(self.tools) or "none"
+            return self.result(use, f"There is no tool called {use.name}. Tools: {known}.", True)
+        try:
+            async with asyncio.timeout(self.timeout):
+                if problems := tool.problems_with(use.input):
+                    return self.result(use, f"Invalid input: {'; '.join(problems)}", True)
+                if self.gate and await call(self.gate, use, self._context(use)) is False:
+                    return self.result(use, f"This call of {use.name} was denied.", True)
+                rule = tool.needs_approval
+                if not approved and (await call(rule, use.input) if callable(rule) else rule):
+                    return events.ApprovalRequest(use.id, use.name, use.input)
+        except Exception as error:
+            return self._failed(use, error)
+        return None
+
+    async def run_all(
+        self,
+        uses: Sequence[ToolUse],
+        finished: dict[str, ToolResult],
+        emit: Callable[[Event], Awaitable[None]],
+    ) -> None:
+        """Run those that aren't `finished`, all at once, and emit every result in call order."""
+        news: asyncio.Queue[events.Surface | None] = asyncio.Queue()
+        slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
+
+        async def run(use: ToolUse) -> None:
+            async with slots:
+                result = await self._run(use, _surface_sender(news))
+            await asyncio.sleep(0)  # its last surfaces are still on their way
+            finished[use.id] = result
+            news.put_nowait(None)
+
+        tasks = [asyncio.create_task(run(use)) for use in uses if use.id not in finished]
+        try:
+            for use in uses:
+                while use.id not in finished or not news.empty():
+                    if surface := await news.get():
+                        await emit(surface)
+                await emit(finished[use.id])
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def result(self, use: ToolUse, value: Any, is_error: bool = False) -> ToolResult:
+        if not isinstance(value, str):
+            value = pydantic_core.to_json(value, fallback=str, inf_nan_mode="null").decode()
+        if (excess := len(value) - self.max_output) > 0:
+            value = f"{value[: self.max_output]}\n[Cut: {excess} more characters.]"
+        # Half of a surrogate pair can't be sent or stored.
+        return ToolResult(use.id, use.name, value.encode(errors="replace").decode(), is_error)
+
+    async def _run(self, use: ToolUse, surface: Callable[[str, str], None]) -> ToolResult:
+        tool = self.tools[use.name]
+        assert tool.execute is not None
+        seconds = tool.timeout or self.timeout
+        given = copy.deepcopy(use.input)  # the session keeps the original
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return self.result(
+                    use, await call(tool.execute, given, self._context(use, surface))
+                )
+        except asyncio.CancelledError as error:
+            task = asyncio.current_task()
+            if task and task.cancelling():
+                raise
+            return self._failed(use, error)  # the tool awaited something that was cancelled
+        except (Exception, SystemExit) as error:
+            if deadline.expired():
+                return self.result(use, f"{use.name} gave no result within {seconds:g} s.", True)
+            return self._failed(use, error)
+
+    def _failed(self, use: ToolUse, error: BaseException) -> ToolResult:
+        if isinstance(error, ToolError):
+            return self.result(use, str(error), True)
+        logger.info("tool %s raised", use.name, exc_info=error)
+        return self.result(use, f"{use.name} failed: {type(error).__name__}: {error}", True)
+
+    def _context(self, use: ToolUse, surface: Any = None) -> ToolContext:
+        extra = {"surface": surface} if surface else {}
+        return ToolContext(
+            session_id=self.context.session_id, call_id=use.id, data=self.context.data, **extra
+        )
+
+
+def _surface_sender(news: asyncio.Queue[events.Surface | None]) -> Callable[[str, str], None]:
+    loop, room = asyncio.get_running_loop(), MAX_SURFACE_CHARACTERS
+
+    def send(surface_id: str, line: str) -> None:
+        nonlocal room
+        if not (isinstance(surface_id, str) and isinstance(line, str)):
+            raise TypeError("a surface's id and line must be strings")
+        if (room := room - len(line) - len(surface_id) - 100) < 0:
+            raise ToolError(f"A call may send {MAX_SURFACE_CHARACTERS} characters of surfaces.")
+        loop.call_soon_threadsafe(news.put_nowait, events.Surface(surface_id, line))
+
+    return send

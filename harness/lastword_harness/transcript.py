@@ -1,0 +1,23 @@
+"""A turn's own copy of the session, kept in step with the events that it sends."""
+
+from collections.abc import Awaitable, Callable
+
+from lastword_harness import events
+from lastword_harness.events import Event
+from lastword_harness.session import Session, closing_results, reduce
+
+
+class Transcript:
+    def __init__(self, session: Session, send: Callable[[Event], Awaitable[None]]) -> None:
+        self.session = session
+        self.finished: dict[str, events.ToolResult] = {}  # some may not have been sent yet
+        self._send = send
+
+    def emit(self, event: Event) -> Awaitable[None]:
+        if not isinstance(event, events.Text):  # the loop has no use for a draft
+            self.session = reduce(self.session, event)
+        return self._send(event)
+
+    def closing_results(self) -> list[events.ToolResult]:
+        """A result for each call that lacks one: its own, if the tool did finish."""
+        return [self.finished.get(result.id, result) for result in closing_results(self.session)]

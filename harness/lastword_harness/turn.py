@@ -1,0 +1,148 @@
+"""A turn, as its caller holds it: events to iterate, a way to stop, and the session afterwards."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from lastword_auditor import Outcome
+from lastword_harness import events
+from lastword_harness.errors import HarnessError, TurnError
+from lastword_harness.events import Event, Usage
+from lastword_harness.messages import ToolUsePart
+from lastword_harness.output import Output
+from lastword_harness.session import Session, reduce_all, waiting_calls
+from lastword_harness.transcript import Transcript
+
+T = TypeVar("T")
+Work = Callable[[Transcript], Awaitable[Event | None]]
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result(Generic[T]):
+    text: str
+    outcome: Outcome
+    stop_reason: str
+    usage: Usage
+    session: Session
+    output: T | None = None  # None unless the outcome is `completed`
+    waiting: tuple[ToolUsePart, ...] = ()  # calls that need an approval, or a result of yours
+
+
+class Turn(Generic[T]):
+    """Nothing happens until it is iterated, and it never runs ahead of its reader."""
+
+    def __init__(self, session: Session, work: Work, output: Output | None = None) -> None:
+        self._transcript = Transcript(session, self._send)
+        self._work = work
+        self._output = output
+        self._listener: Callable[[Event], Awaitable[None]] | None = None
+        self._scope: asyncio.Timeout | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._stop: events.Error | None = None
+        self._ending: Event | None = None
+
+    @property
+    def session(self) -> Session:
+        """The session so far, fit for the next turn however this one ended or was left."""
+        transcript = self._transcript
+        if self._listener is None or isinstance(self._ending, events.Done):
+            return transcript.session
+        return reduce_all(transcript.session, transcript.closing_results())
+
+    def stop(
+        self, reason: str = "the turn was stopped", outcome: Outcome = Outcome.CANCELLED
+    ) -> None:
+        """Close the model's request and cancel the tools. The events end in an `error`."""
+        self._stop = self._stop or events.Error(reason, outcome)
+        scope, self._scope = self._scope, None
+        if scope is not None:
+            scope.reschedule(0)
+
+    async def result(self) -> Result[T]:
+        """Run to the end. Raises `TurnError` if that is an error."""
+        if self._listener is None:
+            await self.run(_ignore)
+        match ending := self._ending:
+            case events.Done(text, usage, stop_reason, outcome):
+                output = self._output
+                return Result(
+                    text=text,
+                    outcome=outcome or Outcome.COMPLETED,
+                    stop_reason=stop_reason,
+                    usage=usage,
+                    session=self.session,
+                    output=output.value if output and output.accepted else None,
+                    waiting=tuple(waiting_calls(self.session)),
+                )
+            case events.Error(message, outcome):
+                raise TurnError(message, outcome or Outcome.ERROR, self.session) from ending._cause
+        raise HarnessError("this turn has no result: it was left early, or had nothing to run")
+
+    async def run(self, listener: Callable[[Event], Awaitable[None]]) -> None:
+        """The same events as iterating gives, pushed to `listener` in the caller's own task."""
+        if self._listener is not None:
+            raise HarnessError("a turn runs once: call send again for another")
+        self._listener, transcript = listener, self._transcript
+        ending = await self._work_until_stopped()
+        if isinstance(ending, events.Error):
+            for result in transcript.closing_results():
+                await transcript.emit(result)
+        elif ending is not None:
+            await transcript.emit(events.Progress("done"))
+        if ending is not None:
+            self._ending = ending
+            await transcript.emit(ending)
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+
+        async def hand_over(event: Event) -> None:
+            queue.put_nowait(event)
+            await queue.join()
+
+        self._task = task = asyncio.create_task(self.run(hand_over))
+        task.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while event := await queue.get():
+                yield event
+                queue.task_done()
+            if not task.cancelled():
+                task.result()
+        finally:
+            await _cancel(task)
+
+    async def aclose(self) -> None:
+        """Leave a turn that is being iterated, and wait until it has let go of everything."""
+        if self._task is not None:
+            await _cancel(self._task)
+
+    async def _work_until_stopped(self) -> Event | None:
+        if self._stop:
+            return self._stop
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._scope = scope
+                return await self._work(self._transcript)
+        except Exception as error:
+            if scope.expired():
+                return self._stop
+            logger.info("the turn failed", exc_info=error)
+            return events.Error(f"{type(error).__name__}: {error}", Outcome.ERROR, error)
+        finally:
+            self._scope = None
+
+    def _send(self, event: Event) -> Awaitable[None]:
+        assert self._listener is not None
+        return self._listener(event)
+
+
+async def _cancel(task: asyncio.Task[Any]) -> None:
+    if task.cancel():
+        await asyncio.wait([task])
+
+
+async def _ignore(event: Event) -> None:
+    pass
