@@ -1,21 +1,26 @@
 """A tool is a name, a JSON Schema, and a way to run it."""
 
+import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import jsonschema
+import pydantic_core
 from jsonschema.protocols import Validator
 from referencing import Registry
 
-from lastword_harness.errors import HarnessError
+from lastword_harness.errors import HarnessError, ToolError
 from lastword_harness.models.base import ToolSpec
 
 MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
+
+Approval = bool | Callable[[dict[str, Any]], Any]  # a function decides from the call's input
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,12 +43,15 @@ class Tool:
     execute: Callable[[dict[str, Any], ToolContext], Any] | None
     _: KW_ONLY
     description: str = ""
-    needs_approval: bool | Callable[[dict[str, Any]], Any] = False
+    needs_approval: Approval = False
     timeout: float | None = None  # seconds, in place of the agent's `tool_timeout`
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+        if not (isinstance(self.name, str) and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name)):
             raise HarnessError(f"{self.name!r}: a tool's name is 1 to 64 letters, digits, _ and -")
+        if not (self.execute is None or callable(self.execute)):
+            raise HarnessError(f"tool {self.name}: execute must be a function or None")
+        check_timeout(f"tool {self.name}", self.timeout)
         schema = self.input_schema
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise HarnessError(f"tool {self.name}: input_schema must describe an object")
@@ -58,8 +66,8 @@ class Tool:
         return ToolSpec(self.name, self.description, {"type": "object", **self.input_schema})
 
     def problems_with(self, given: Any) -> list[str]:
-        errors = zip(range(MAX_PROBLEMS), self._validator.iter_errors(given), strict=False)
-        return [f"{error.json_path}: {error.message}"[:MAX_PROBLEM_LENGTH] for _, error in errors]
+        errors = islice(self._validator.iter_errors(given), MAX_PROBLEMS)
+        return [_shortened(f"{error.json_path}: {error.message}") for error in errors]
 
     @cached_property
     def _validator(self) -> Validator:
@@ -76,3 +84,34 @@ class ToolSource(ABC):
 
     async def aclose(self) -> None:  # noqa: B027
         """Let go of connections and processes. It can still be used afterwards."""
+
+
+def check_timeout(owner: str, seconds: float | None) -> None:
+    if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds < math.inf):
+        raise HarnessError(f"{owner}: timeout must be a number of seconds above 0")
+
+
+def as_text(value: Any) -> str:
+    """A result as the model reads it."""
+    if isinstance(value, str):
+        return value
+    try:
+        return pydantic_core.to_json(value, fallback=str, inf_nan_mode="null").decode()
+    except ValueError:  # the tool did its work, so this must not look like a failure
+        return repr(value)
+
+
+def failure_text(name: str, error: BaseException) -> str:
+    if isinstance(error, ToolError):
+        return str(error)
+    return f"{name} failed: {type(error).__name__}: {error}".removesuffix(": ")
+
+
+def invalid_input(problems: Iterable[str]) -> str:
+    return f"Invalid input: {'; '.join(map(_shortened, islice(problems, MAX_PROBLEMS)))}"
+
+
+def _shortened(problem: str) -> str:
+    """The middle goes: a problem begins with where it is, and ends with the rule."""
+    half = MAX_PROBLEM_LENGTH // 2
+    return problem if len(problem) <= 2 * half else f"{problem[: half - 1]}…{problem[-half:]}"

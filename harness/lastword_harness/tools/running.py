@@ -7,14 +7,12 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pydantic_core
-
 from lastword_harness import events
 from lastword_harness.calling import call
 from lastword_harness.errors import ToolError
 from lastword_harness.events import Event, ToolResult, ToolUse
 from lastword_harness.prompt import TurnContext
-from lastword_harness.tools.base import Tool, ToolContext
+from lastword_harness.tools.base import Tool, ToolContext, as_text, failure_text, invalid_input
 
 MAX_CONCURRENT_CALLS = 32
 MAX_SURFACE_CHARACTERS = 16 << 20  # for one call
@@ -42,7 +40,7 @@ class Toolbox:
         try:
             async with asyncio.timeout(self.timeout):
                 if problems := tool.problems_with(use.input):
-                    return self.result(use, f"Invalid input: {'; '.join(problems)}", True)
+                    return self.result(use, invalid_input(problems), True)
                 if self.gate and await call(self.gate, use, self._context(use)) is False:
                     return self.result(use, f"This call of {use.name} was denied.", True)
                 rule = tool.needs_approval
@@ -81,8 +79,7 @@ class Toolbox:
                 task.cancel()
 
     def result(self, use: ToolUse, value: Any, is_error: bool = False) -> ToolResult:
-        if not isinstance(value, str):
-            value = pydantic_core.to_json(value, fallback=str, inf_nan_mode="null").decode()
+        value = as_text(value)
         if (excess := len(value) - self.max_output) > 0:
             value = f"{value[: self.max_output]}\n[Cut: {excess} more characters.]"
         # Half of a surrogate pair can't be sent or stored.
@@ -109,10 +106,9 @@ class Toolbox:
             return self._failed(use, error)
 
     def _failed(self, use: ToolUse, error: BaseException) -> ToolResult:
-        if isinstance(error, ToolError):
-            return self.result(use, str(error), True)
-        logger.info("tool %s raised", use.name, exc_info=error)
-        return self.result(use, f"{use.name} failed: {type(error).__name__}: {error}", True)
+        if not isinstance(error, ToolError):
+            logger.info("tool %s raised", use.name, exc_info=error)
+        return self.result(use, failure_text(use.name, error), True)
 
     def _context(self, use: ToolUse, surface: Any = None) -> ToolContext:
         extra = {"surface": surface} if surface else {}

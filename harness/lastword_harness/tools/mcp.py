@@ -1,0 +1,202 @@
+"""The tools of an MCP server, through the official `mcp` package."""
+
+import asyncio
+import hashlib
+import importlib.util
+import logging
+import os
+import re
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from lastword_harness.errors import HarnessError, ToolError
+from lastword_harness.tools.base import Tool, ToolContext, ToolSource, as_text, check_timeout
+from lastword_harness.tools.endpoints import check_request
+from lastword_harness.tools.mcp_connection import Connection, is_lost, reason
+from lastword_harness.tools.redaction import redact, secrets_of
+
+if TYPE_CHECKING:
+    from mcp import Client, types
+
+MAX_PAGES = 1000
+LISTING_TIMEOUT = 60  # seconds to start, connect and list, unless `timeout` is longer
+
+logger = logging.getLogger(__name__)
+
+
+class McpServer(ToolSource):
+    """A `url` for streamable HTTP, or a `command` for stdio. It connects when a turn needs it.
+
+    `only` and `needs_approval` take the server's own names. `timeout` is for each call.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        command: Sequence[str | os.PathLike[str]] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        prefix: str = "",
+        only: Collection[str] | None = None,
+        needs_approval: bool | Collection[str] = False,
+        timeout: float | None = None,
+    ) -> None:
+        if (url is None) == (command is None):
+            raise HarnessError("McpServer needs either a url or a command")
+        for name, value in dict(command=command, only=only, needs_approval=needs_approval).items():
+            if isinstance(value, str) or callable(value):
+                raise HarnessError(f"McpServer: {name} must be a list of strings")
+        if url is not None:
+            check_request("McpServer", url, headers or {})
+            if env or cwd:
+                raise HarnessError("McpServer: env and cwd go with a command, not with a url")
+        elif headers:
+            raise HarnessError("McpServer: headers go with a url, not with a command")
+        elif not command:
+            raise HarnessError("McpServer: command is empty")
+        check_timeout("McpServer", timeout)
+        if importlib.util.find_spec("mcp") is None:
+            raise HarnessError('McpServer needs the mcp extra: pip install "lastword[mcp]"')
+        self._url, self._headers = url, dict(headers or {})
+        self._command = [os.fspath(word) for word in command or ()]
+        self._env, self._cwd = dict(env or {}), cwd and os.fspath(cwd)
+        self._prefix, self._only, self._timeout = prefix, only, timeout
+        self._needs_approval = needs_approval
+        self._name = urlsplit(url).netloc.rpartition("@")[2] if url else self._command[0]
+        self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
+        self._known: tuple[list[types.Tool], list[Tool]] | None = None
+
+    async def tools(self) -> Sequence[Tool]:
+        seconds = max(LISTING_TIMEOUT, self._timeout or 0)
+        try:
+            async with asyncio.timeout(seconds):
+                listed = await self._list()
+        except Exception as error:
+            why = f"no answer in {seconds:g} s" if isinstance(error, TimeoutError) else None
+            problem = f"MCP server {self._name} gave no tools: {why or self._explain(error)}"
+            raise ConnectionError(problem) from None
+        if self._known is None or self._known[0] != listed:  # checking schemas is slow
+            self._known = listed, self._make_tools(listed)
+        return self._known[1]
+
+    async def aclose(self) -> None:
+        if connection := self._connections.pop(asyncio.get_running_loop(), None):
+            await connection.aclose()
+
+    def _connection(self) -> Connection:
+        """One for each event loop, as threads that call `ask_sync` have a loop each."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._connections or self._connections[loop].is_over:
+            for ended in [other for other in list(self._connections) if other.is_closed()]:
+                self._connections.pop(ended, None)
+            self._connections[loop] = Connection(self._connect, after=self._connections.get(loop))
+        return self._connections[loop]
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator["Client"]:
+        import httpx2
+        from mcp import Client, StdioServerParameters
+        from mcp.client.streamable_http import streamable_http_client
+
+        if self._url is None:
+            program, *args = self._command
+            server = StdioServerParameters(command=program, args=args, env=self._env, cwd=self._cwd)
+            async with Client(server, cache=None) as client:
+                yield client
+        else:
+            async with (
+                httpx2.AsyncClient(headers=self._headers, timeout=None) as http,
+                Client(streamable_http_client(self._url, http_client=http), cache=None) as client,
+            ):
+                yield client
+
+    async def _list(self) -> list["types.Tool"]:
+        connection = self._connection()
+        was_open = connection.is_open
+        try:
+            return await connection.request(_all_pages)
+        except Exception as error:
+            if not (was_open and is_lost(error)):
+                raise
+        return await self._connection().request(_all_pages)  # the server died since the last turn
+
+    def _make_tools(self, listed: list["types.Tool"]) -> list[Tool]:
+        offered, asks = {spec.name: spec for spec in listed}, self._needs_approval
+        # A misspelt name must not leave a tool without its approval.
+        named = {*(self._only or ()), *(() if isinstance(asks, bool) else asks)}
+        if missing := sorted(named - offered.keys()):
+            raise HarnessError(f"MCP server {self._name} has no tool called {', '.join(missing)}")
+        tools = []
+        for name, spec in offered.items():
+            if self._only is not None and name not in self._only:
+                continue
+            try:
+                tools.append(
+                    Tool(
+                        _valid_name(self._prefix + name),
+                        spec.input_schema,
+                        partial(self._call, name),
+                        description=spec.description or "",
+                        needs_approval=asks if isinstance(asks, bool) else name in asks,
+                        timeout=self._timeout,
+                    )
+                )
+            except HarnessError as error:
+                logger.warning("MCP server %s: left out %s", self._name, error)
+        return tools
+
+    async def _call(self, name: str, given: dict[str, Any], context: ToolContext) -> str:
+        try:
+            result = await self._connection().request(lambda c: c.call_tool(name, given))
+        except Exception as error:  # never sent again: it may have been carried out
+            doubt = " It may or may not have been carried out." if is_lost(error) else ""
+            raise ToolError(f"The MCP call failed: {self._explain(error)}.{doubt}") from None
+        text = _text_of(result)
+        if result.is_error:
+            raise ToolError(text or "The tool failed, and gave no reason.")
+        return text
+
+    def _explain(self, error: BaseException) -> str:
+        return redact(reason(error), secrets_of(self._url or "", self._headers)).rstrip(".")
+
+
+async def _all_pages(client: "Client") -> list["types.Tool"]:
+    found, cursor = [], None
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        found += page.tools
+        if not (cursor := page.next_cursor):
+            return found
+    raise ValueError(f"its list of tools has over {MAX_PAGES} pages")
+
+
+def _valid_name(name: str) -> str:
+    """A changed name ends in a digest, so that `a.b` and `a_b` stay apart, in any process."""
+    valid = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    if valid == name and len(name) <= 64:
+        return name
+    return f"{valid[:57]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def _text_of(result: "types.CallToolResult") -> str:
+    lines = [_describe(block) for block in result.content]
+    if result.structured_content is not None and all(b.type != "text" for b in result.content):
+        lines.append(as_text(result.structured_content))
+    return "\n".join(lines)
+
+
+def _describe(block: "types.ContentBlock") -> str:
+    """A result is text, so anything else is only named."""
+    match block.type:
+        case "text":
+            return block.text
+        case "resource_link":
+            return f"[Link to {block.name}: {block.uri}]"
+        case "resource":
+            return getattr(block.resource, "text", f"[Not shown: {block.resource.uri}]")
+    return f"[Not shown: {block.mime_type}]"
