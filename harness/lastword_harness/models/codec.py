@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from lastword_auditor import Usage as AuditedUsage
 from lastword_harness.messages import Message, Part
 from lastword_harness.models.base import DeltaKind, ModelRequest
+from lastword_harness.models.overflow import is_overflow
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,7 +21,9 @@ class WireRequest:
     prefix: str = ""  # a digest of what the reply will be bound to, where the provider binds it
 
     def content(self) -> bytes:
-        return json.dumps(self.body, separators=(",", ":")).encode()
+        # Providers refuse half a surrogate pair, even escaped.
+        text = json.dumps(self.body, ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="replace")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,9 +57,9 @@ class Codec(ABC):
     ) -> WireRequest:
         """`source` names the upstream and model, and decides which native data may go back."""
 
-    @abstractmethod
     def is_too_long(self, error_type: str, message: str) -> bool:
         """Whether a provider's error says that the request did not fit the model's context."""
+        return is_overflow(error_type, message)
 
     def total_tokens(self, usage: AuditedUsage) -> int:
         return (usage.input_tokens or 0) + (usage.output_tokens or 0)

@@ -1,0 +1,274 @@
+"""Anthropic's Messages.
+
+Native data is the reply's content blocks. A signature covers all that came before its block, so they
+go back only while that is unchanged.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+from lastword_auditor import Usage
+from lastword_harness.messages import Message, Part, calls_of, inline_image, parts_of
+from lastword_harness.models.base import DeltaKind, ModelOptions, ModelRequest
+from lastword_harness.models.body import arguments_text, given, with_extra
+from lastword_harness.models.codec import Assembled, Assembler, Codec, WireRequest
+from lastword_harness.models.fragments import (
+    Deltas,
+    Json,
+    Text,
+    call_part,
+    in_order,
+    index_of,
+    input_of,
+    mapping,
+    mappings,
+    settled,
+    string,
+    text_part,
+)
+from lastword_harness.models.history import GO_ON, history, is_paused
+
+# The API demands a limit.
+ANSWER_TOKENS = 4096
+ADAPTIVE_THINKING_TOKENS = 12288
+SMALLEST_BUDGET = 1024
+_SHOWN: dict[str, DeltaKind] = {"text": "text", "thinking": "thinking"}
+_THINKING = ("thinking", "redacted_thinking")
+
+
+class MessagesAssembler(Assembler):
+    def __init__(self) -> None:
+        self._blocks: list[Json] = []
+        self._open: dict[int, Json] = {}
+
+    def take(self, event: Json) -> Deltas:
+        index = index_of(event.get("index")) or 0
+        if "content_block" in event:
+            yield from self._start(mapping(event["content_block"]))
+            self._open[index] = self._blocks[-1]
+        elif event.get("type") in ("content_block_delta", None) and index in self._open:
+            yield from self._extend(self._open[index], mapping(event.get("delta")))
+        elif event.get("type") in ("message_start", "message", None):
+            # With programmatic tool calling the whole message can be in its start.
+            for block in mappings(mapping(event.get("message", event)).get("content")):
+                yield from self._start(block)
+
+    def finish(self) -> Assembled:
+        parts: list[Part] = []
+        blocks = []
+        for block in settled(self._blocks):
+            if streamed := block.pop("partial_json", ""):
+                block["input"] = input_of(streamed)
+                if block["input"] is None:
+                    continue
+            if block.get("type") == "tool_use":
+                parts += call_part(block.get("id"), block.get("name"), block.get("input"))
+            elif block.get("type") == "text":
+                if not block.get("text"):
+                    continue
+                parts.append(text_part(block["text"]))
+            blocks.append(block)
+        thoughts = (string(block.get("thinking")) for block in blocks)
+        return Assembled(
+            parts=in_order(parts),
+            thinking="".join(thoughts),
+            native=None if all(map(_is_plain, blocks)) else blocks,
+        )
+
+    def _start(self, whole: Json) -> Deltas:
+        self._blocks.append(block := dict(whole))
+        for key, kind in _SHOWN.items():
+            if block.get("type") == key:
+                block[key] = Text()
+                yield from block[key].show(kind, whole.get(key))
+        if block.get("type") == "tool_use":
+            yield "call", ""
+
+    def _extend(self, block: Json, delta: Json) -> Deltas:
+        for key, value in delta.items():
+            if key == "citation":
+                block["citations"] = block.get("citations") or []
+                block["citations"].append(value)
+            elif key in ("signature", "encrypted_content"):  # each comes whole
+                block[key] = value
+            elif key != "type" and isinstance(value, str):
+                if not isinstance(block.get(key), Text):
+                    block[key] = Text(block.get(key))
+                kind = "call" if block.get("type") == "tool_use" else _SHOWN.get(key)
+                if (text := block[key].add(value)) and kind:
+                    yield kind, text
+
+
+def _is_plain(block: Json) -> bool:
+    is_direct = mapping(block.get("caller")).get("type", "direct") == "direct"
+    return block.get("type") in ("text", "tool_use") and is_direct
+
+
+class Conversation:
+    """The messages as they are sent, and a running digest of the request up to their end."""
+
+    def __init__(self, body: Json) -> None:
+        self.messages: list[Json] = []
+        self._hash = hashlib.sha256()
+        self._note([body.get("system"), body.get("tools")])
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+    def add(self, role: str, blocks: Iterable[Json]) -> None:
+        for block in blocks:
+            if not self.messages or self.messages[-1]["role"] != role:
+                self.messages.append({"role": role, "content": []})
+            self.messages[-1]["content"].append(block)
+            self._note([role, block])
+
+    def _note(self, value: object) -> None:
+        self._hash.update(json.dumps(value, sort_keys=True).encode())  # a database may reorder keys
+
+
+class MessagesCodec(Codec):
+    dialect = "anthropic-messages"
+    assembler = MessagesAssembler
+
+    def encode(
+        self, request: ModelRequest, model: str, source: str, stream: bool = True
+    ) -> WireRequest:
+        options = request.options
+        body = given(
+            model=model,
+            system=[
+                {"type": "text", "text": block.text}
+                | ({"cache_control": {"type": "ephemeral"}} if block.ends_cache else {})
+                for block in request.system
+                if block.text.strip()
+            ],
+            tools=[
+                {"name": tool.name, **given(description=tool.description)}
+                | {"input_schema": {"type": "object", **tool.input_schema}}
+                for tool in request.tools
+            ],
+            tool_choice=_tool_choice(options.tool_choice) if request.tools else None,
+            temperature=options.temperature,
+            top_p=options.top_p,
+            stop_sequences=list(options.stop),
+            stream=stream or None,
+        )
+        body = with_extra(body | _thinking_and_limit(options), options.extra)
+        conversation, turn_can_think = self._conversation(request, body, source)
+        is_forced = mapping(body.get("tool_choice")).get("type") in ("any", "tool")
+        thinking = mapping(body.get("thinking")).get("type")
+        if (thinking == "enabled" and not turn_can_think) or (
+            thinking in ("enabled", "adaptive") and is_forced
+        ):
+            del body["thinking"]  # the API refuses both combinations
+        return WireRequest(
+            path="/messages",
+            headers={"anthropic-version": "2023-06-01"},
+            body=body | {"messages": conversation.messages},
+            prefix=conversation.digest,
+        )
+
+    def total_tokens(self, usage: Usage) -> int:
+        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+        return super().total_tokens(usage) + cached
+
+    def _conversation(
+        self, request: ModelRequest, body: Json, source: str
+    ) -> tuple[Conversation, bool]:
+        """Also whether the turn under way, if there is one, begins with its thinking."""
+        messages, conversation = history(request, r"[\w-]{1,64}"), Conversation(body)
+        has_tools = bool(body.get("tools"))
+        opening: list[Json] = []
+        for message, native in zip(messages, self._natives(messages, source), strict=True):
+            parts = parts_of(message)
+            is_bound = "native" in message and message["native"]["prefix"] == conversation.digest
+            if native and is_bound and (has_tools or not calls_of(parts)):
+                calls = iter(calls_of(parts))
+                blocks = [
+                    block | _block(next(calls)) if block["type"] == "tool_use" else block
+                    for block in native
+                ]
+            else:
+                native = None
+                blocks = [_block(part if has_tools else _in_words(part)) for part in parts]
+            if is_paused(message) and blocks and blocks[-1]["type"] == "text":
+                last = blocks.pop()  # a request can't end in the assistant's white space
+                blocks += [last | {"text": last["text"].rstrip()}] if last["text"].strip() else []
+            conversation.add("assistant" if message["role"] == "assistant" else "user", blocks)
+            if message["role"] != "tool":
+                opening = [] if message["role"] == "user" else opening or blocks
+            if is_paused(message) and "native" in message and not native:
+                conversation.add("user", [_block(text_part(GO_ON))])  # there is nothing to resume
+                opening = []
+        return conversation, not opening or opening[0]["type"] in _THINKING
+
+    def _natives(self, messages: list[Message], source: str) -> list[list[Json] | None]:
+        """A server tool's call may lack its result only in the turn that is under way."""
+        natives: list[list[Json] | None] = []
+        answered: set[str | None] = set()
+        is_over = False
+        for message in reversed(messages):
+            is_over = is_over or message["role"] == "user"
+            blocks = self.native_items(message, source) or []
+            results = {block.get("tool_use_id") for block in blocks}
+            served = {block.get("id") for block in blocks if block["type"].endswith("_tool_use")}
+            calls = sum(block["type"] == "tool_use" for block in blocks)
+            fits = calls == len(calls_of(parts_of(message)))
+            if fits and not (is_over and served - results - answered):
+                answered |= results
+                natives.append(blocks)
+            else:
+                natives.append(None)
+        return natives[::-1]
+
+
+def _block(part: Part) -> Json:
+    if part["type"] == "image":
+        if inline := inline_image(part):
+            source = {"type": "base64", "media_type": inline[0], "data": inline[1]}
+            return {"type": "image", "source": source}
+        return {"type": "image", "source": {"type": "url", "url": part["url"]}}
+    if part["type"] == "tool_result":
+        block = {"type": "tool_result", "tool_use_id": part["toolUseId"]}
+        return block | given(content=part["content"], is_error=part.get("isError") or None)
+    if part["type"] == "tool_use":
+        return {"type": "tool_use", "id": part["id"], "name": part["name"], "input": part["input"]}
+    return {"type": "text", "text": part["text"]}
+
+
+def _in_words(part: Part) -> Part:
+    """A request that declares no tools can be refused for having tool blocks."""
+    if part["type"] == "tool_use":
+        return text_part(f"[Called {part['name']} with {arguments_text(part)}]")
+    if part["type"] == "tool_result":
+        verb = "failed" if part.get("isError") else "returned"
+        return text_part(f"[The tool {part['name']} {verb}: {part['content']}]")
+    return part
+
+
+def _thinking_and_limit(options: ModelOptions) -> Json:
+    thinking, limit = options.thinking, options.max_tokens
+    if thinking in (None, 0, "none"):
+        off = None if thinking is None else {"type": "disabled"}
+        return given(max_tokens=limit or ANSWER_TOKENS, thinking=off)
+    if thinking is True or not isinstance(thinking, int):
+        return given(
+            max_tokens=limit or ANSWER_TOKENS + ADAPTIVE_THINKING_TOKENS,
+            thinking={"type": "adaptive"},
+            output_config=None if thinking is True else {"effort": thinking},
+        )
+    budget = max(thinking, SMALLEST_BUDGET)
+    limit = limit or ANSWER_TOKENS + budget
+    if budget >= limit:  # the limit counts thinking too, and the answer needs room
+        budget = limit // 2
+    enabled = {"type": "enabled", "budget_tokens": budget}
+    return given(max_tokens=limit, thinking=enabled if budget >= SMALLEST_BUDGET else None)
+
+
+def _tool_choice(choice: str | None) -> Json | None:
+    if choice is None:
+        return None
+    mode = {"auto": "auto", "none": "none", "required": "any"}.get(choice)
+    return {"type": mode} if mode else {"type": "tool", "name": choice}

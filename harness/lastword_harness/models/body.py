@@ -1,0 +1,42 @@
+"""What the dialects' request bodies have in common."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from lastword_harness.messages import ToolUsePart
+from lastword_harness.models.fragments import Json
+
+_EFFORTS = ((0, "none"), (2048, "low"), (16384, "medium"))  # up to so many tokens
+
+
+def given(**fields: Any) -> Json:
+    """The fields that are set. Zero and False are values."""
+    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
+
+
+def with_extra(body: Json, extra: Mapping[str, Any]) -> Json:
+    """Objects are merged, `tools` are added to ours, and None takes a field out."""
+    merged = dict(body)
+    for key, value in extra.items():
+        ours = merged.get(key)
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(ours, dict) and isinstance(value, Mapping):
+            merged[key] = with_extra(ours, value)
+        else:
+            merged[key] = [*ours, *value] if key == "tools" and ours else value
+    return merged
+
+
+def effort(thinking: bool | int | str | None) -> str | None:
+    """For APIs that take no budget."""
+    if thinking is None or isinstance(thinking, str):
+        return thinking
+    if thinking is True:
+        return "medium"
+    return next((name for most, name in _EFFORTS if thinking <= most), "high")
+
+
+def arguments_text(call: ToolUsePart) -> str:
+    return json.dumps(call["input"], ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,235 @@
+"""Google's Gemini, on its own API and on Vertex.
+
+Native data is the reply's parts, each with the thought signature that it came with.
+"""
+
+import mimetypes
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from lastword_auditor import Usage
+from lastword_harness.messages import Message, Part, calls_of, inline_image, parts_of
+from lastword_harness.models.base import ModelRequest
+from lastword_harness.models.body import given, with_extra
+from lastword_harness.models.codec import Assembled, Assembler, Codec, WireRequest
+from lastword_harness.models.fragments import (
+    Deltas,
+    Json,
+    Text,
+    call_part,
+    first_choice,
+    in_order,
+    mapping,
+    mappings,
+    settled,
+    string,
+    text_part,
+)
+from lastword_harness.models.history import GO_ON, history
+
+# Google's own word for a call that the model did not sign.
+NO_SIGNATURE = "skip_thought_signature_validator"
+_SIGNATURE = "thoughtSignature"
+_TEXT_KEYS = frozenset({"text", "thought"})
+_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[(['"])((?:\\.|(?!\3)[^\\])*)\3\]""")
+
+
+class GeminiAssembler(Assembler):
+    def __init__(self) -> None:
+        self._parts: list[Json] = []
+        self._call: Json | None = None  # the part of the latest call
+        self._open_value: tuple[str, Text] | None = None  # a string that will continue, by path
+        self._cut: set[int] = set()  # the identities of calls that stopped inside a value
+
+    def take(self, event: Json) -> Deltas:
+        for candidate in first_choice(event.get("candidates")):
+            for part in mappings(mapping(candidate.get("content")).get("parts")):
+                if part.get("functionCall") is not None:
+                    self._take_call(part)
+                    yield "call", ""
+                elif isinstance(part.get("text"), str):
+                    yield from self._take_text(part)
+                elif part:
+                    self._parts.append(part)
+
+    def finish(self) -> Assembled:
+        self._leave_call()
+        native = settled([part for part in self._parts if id(part) not in self._cut])
+        parts: list[Part] = []
+        for part in native:
+            if call := part.get("functionCall"):
+                parts += call_part(call.get("id"), call["name"], call["args"])
+            elif not part.get("thought"):
+                parts.append(text_part(string(part.get("text"))))
+        is_plain = all(part.keys() <= {*_TEXT_KEYS, "functionCall"} for part in native)
+        return Assembled(
+            parts=in_order(parts),
+            thinking="".join(string(part.get("text")) for part in native if part.get("thought")),
+            native=None if is_plain else native,
+        )
+
+    def _take_text(self, part: Json) -> Deltas:
+        """A part with a signature is never joined to another."""
+        last = self._parts[-1] if self._parts else {}
+        if part.keys() <= _TEXT_KEYS and not part["text"]:
+            return
+        are_bare = isinstance(last.get("text"), Text) and {*last, *part} <= _TEXT_KEYS
+        if not (are_bare and bool(last.get("thought")) == bool(part.get("thought"))):
+            self._parts.append(last := {**part, "text": Text()})
+        yield from last["text"].show("thinking" if part.get("thought") else "text", part["text"])
+
+    def _take_call(self, part: Json) -> None:
+        piece = mapping(part["functionCall"])
+        if piece.get("name"):
+            self._leave_call()
+            call = given(id=piece.get("id"), name=piece["name"]) | {"args": {}}
+            self._parts.append(started := {**part, "functionCall": call})
+            self._call = started
+        if self._call is None:
+            return
+        if part.get(_SIGNATURE):
+            self._call.setdefault(_SIGNATURE, part[_SIGNATURE])
+        arguments = self._call["functionCall"]["args"]
+        arguments.update(piece.get("args") or {})
+        for partial in mappings(piece.get("partialArgs")):
+            self._take_value(arguments, partial)
+        if not (piece.get("partialArgs") or piece.get("willContinue")):
+            self._open_value = None
+
+    def _take_value(self, arguments: Json, partial: Json) -> None:
+        path = string(partial.get("jsonPath"))
+        if self._open_value and self._open_value[0] == path:
+            text = self._open_value[1]
+        else:
+            text = Text()
+            other = partial.get("numberValue", partial.get("boolValue"))
+            is_text = other is None and "nullValue" not in partial
+            _put(arguments, path, text if is_text else other)
+        text.add(partial.get("stringValue"))
+        self._open_value = (path, text) if partial.get("willContinue") else None
+
+    def _leave_call(self) -> None:
+        if self._open_value:
+            self._cut.add(id(self._call))
+        self._open_value = None
+
+
+def _put(arguments: Json, path: str, value: object) -> None:
+    """Set what a JSON path names. One that skips an array's element, or is no path, raises."""
+    found = list(_STEP.finditer(path))
+    if not found or "$" + "".join(step[0] for step in found) != path:
+        raise ValueError("not a JSON path")
+    keys = [int(s[2]) if s[2] else s[1] or re.sub(r"\\(.)", r"\1", s[4]) for s in found]
+    holder: Any = arguments
+    for at, key in enumerate(keys):
+        is_last = at == len(keys) - 1
+        fresh = value if is_last else [] if isinstance(keys[at + 1], int) else {}
+        if isinstance(holder, list) and key == len(holder):
+            holder.append(fresh)
+        elif is_last or (isinstance(holder, dict) and key not in holder):
+            holder[key] = fresh
+        holder = holder[key]
+
+
+class GeminiCodec(Codec):
+    dialect = "gemini"
+    version = "v1beta"
+    assembler = GeminiAssembler
+
+    def encode(
+        self, request: ModelRequest, model: str, source: str, stream: bool = True
+    ) -> WireRequest:
+        options, system = request.options, request.system_text
+        functions = [
+            {"name": tool.name, **given(description=tool.description)}
+            | {"parametersJsonSchema": dict(tool.input_schema)}
+            for tool in request.tools
+        ]
+        body = given(
+            contents=list(self._contents(request, source)),
+            systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
+            tools=[{"functionDeclarations": functions}] if functions else None,
+            toolConfig=_tool_config(options.tool_choice) if functions else None,
+            generationConfig=given(
+                maxOutputTokens=options.max_tokens,
+                temperature=options.temperature,
+                topP=options.top_p,
+                stopSequences=list(options.stop),
+                thinkingConfig=_thinking(options.thinking),
+            ),
+        )
+        action = "streamGenerateContent" if stream else "generateContent"
+        return WireRequest(
+            path=f"/models/{quote(model.removeprefix('models/'), safe='@')}:{action}",
+            query="alt=sse" if stream else "",
+            body=with_extra(body, options.extra),
+        )
+
+    def total_tokens(self, usage: Usage) -> int:
+        return super().total_tokens(usage) + (usage.reasoning_tokens or 0)
+
+    def _contents(self, request: ModelRequest, source: str) -> Iterator[Json]:
+        # Results pair with calls by order. Vertex can refuse an id, so only Gemini's own go back.
+        with_id: set[str] = set()
+        last_role = "model"
+        for message in history(request, r".+", alternates=True):
+            role = "model" if message["role"] == "assistant" else "user"
+            parts = self._replayed(message, source, with_id)
+            if not (parts := parts or [_part(part, with_id) for part in parts_of(message)]):
+                continue
+            if calls := [part for part in parts if "functionCall" in part]:
+                calls[0].setdefault(_SIGNATURE, NO_SIGNATURE)  # of parallel calls, only the first
+            if role == last_role == "model":  # Gemini can't resume another's paused reply
+                yield {"role": "user", "parts": [{"text": GO_ON}]}
+            yield {"role": role, "parts": parts}
+            last_role = role
+        if last_role == "model":
+            yield {"role": "user", "parts": [{"text": GO_ON}]}
+
+    def _replayed(self, message: Message, source: str, with_id: set[str]) -> list[Json]:
+        parts = [dict(part) for part in self.native_items(message, source) or ()]
+        theirs, ours = [p for p in parts if "functionCall" in p], calls_of(parts_of(message))
+        if len(theirs) != len(ours):
+            return []
+        for part, call in zip(theirs, ours, strict=True):
+            if "id" in part["functionCall"]:
+                with_id.add(call["id"])
+            part.update(_part(call, with_id))
+        return parts
+
+
+def _part(part: Part, with_id: set[str]) -> Json:
+    if part["type"] == "image":
+        if inline := inline_image(part):
+            return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
+        kind = mimetypes.guess_type(part["url"].partition("?")[0])[0] or ""
+        kind = kind if kind.startswith("image/") else "image/jpeg"
+        return {"fileData": {"mimeType": kind, "fileUri": part["url"]}}
+    if part["type"] == "tool_use":
+        named = {"id": part["id"]} if part["id"] in with_id else {}
+        return {"functionCall": {**named, "name": part["name"], "args": part["input"]}}
+    if part["type"] == "tool_result":
+        named = {"id": part["toolUseId"]} if part["toolUseId"] in with_id else {}
+        response = {"error" if part.get("isError") else "output": part["content"]}
+        return {"functionResponse": {**named, "name": part["name"], "response": response}}
+    return {"text": part["text"]}
+
+
+def _thinking(thinking: bool | int | str | None) -> Json | None:
+    if thinking is None:
+        return None
+    if thinking in (0, "none"):
+        return {"thinkingBudget": 0}
+    if isinstance(thinking, str):
+        return {"includeThoughts": True, "thinkingLevel": thinking.upper()}
+    return {"includeThoughts": True, "thinkingBudget": -1 if thinking is True else thinking}
+
+
+def _tool_config(choice: str | None) -> Json | None:
+    if choice is None:
+        return None
+    mode = {"auto": "AUTO", "none": "NONE", "required": "ANY"}.get(choice)
+    config = {"mode": mode} if mode else {"mode": "ANY", "allowedFunctionNames": [choice]}
+    return {"functionCallingConfig": config}
