@@ -46,7 +46,13 @@ def listen(settings: Settings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     dual = settings.host == "::" and socket.has_dualstack_ipv6()
     address = (settings.host, settings.port)
-    return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=dual)
+    listener = socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=dual)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # A socket that we close first waits to be read, and its client may never read again.
+        patience = max(settings.upstream(name).client_timeout for name in settings.upstreams)
+        milliseconds = min(int(2 * patience * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    return listener
 
 
 def serve(settings: Settings, listener: socket.socket) -> None:

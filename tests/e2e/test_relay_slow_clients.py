@@ -1,11 +1,15 @@
-"""`client_timeout` is for a client that has stopped sending, not for one that sends slowly."""
+"""`client_timeout` is for a client that has stopped, not for one that is slow."""
 
 import contextlib
+import itertools
+import socket
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.e2e.conftest import ANSWER, CHAT, record_of, reply_on, unique, wire
+from tests.e2e.conftest import ANSWER, CHAT, asking, chunk, record_of, reply_on, unique, wire
+from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
 
 
@@ -27,3 +31,14 @@ def test_data_renews_the_clients_deadline(service, up, path):
                 sock.sendall(b" ")
         with reply_on(sock) as reply:
             assert reply.status == 200
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux")
+def test_a_client_that_never_reads_again_loses_its_socket(up):
+    up.script(Reply(itertools.repeat(chunk("x" * 100_000))))
+    with Service(upstream=up.url, config="client_timeout = 0.5") as service:
+        descriptors = Path(f"/proc/{service.process.pid}/fd")
+        before = len(list(descriptors.iterdir()))
+        with asking(service):
+            eventually(service.records)
+            eventually(lambda: len(list(descriptors.iterdir())) <= before)
