@@ -28,6 +28,14 @@ async def call_with_optional(function: Callable[..., Any], argument: Any) -> Any
     return await call(function)
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether we are being stopped. A function may also raise another task's cancellation."""
+    if isinstance(error, asyncio.CancelledError):
+        task = asyncio.current_task()
+        return bool(task and task.cancelling())
+    return isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
 def _in_thread(work: Callable[[], Any]) -> Future[Any]:
     """Its own thread: in the loop's small pool, tools that hang would stop DNS and each other."""
     future: Future[Any] = Future()

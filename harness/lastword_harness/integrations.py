@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from lastword_harness.calling import call
+from lastword_harness.calling import call, is_interruption
 from lastword_harness.errors import HarnessError, ToolError
 from lastword_harness.tools.base import Tool, ToolContext, as_text, failure_text
 from lastword_harness.tools.redaction import redact
@@ -98,7 +98,9 @@ def _with_key(tool: Tool, key_env: str, env: Mapping[str, str]) -> Tool:
         try:
             value = await call(tool.execute, given, replace(context, key=key, surface=surface))
             return hide(as_text(value))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
+            if is_interruption(error):
+                raise
             problem = hide(failure_text(tool.name, error))
             if not isinstance(error, ToolError):
                 logger.info("tool %s raised\n%s", tool.name, hide(traceback.format_exc()))

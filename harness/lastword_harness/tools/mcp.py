@@ -48,7 +48,8 @@ class McpServer(ToolSource):
     ) -> None:
         if (url is None) == (command is None):
             raise HarnessError("McpServer needs either a url or a command")
-        for name, value in dict(command=command, only=only, needs_approval=needs_approval).items():
+        lists = {"command": command, "only": only, "needs_approval": needs_approval}
+        for name, value in lists.items():
             if isinstance(value, str) or callable(value):
                 raise HarnessError(f"McpServer: {name} must be a list of strings")
         if url is not None:
@@ -64,38 +65,37 @@ class McpServer(ToolSource):
             raise HarnessError('McpServer needs the mcp extra: pip install "lastword[mcp]"')
         self._url, self._headers = url, dict(headers or {})
         self._command = [os.fspath(word) for word in command or ()]
-        self._env, self._cwd = dict(env or {}), cwd and os.fspath(cwd)
+        self._env, self._cwd = dict(env or {}), os.fspath(cwd) if cwd else None
         self._prefix, self._only, self._timeout = prefix, only, timeout
         self._needs_approval = needs_approval
+        self._patience = max(LISTING_TIMEOUT, timeout or 0)
         self._name = urlsplit(url).netloc.rpartition("@")[2] if url else self._command[0]
-        self._connections: dict[asyncio.AbstractEventLoop, Connection] = {}
+        self._connections: dict[asyncio.AbstractEventLoop, list[Connection]] = {}
         self._known: tuple[list[types.Tool], list[Tool]] | None = None
 
     async def tools(self) -> Sequence[Tool]:
-        seconds = max(LISTING_TIMEOUT, self._timeout or 0)
         try:
-            async with asyncio.timeout(seconds):
-                listed = await self._list()
+            listed = await self._list()
         except Exception as error:
-            why = f"no answer in {seconds:g} s" if isinstance(error, TimeoutError) else None
-            problem = f"MCP server {self._name} gave no tools: {why or self._explain(error)}"
+            problem = f"MCP server {self._name} gave no tools: {self._explain(error)}"
             raise ConnectionError(problem) from None
         if self._known is None or self._known[0] != listed:  # checking schemas is slow
             self._known = listed, self._make_tools(listed)
         return self._known[1]
 
     async def aclose(self) -> None:
-        if connection := self._connections.pop(asyncio.get_running_loop(), None):
-            await connection.aclose()
+        connections = self._connections.pop(asyncio.get_running_loop(), [])
+        await asyncio.gather(*(connection.aclose() for connection in connections))
 
     def _connection(self) -> Connection:
         """One for each event loop, as threads that call `ask_sync` have a loop each."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._connections or self._connections[loop].is_over:
-            for ended in [other for other in list(self._connections) if other.is_closed()]:
-                self._connections.pop(ended, None)
-            self._connections[loop] = Connection(self._connect, after=self._connections.get(loop))
-        return self._connections[loop]
+        for ended in [loop for loop in list(self._connections) if loop.is_closed()]:
+            self._connections.pop(ended, None)
+        ours = self._connections.setdefault(asyncio.get_running_loop(), [])
+        if not ours or ours[-1].is_retired:
+            closing = [connection for connection in ours if not connection.is_closed]
+            ours[:] = [*closing, Connection(self._connect, self._patience)]
+        return ours[-1]
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator["Client"]:
@@ -109,21 +109,24 @@ class McpServer(ToolSource):
             async with Client(server, cache=None) as client:
                 yield client
         else:
-            async with (
-                httpx2.AsyncClient(headers=self._headers, timeout=None) as http,
-                Client(streamable_http_client(self._url, http_client=http), cache=None) as client,
-            ):
-                yield client
+            async with httpx2.AsyncClient(headers=self._headers, timeout=None) as http:
+                transport = streamable_http_client(
+                    self._url, http_client=http, keep_open_on_network_error=True
+                )
+                async with Client(transport, cache=None) as client:
+                    yield client
 
-    async def _list(self) -> list["types.Tool"]:
+    async def _list(self, may_retry: bool = True) -> list["types.Tool"]:
         connection = self._connection()
-        was_open = connection.is_open
+        may_retry &= connection.has_opened
         try:
-            return await connection.request(_all_pages)
-        except Exception as error:
-            if not (was_open and is_lost(error)):
+            async with asyncio.timeout(self._patience):
+                return await connection.request(_all_pages)
+        except Exception:
+            connection.retire()
+            if not may_retry:
                 raise
-        return await self._connection().request(_all_pages)  # the server died since the last turn
+        return await self._list(may_retry=False)  # it may have died since the last turn
 
     def _make_tools(self, listed: list["types.Tool"]) -> list[Tool]:
         offered, asks = {spec.name: spec for spec in listed}, self._needs_approval

@@ -15,66 +15,80 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Connect = Callable[[], AbstractAsyncContextManager["Client"]]
 
-CONNECT_TIMEOUT = 60
 CLOSE_TIMEOUT = 10
 
 
 class Connection:
-    def __init__(self, connect: Connect, after: "Connection | None" = None) -> None:
+    def __init__(self, connect: Connect, timeout: float) -> None:
+        self.is_retired = False
         self._client: Client | None = None
+        self._requests = 0
         self._problem = "the connection was closed"
         self._settled = asyncio.Event()  # it is open, or never will be
         self._ending = asyncio.Event()
-        self._task = asyncio.create_task(self._own(connect, after))
-        self._task.add_done_callback(lambda _: self._settled.set())
+        self._task = asyncio.create_task(self._own(connect, timeout))
+        self._task.add_done_callback(self._ended)
 
     @property
-    def is_over(self) -> bool:
-        return self._ending.is_set() or self._task.done()
+    def has_opened(self) -> bool:
+        return self._client is not None
 
     @property
-    def is_open(self) -> bool:
-        return self._client is not None and not self.is_over
+    def is_closed(self) -> bool:
+        return self._task.done()
 
     async def request(self, send: Callable[["Client"], Awaitable[T]]) -> T:
         await self._settled.wait()
-        if self._client is None or self.is_over:
+        if self._client is None or self._ending.is_set():
             raise ConnectionError(self._problem)
+        self._requests += 1
         try:
             return await send(self._client)
         except Exception as error:
-            if is_lost(error):
-                self._ending.set()
+            self.is_retired |= is_lost(error)
             raise
+        finally:
+            self._requests -= 1
+            if self.is_retired:
+                self.retire()
+
+    def retire(self) -> None:
+        """It closes once idle: over HTTP, other turns' calls may still get their results."""
+        self.is_retired = True
+        if not self._requests:
+            self._ending.set()
 
     async def aclose(self) -> None:
+        self.is_retired = True
         self._ending.set()
         if not self._settled.is_set():
             self._task.cancel()
         await asyncio.wait([self._task])
 
-    async def _own(self, connect: Connect, after: "Connection | None") -> None:
+    async def _own(self, connect: Connect, seconds: float) -> None:
         try:
-            if after:  # the old process may hold what the new one needs
-                await after.aclose()
-                after = None
-            async with asyncio.timeout(CONNECT_TIMEOUT) as deadline, connect() as self._client:
+            async with asyncio.timeout(seconds) as deadline, connect() as self._client:
                 deadline.reschedule(None)
                 self._settled.set()
                 try:
                     await self._ending.wait()
                 finally:
-                    self._ending.set()
+                    self._ended()
                     deadline.reschedule(asyncio.get_running_loop().time() + CLOSE_TIMEOUT)
         except Exception as error:
             self._problem = reason(error)
 
+    def _ended(self, task: object = None) -> None:
+        self.is_retired = True
+        self._ending.set()
+        self._settled.set()
+
 
 def is_lost(error: BaseException) -> bool:
-    """Whether the connection is of no more use, as opposed to one request having been refused."""
+    """Whether the connection is in doubt, as opposed to one request having been refused."""
     from mcp import MCPError, types
 
-    if isinstance(error, MCPError):
+    if isinstance(error, MCPError):  # a restarted server has no error code for a forgotten session
         return error.code == types.CONNECTION_CLOSED or "session" in error.message.lower()
     return isinstance(error, ConnectionError)
 
@@ -82,4 +96,6 @@ def is_lost(error: BaseException) -> bool:
 def reason(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
     return str(error) or type(error).__name__

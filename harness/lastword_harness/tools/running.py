@@ -4,13 +4,15 @@ import asyncio
 import copy
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from lastword_harness import events
-from lastword_harness.calling import call
+from lastword_harness.calling import call, is_interruption
 from lastword_harness.errors import ToolError
 from lastword_harness.events import Event, ToolResult, ToolUse
+from lastword_harness.messages import well_formed
 from lastword_harness.prompt import TurnContext
 from lastword_harness.tools.base import Tool, ToolContext, as_text, failure_text, invalid_input
 
@@ -46,7 +48,9 @@ class Toolbox:
                 rule = tool.needs_approval
                 if not approved and (await call(rule, use.input) if callable(rule) else rule):
                     return events.ApprovalRequest(use.id, use.name, use.input)
-        except Exception as error:
+        except BaseException as error:
+            if is_interruption(error):
+                raise
             return self._failed(use, error)
         return None
 
@@ -62,7 +66,8 @@ class Toolbox:
 
         async def run(use: ToolUse) -> None:
             async with slots:
-                result = await self._run(use, _surface_sender(news))
+                with closing(_Surfaces(news)) as surfaces:
+                    result = await self._run(use, surfaces.send)
             await asyncio.sleep(0)  # its last surfaces are still on their way
             finished[use.id] = result
             news.put_nowait(None)
@@ -82,8 +87,7 @@ class Toolbox:
         value = as_text(value)
         if (excess := len(value) - self.max_output) > 0:
             value = f"{value[: self.max_output]}\n[Cut: {excess} more characters.]"
-        # Half of a surrogate pair can't be sent or stored.
-        return ToolResult(use.id, use.name, value.encode(errors="replace").decode(), is_error)
+        return ToolResult(use.id, use.name, well_formed(value), is_error)
 
     async def _run(self, use: ToolUse, surface: Callable[[str, str], None]) -> ToolResult:
         tool = self.tools[use.name]
@@ -95,12 +99,9 @@ class Toolbox:
                 return self.result(
                     use, await call(tool.execute, given, self._context(use, surface))
                 )
-        except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():
+        except BaseException as error:  # a call left without a result would hang the round
+            if is_interruption(error):
                 raise
-            return self._failed(use, error)  # the tool awaited something that was cancelled
-        except (Exception, SystemExit) as error:
             if deadline.expired():
                 return self.result(use, f"{use.name} gave no result within {seconds:g} s.", True)
             return self._failed(use, error)
@@ -117,15 +118,25 @@ class Toolbox:
         )
 
 
-def _surface_sender(news: asyncio.Queue[events.Surface | None]) -> Callable[[str, str], None]:
-    loop, room = asyncio.get_running_loop(), MAX_SURFACE_CHARACTERS
+class _Surfaces:
+    """One call's way to the turn's events, from any thread."""
 
-    def send(surface_id: str, line: str) -> None:
-        nonlocal room
+    def __init__(self, news: asyncio.Queue[events.Surface | None]) -> None:
+        self._news = news
+        self._loop = asyncio.get_running_loop()
+        self._room = MAX_SURFACE_CHARACTERS
+        self._is_open = True
+
+    def send(self, surface_id: str, line: str) -> None:
         if not (isinstance(surface_id, str) and isinstance(line, str)):
             raise TypeError("a surface's id and line must be strings")
-        if (room := room - len(line) - len(surface_id) - 100) < 0:
+        if not self._is_open:  # a thread can't be cancelled, but this tells it to stop
+            raise ToolError("This call has ended.")
+        self._room -= len(line) + len(surface_id) + 100
+        if self._room < 0:
             raise ToolError(f"A call may send {MAX_SURFACE_CHARACTERS} characters of surfaces.")
-        loop.call_soon_threadsafe(news.put_nowait, events.Surface(surface_id, line))
+        event = events.Surface(well_formed(surface_id), well_formed(line))
+        self._loop.call_soon_threadsafe(self._news.put_nowait, event)
 
-    return send
+    def close(self) -> None:
+        self._is_open = False
