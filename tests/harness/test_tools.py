@@ -87,6 +87,15 @@ async def test_arguments_arrive_as_their_annotated_types():
     assert got == [Size.SMALL, address, [Point(1)], (1, "a"), "i", unset, 4, "call_1_1", "mine"]
 
 
+async def test_unusual_defaults_work_and_leave_the_schema_valid_json():
+    @tool
+    def search(count: Annotated[int, Field(default=3)], below: float = float("inf")):
+        return f"{count} {below}"
+
+    assert search.input_schema["properties"]["below"] == {"type": "number"}
+    assert await result_of(search) == ("3 inf", False)
+
+
 async def test_methods_partials_wrappers_and_callable_objects():
     class Shop:
         async def price(self, size: "Size"):

@@ -83,15 +83,7 @@ class _Arguments:
     def __init__(self, parameters: list[Parameter], doc: docstring_parser.Docstring) -> None:
         self._parameters = parameters
         self._notes = {note.arg_name: note.description for note in doc.params}
-        # Fields have aliases, as pydantic keeps names such as `schema` and `_id` for itself.
-        fields: dict[str, Any] = {
-            f"p_{p.name}": (
-                Annotated[p.annotation, pydantic.Field(alias=p.name)],
-                ... if p.default is p.empty else p.default,
-            )
-            for p in parameters
-            if not _is_context(p.annotation)
-        }
+        fields = {f"p_{p.name}": _field(p) for p in parameters if not _is_context(p.annotation)}
         config = pydantic.ConfigDict(extra="forbid")
         self._model = pydantic.create_model("Arguments", __config__=config, **fields)
 
@@ -128,11 +120,25 @@ class _Arguments:
         return args, {p.name: value_of(p) for p in named}
 
 
+def _field(parameter: Parameter) -> Any:
+    # By alias, as pydantic keeps names such as `schema` and `_id` for itself.
+    kind: Any = Annotated[parameter.annotation, pydantic.Field(alias=parameter.name)]
+    return kind if parameter.default is parameter.empty else (kind, parameter.default)
+
+
 class _PlainSchema(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # it would repeat the name, and cost tokens
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        made = super().default_schema(schema)
+        try:
+            json.dumps(made.get("default"), allow_nan=False)
+        except ValueError:  # JSON has no infinity
+            del made["default"]
+        return made
 
 
 def _unwrap(function: Any) -> tuple[Any, set[str]]:
