@@ -1,7 +1,7 @@
 """Anthropic's Messages.
 
-Native data is the reply's content blocks. A signature covers all that came before its block, so they
-go back only while that is unchanged.
+Native data is the reply's content blocks. A signature covers all that came before its block, so
+they go back only while that is unchanged.
 """
 
 import hashlib

@@ -84,7 +84,7 @@ class GeminiAssembler(Assembler):
         piece = mapping(part["functionCall"])
         if piece.get("name"):
             self._leave_call()
-            call = given(id=piece.get("id"), name=piece["name"]) | {"args": {}}
+            call: Json = given(id=piece.get("id"), name=piece["name"]) | {"args": {}}
             self._parts.append(started := {**part, "functionCall": call})
             self._call = started
         if self._call is None:
@@ -121,11 +121,13 @@ def _put(arguments: Json, path: str, value: object) -> None:
     found = list(_STEP.finditer(path))
     if not found or "$" + "".join(step[0] for step in found) != path:
         raise ValueError("not a JSON path")
-    keys = [int(s[2]) if s[2] else s[1] or re.sub(r"\\(.)", r"\1", s[4]) for s in found]
+    keys: list[Any] = [int(s[2]) if s[2] else s[1] or re.sub(r"\\(.)", r"\1", s[4]) for s in found]
     holder: Any = arguments
     for at, key in enumerate(keys):
         is_last = at == len(keys) - 1
         fresh = value if is_last else [] if isinstance(keys[at + 1], int) else {}
+        if not isinstance(holder, list if isinstance(key, int) else dict):
+            raise TypeError("the path does not fit the arguments so far")
         if isinstance(holder, list) and key == len(holder):
             holder.append(fresh)
         elif is_last or (isinstance(holder, dict) and key not in holder):

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import httpx
@@ -25,6 +25,8 @@ from lastword_harness.models.reading import Reading
 CONNECT_SECONDS = 10
 CLOSING_SECONDS = 5  # for the end of the body, once nothing more is owed
 MAX_RETRY_WAIT_SECONDS = 60
+SHORTEST_KEY = 8  # a shorter one is a placeholder, and could be any word of a message
+_SECRET_HEADER = re.compile("auth|key|token|secret")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +53,8 @@ PROVIDERS = {
 class HttpModel(Model):
     """`HttpModel("anthropic/MODEL")`, or `HttpModel("MODEL", base_url=…)` for any other server.
 
-    A provider's key is read from its usual variable only where there is no `base_url`: a guess could
-    send the key to a stranger.
+    A provider's key is read from its usual variable only where there is no `base_url`: a guess
+    could send the key to a stranger.
     """
 
     def __init__(
@@ -108,7 +110,7 @@ class HttpModel(Model):
         for kind, text in reading.take(audit.close()):
             await on_delta(kind, text)
 
-        report = audit.finish(cause, response and response.status_code)
+        report = audit.finish(cause, response.status_code if response else None)
         error = audit.tracker.error
         wait = asked_wait(response.headers.raw, error, time.time()) if response else 0
         can_pass = response is None or error.can_pass(response.status_code)
@@ -117,7 +119,7 @@ class HttpModel(Model):
             was_sent and self._dialect.ties(wire.body).has_effects
         ):
             can_pass = False
-        return reading.reply(report, can_pass, wait, why)
+        return self._without_keys(reading.reply(report, can_pass, wait, why))
 
     async def aclose(self) -> None:
         if client := self._clients.pop(asyncio.get_running_loop(), None):
@@ -161,6 +163,17 @@ class HttpModel(Model):
             if response is not None:
                 await response.aclose()
         return response, FinishCause.ITERATOR_END, ""
+
+    def _without_keys(self, reply: Reply) -> Reply:
+        """A server can quote the key that it refuses."""
+        if reply.failure is None:
+            return reply
+        message = reply.failure.message
+        for name, value in self._headers.items():
+            key = value.rpartition(" ")[2]
+            if _SECRET_HEADER.search(name) and len(key) >= SHORTEST_KEY:
+                message = message.replace(key, "[key]")
+        return replace(reply, failure=replace(reply.failure, message=message))
 
     def _client(self) -> httpx.AsyncClient:
         if self._given_client is not None:

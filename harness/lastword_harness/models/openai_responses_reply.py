@@ -57,6 +57,7 @@ class ResponsesAssembler(Assembler):
         self._aliases: dict[str, Slot] = {}
         self._latest = Slot()
         self._indexed = True  # llama.cpp sends no output_index, only ids
+        self._has_summary = False
 
     def take(self, event: Json) -> Deltas:
         name = string(event.get("type"))
@@ -74,7 +75,10 @@ class ResponsesAssembler(Assembler):
         elif name == "response.function_call_arguments.done" and event.get("arguments"):
             self._slot(event).item["arguments"] = event["arguments"]
         elif name in _TERMINALS or not name:
-            yield from self._take_output(mapping(event.get("response", event)).get("output"))
+            items = mappings(mapping(event.get("response", event)).get("output"))
+            if items and not self._has_summary:
+                self._has_summary = True
+                yield from self._take_output(items)
 
     def finish(self) -> Assembled:
         keys = sorted(self._slots, key=lambda key: key if isinstance(key, int) else math.inf)
@@ -114,12 +118,11 @@ class ResponsesAssembler(Assembler):
         if (kind := _KINDS.get(string(slot.item.get("type")))) and not slot.streamed:
             yield from slot.streamed.show(kind, slot.said())
 
-    def _take_output(self, output: object) -> Deltas:
+    def _take_output(self, items: list[Json]) -> Deltas:
         """The summary can be empty though items were streamed, and the other way round."""
         streamed: dict[object, list[Slot]] = {}
         for slot in reversed(self._slots.values()):
             streamed.setdefault(slot.item.get("type"), []).append(slot)
-        items = mappings(output)
         is_whole = len(items) >= len(self._slots)
         ordered: list[Slot] = []
         for item in items:

@@ -1,0 +1,36 @@
+"""Reads a reply's bytes as a model does, with no socket."""
+
+import json
+
+from lastword_auditor import FinishCause
+from lastword_auditor.audit import Audit
+from lastword_auditor.dialects import DIALECTS
+from lastword_auditor.options import Options
+from lastword_harness.messages import calls_of
+from lastword_harness.models.codecs import CODECS
+from lastword_harness.models.reading import Reading
+
+CHAT, RESPONSES, MESSAGES, GEMINI = ALL = tuple(CODECS)
+SOURCE = "provider.example/model"
+
+
+def sse(events):
+    return "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+
+
+def read(dialect, body, prefix="", **options):
+    """The reply and its deltas. `body` is bytes, a list of events, or a whole unstreamed reply."""
+    if not isinstance(body, bytes):
+        body = sse(body) if isinstance(body, list) else json.dumps(body).encode()
+    audit = Audit(DIALECTS[dialect], Options(**options))
+    reading = Reading(CODECS[dialect], SOURCE, prefix)
+    deltas = [*reading.take(audit.feed(body)), *reading.take(audit.close())]
+    return reading.reply(audit.finish(FinishCause.ITERATOR_END, 200), True, None), deltas
+
+
+def calls(reply):
+    return [(call["id"], call["name"], call["input"]) for call in calls_of(reply.parts)]
+
+
+def shown(deltas, kind):
+    return "".join(text for of, text in deltas if of == kind)

@@ -1,0 +1,190 @@
+"""`HttpModel` over real sockets."""
+
+import asyncio
+import gzip
+import json
+import socket
+
+import pytest
+
+from lastword_harness import HarnessError, HttpModel
+from lastword_harness.messages import text_of
+from lastword_harness.models.base import ModelRequest, ToolSpec
+from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, calls, shown, sse
+from tests.support.drill import running_drill
+from tests.support.upstream import Reply, Upstream, eventually
+
+KEY = "sk-very-secret"
+HELLO = [{"role": "user", "content": "Hello"}]
+SCHEMA = {"type": "object", "properties": {"city": {"const": "Oslo"}}, "required": ["city"]}
+TOOLS = [ToolSpec("weather", "", SCHEMA)]
+BEGUN = sse([{"choices": [{"delta": {"content": "Hi"}}]}])
+WHOLE = BEGUN + sse([{"choices": [{"finish_reason": "stop"}]}]) + b"data: [DONE]\n\n"
+
+
+@pytest.fixture(scope="module")
+def drill():
+    with running_drill() as running:
+        yield running.url
+
+
+@pytest.fixture
+def up():
+    with Upstream() as upstream:
+        yield upstream
+
+
+async def ask(url, name="m", tools=(), **settings):
+    model, deltas = HttpModel(name, base_url=url, api_key=KEY, **settings), []
+
+    async def on_delta(kind, text):
+        deltas.append((kind, text))
+
+    try:
+        reply = await model.reply(ModelRequest(messages=HELLO, tools=tools), on_delta)
+    finally:
+        await model.aclose()
+    assert KEY not in repr((reply, model))
+    return reply, deltas
+
+
+def refusal(status, error, **headers):
+    headers = {"content-type": "application/json", **headers}
+    return Reply([json.dumps({"error": error})], status, headers)
+
+
+@pytest.mark.parametrize("dialect", ALL)
+async def test_text_and_a_tool_call(drill, dialect):
+    reply, deltas = await ask(drill, dialect=dialect)
+    assert (reply.outcome, reply.usage.output, reply.failure) == ("completed", 24, None)
+    assert len(text_of(reply.parts).split()) == 24
+    assert (deltas[0][0], shown(deltas, "text")) == ("start", text_of(reply.parts))
+    reply, _ = await ask(drill, dialect=dialect, tools=TOOLS)
+    assert [call[1:] for call in calls(reply)] == [("weather", {"city": "Oslo"})]
+
+
+@pytest.mark.parametrize("dialect", ALL)
+@pytest.mark.parametrize(
+    ("fault", "outcome"),
+    [
+        ("cut", "transport_closed"),
+        ("cut-mid-event", "transport_closed"),
+        ("reset", "error"),
+        ("error-event", "error"),
+        ("rate-limit", "error"),
+        ("server-error", "error"),
+        ("stall", "timeout"),
+        ("pings", "timeout"),
+        ("hang", "timeout"),
+    ],
+)
+async def test_a_broken_reply_has_no_parts_and_can_be_retried(drill, dialect, fault, outcome):
+    timeout = 0.3 if outcome == "timeout" else 60
+    reply, _ = await ask(drill, f"fault-{fault}", TOOLS, dialect=dialect, timeout=timeout)
+    assert (reply.outcome, reply.parts, reply.failure.can_pass) == (outcome, (), True)
+
+
+@pytest.mark.parametrize("dialect", ALL)
+@pytest.mark.parametrize(
+    ("fault", "outcome"), [("token-limit", "incomplete"), ("refusal", "refusal")]
+)
+async def test_an_honest_ending_is_no_failure(drill, dialect, fault, outcome):
+    reply, _ = await ask(drill, f"fault-{fault}", TOOLS, dialect=dialect)
+    assert (reply.outcome, reply.failure, calls(reply)) == (outcome, None, [])
+
+
+@pytest.mark.parametrize(
+    ("dialect", "base", "target", "header"),
+    [
+        (CHAT, "", "/v1/chat/completions", "authorization"),
+        (CHAT, "/openai/v1/?v=1", "/openai/v1/chat/completions?v=1", "authorization"),
+        (RESPONSES, "/openai", "/openai/v1/responses", "authorization"),
+        (MESSAGES, "/v1", "/v1/messages", "x-api-key"),
+        (GEMINI, "", "/v1beta/models/m:streamGenerateContent?alt=sse", "x-goog-api-key"),
+    ],
+)
+async def test_the_path_and_the_key(up, dialect, base, target, header):
+    await ask(up.url + base, dialect=dialect)
+    [request] = up.requests
+    assert request.target.decode() == target
+    assert [name for name, value in request.headers.items() if KEY in value] == [header]
+
+
+async def test_gzip(up):
+    packed = gzip.compress(WHOLE)
+    headers = {"content-encoding": "gzip"}
+    up.script(*(Reply([body], headers=headers) for body in (packed, packed[:30], b"not gzip")))
+    outcomes = [(await ask(up.url))[0].outcome for _ in range(3)]
+    assert outcomes == ["completed", "transport_closed", "error"]
+
+
+@pytest.mark.parametrize(
+    ("sent", "can_pass", "too_long"),
+    [
+        (refusal(401, {"message": f"Incorrect API key: {KEY}"}), False, False),
+        (refusal(400, {"code": KEY}), False, False),
+        (refusal(429, {"code": "insufficient_quota"}), False, False),
+        (refusal(429, {"message": "Slow down"}, **{"retry-after": "3600"}), False, False),
+        (refusal(400, {"code": "context_length_exceeded"}), False, True),
+        (refusal(500, {"message": "the request exceeds the available context size"}), False, True),
+        (Reply(["<h1>Bad gateway</h1>"], 502), True, False),
+        (Reply([f"not HTTP {KEY}\r\n\r\n"], framing="raw"), True, False),
+    ],
+)
+async def test_a_failure_says_whether_to_try_again(up, sent, can_pass, too_long):
+    up.script(sent)
+    failure = (await ask(up.url))[0].failure
+    assert (failure.can_pass, failure.too_long) == (can_pass, too_long)
+
+
+async def test_a_failure_has_the_providers_words_and_wait(up):
+    up.script(refusal(429, {"message": "Slow down"}, **{"retry-after": "7"}))
+    failure = (await ask(up.url))[0].failure
+    assert (failure.wait, failure.can_pass, "Slow down" in failure.message) == (7, True, True)
+
+
+async def test_a_redirect_is_not_followed(up):
+    up.script(Reply(status=307, headers={"location": f"{up.url}/elsewhere"}))
+    reply, _ = await ask(up.url)
+    assert (reply.outcome, len(up.requests)) == ("error", 1)
+
+
+async def test_a_refused_connection():
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        reply, _ = await ask(f"http://127.0.0.1:{unlistening.getsockname()[1]}")
+    assert ("ConnectError" in reply.failure.message, reply.failure.can_pass) == (True, True)
+
+
+async def test_cancelling_closes_the_request(up):
+    up.script(Reply([BEGUN], ending="stall"))
+    task = asyncio.create_task(ask(up.url))
+    await eventually(lambda: up.requests and up.requests[0].replied.is_set())
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    await eventually(up.requests[0].peer_closed.is_set)
+
+
+async def test_a_providers_key_does_not_go_to_a_base_url(up, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    model = HttpModel("gpt-5", base_url=up.url)
+    await model.reply(ModelRequest(messages=HELLO), None)
+    await model.aclose()
+    assert "authorization" not in up.requests[0].headers
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("anthropic/m", {}, "ANTHROPIC_API_KEY"),
+        ("m", {}, "base_url"),
+        ("m", {"base_url": "localhost"}, "must be a URL"),
+        ("openai/m", {"dialect": "x"}, "openai-chat"),
+        ("openai/m", {"api_key": f"{KEY}\nx"}, "one line"),
+    ],
+)
+def test_a_wrong_setting_is_named(name, settings, words):
+    with pytest.raises(HarnessError, match=words) as raised:
+        HttpModel(name, **settings)
+    assert KEY not in str(raised.value)
