@@ -13,7 +13,7 @@ from lastword_harness.events import Event
 from lastword_harness.framing import frame_client_message, should_run_turn
 from lastword_harness.limits import Limits
 from lastword_harness.loop import Answers, Loop
-from lastword_harness.messages import image
+from lastword_harness.messages import image, well_formed
 from lastword_harness.models.base import Model, ModelOptions
 from lastword_harness.models.http import HttpModel
 from lastword_harness.output import Output
@@ -41,7 +41,7 @@ T = TypeVar("T")
 class Agent:
     model: Model | str  # a string is "PROVIDER/MODEL"
     _: KW_ONLY
-    prompt: str | Sequence[Layer | str] = ()
+    prompt: str | Layer | Sequence[Layer | str] = ()
     tools: Sequence[Tool | ToolSource | Callable[..., Any]] = ()
     resources: Sequence[Resource] = ()
     workflows: Sequence[Workflow] = ()
@@ -53,6 +53,14 @@ class Agent:
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model | str):
             raise HarnessError('model must be "PROVIDER/MODEL", or a Model such as HttpModel')
+        for name, kind in (("options", ModelOptions), ("limits", Limits)):
+            if not isinstance(getattr(self, name), kind):
+                raise HarnessError(f"{name} must be a {kind.__name__}")
+        for name in ("tools", "resources", "workflows"):
+            if not isinstance(getattr(self, name), list | tuple):
+                raise HarnessError(f"{name} must be a list")
+        if not isinstance(self.prompt, str | Layer | list | tuple):
+            raise HarnessError("prompt must be a string, a Layer, or a list of them")
         _by_name(self.declared_tools, "tools")
         _by_name(self.workflows, "workflows")
         _by_name(self._layers, "prompt layers")
@@ -72,9 +80,14 @@ class Agent:
     ) -> Turn[T]:
         """A turn for a user's message. `replaces` names a message to cut the history back to."""
         check_session(session)
-        message = events.Message(text, message_id, tuple(map(image, images)))
-        if not isinstance(text, str) or not (text.strip() or message.parts):
+        if isinstance(images, str | bytes):
+            raise HarnessError("images must be a list")
+        parts = tuple(map(image, images))
+        if not isinstance(text, str) or not (text.strip() or parts):
             raise HarnessError("a message needs text or an image")
+        if not isinstance(message_id, str | None):
+            raise HarnessError("message_id must be a string")
+        message = events.Message(well_formed(text), message_id, parts)
         if replaces is None:
             return self._turn(session, [message], Answers(), output, context)
         if not any(m.get("id") == replaces for m in session["messages"]):
@@ -90,6 +103,7 @@ class Agent:
         message_id: str | None = None,
     ) -> Turn[Any]:
         """A turn for what happened in a page. A kind that runs no turn gives no events."""
+        check_session(session)
         if not should_run_turn(message):
             return Turn(session, _nothing)
         text = frame_client_message(message)
@@ -121,7 +135,9 @@ class Agent:
             if call_id not in waiting or awaits_approval(session, call_id):
                 raise HarnessError(f"no call with the id {call_id!r} is waiting for a result")
         decisions = [
-            events.Approval(call_id, said is True, said if isinstance(said, str) else "")
+            events.Approval(
+                call_id, said is True, well_formed(said) if isinstance(said, str) else ""
+            )
             for call_id, said in approvals.items()
         ]
         return self._turn(session, [], Answers(decisions, results), output, context)
@@ -212,8 +228,8 @@ class Agent:
 
         async def work(transcript: Transcript) -> Event:
             if opening and isinstance(opening[0], events.Message):
-                for result in transcript.closing_results():
-                    await transcript.emit(result)
+                for event in transcript.closing_events():
+                    await transcript.emit(event)
             for event in opening:
                 await transcript.emit(event)
             found = [tool for source in self._sources for tool in await source.tools()]

@@ -10,7 +10,8 @@ from lastword_harness.messages import Message, Part, calls_of, parts_of, results
 BYTES_PER_TOKEN = 3  # cautious for English, and about right for code and other scripts
 IMAGE_TOKENS = 1500
 MESSAGE_TOKENS = 8
-SHORTEST_RESULT = 200
+SHORTEST_RESULT = 200  # bytes
+NOTE_BYTES = 60  # room for the note that says what was cut
 
 
 def estimate(message: Message) -> int:
@@ -41,6 +42,24 @@ def trim_oldest(messages: Sequence[Message], budget: int) -> list[Message]:
     return _shortened(view, sum(map(estimate, view)) - budget)
 
 
+def acceptable(view: Sequence[Message], history: Sequence[Message]) -> list[Message]:
+    """A trimmed view, mended. One that has lost every question gets the latest back."""
+    if all(message["role"] != "user" for message in view):
+        view = [*[message for message in history if message["role"] == "user"][-1:], *view]
+    return paired(_without_abandoned_pauses(view))
+
+
+def _without_abandoned_pauses(messages: Sequence[Message]) -> list[Message]:
+    """A paused reply that was never continued holds a provider's own call without its result."""
+    view, abandoned = list(messages), False
+    for at, message in reversed(list(enumerate(messages))):
+        if message.get("outcome") != "paused":
+            abandoned = message["role"] == "user"
+        elif abandoned:
+            view[at] = Message(role="assistant", content=message["content"])
+    return view
+
+
 def paired(messages: Sequence[Message]) -> list[Message]:
     """Without a call that has lost its result, or the reverse: no provider accepts either."""
     view = list(messages)
@@ -68,8 +87,10 @@ def _shortened(view: list[Message], excess: int) -> list[Message]:
     shorter: list[Part] = []
     for result in results:
         text = result["content"]
-        if (keep := max(SHORTEST_RESULT, int(len(text) * share))) < len(text):
-            text = f"{text[:keep]}\n[Cut to fit: {len(text) - keep} more characters.]"
+        data = text.encode(errors="replace")
+        if (keep := max(SHORTEST_RESULT, int(len(data) * share) - NOTE_BYTES)) < len(data):
+            kept = data[:keep].decode(errors="ignore")
+            text = f"{kept}\n[Cut to fit: {len(text) - len(kept)} more characters.]"
         shorter.append({**result, "content": text})
     return [*view[:-1], {**view[-1], "content": shorter}]
 

@@ -8,13 +8,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, ClassVar, Literal, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, TypeAlias, cast, get_args
 
 import msgspec
 
 from lastword_auditor import Outcome
 from lastword_harness.errors import HarnessError
-from lastword_harness.messages import Native, Part
+from lastword_harness.messages import Native, Part, check_parts
 
 Stage: TypeAlias = Literal[
     "sent", "started", "reasoning", "content", "validating", "retry", "tool", "done"
@@ -172,7 +172,7 @@ _BY_TYPE: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
 def to_json(event: Event, *, snapshot: bool = True) -> dict[str, Any]:
     """`snapshot` makes a wire quadratic. Only the npm package's `reduce` needs it."""
     data: dict[str, Any] = {"type": event.type}
-    for name, key, default in _keys(type(event)):
+    for name, key, default in _keys(cast(type, type(event))):
         if (value := getattr(event, name)) != default:
             data[key] = str(value) if isinstance(value, Outcome) else value
     match event:
@@ -190,19 +190,24 @@ def to_json(event: Event, *, snapshot: bool = True) -> dict[str, Any]:
 
 def from_json(data: Mapping[str, Any]) -> Event | None:
     """None for a type or a stage that this version does not know: a reader should pass it over."""
+    if not isinstance(data, Mapping):
+        raise HarnessError(f"an event must be a JSON object, not {type(data).__name__}")
     kind = _BY_TYPE.get(str(data.get("type")))
     if kind is None or (kind is Progress and data.get("stage") not in STAGES):
         return None
-    given = {name: data[key] for name, key, _ in _keys(kind) if key in data}
+    given = {name: data[key] for name, key, _ in _keys(cast(type, kind)) if key in data}
     if isinstance(usage := given.get("usage"), Mapping):
         given["usage"] = {name: usage.get(key) or 0 for name, key, _ in _keys(Usage)}
     if kind is Error:
         error = data.get("error")
-        given["message"] = error.get("message", "") if isinstance(error, Mapping) else ""
+        given["message"] = error.get("message", "") if isinstance(error, Mapping) else error or ""
     try:
         checked = {
             name: msgspec.convert(value, _checked_as(kind, name)) for name, value in given.items()
         }
+        check_parts(checked.get("parts", ()), f"a {kind.type} event's parts")
+        if kind is Message and "parts" in checked:
+            checked["parts"] = tuple(checked["parts"])
         if kind is Text and isinstance(snapshot := data.get("snapshot"), str):
             checked["_earlier"] = [snapshot.removesuffix(checked.get("text", ""))], 1
         return kind(**checked)
@@ -211,7 +216,7 @@ def from_json(data: Mapping[str, Any]) -> Event | None:
 
 
 @cache
-def _keys(kind: Any) -> list[tuple[str, str, Any]]:
+def _keys(kind: type) -> list[tuple[str, str, Any]]:
     """Each public field's name, its key in JSON, and the default that is left out."""
     return [
         (f.name, re.sub(r"_(.)", lambda found: found[1].upper(), f.name), f.default)
@@ -222,4 +227,4 @@ def _keys(kind: Any) -> list[tuple[str, str, Any]]:
 
 def _checked_as(kind: type[Event], name: str) -> Any:
     # msgspec can't tell apart a union of TypedDicts.
-    return {"parts": list[dict[str, Any]], "native": Any}.get(name) or kind.__annotations__[name]
+    return list[Any] if name == "parts" else kind.__annotations__[name]

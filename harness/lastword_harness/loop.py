@@ -19,6 +19,7 @@ from lastword_harness.transcript import Transcript
 
 # Below this, what is left of a turn's cap is also the next reply's. Above, a model could refuse it.
 SAFE_MAX_TOKENS = 4096
+LEAST_MAX_TOKENS = 16  # OpenAI refuses fewer
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,14 +58,14 @@ class Loop:
             if limit := self._limit_reached(tool_rounds, pauses):
                 return events.Done("", self.rounds.usage, limit, Outcome.INCOMPLETE)
 
-            reply = await self.rounds.ask(self._request(is_first=tool_rounds == 0))
+            reply = await self.rounds.ask(self._request(is_first=tool_rounds + corrections == 0))
             if reply.failure:
                 return events.Error(reply.failure.message, reply.outcome)
             uses = await self._keep(reply)
             if uses:
                 await self._run(uses, approved=False)
-                tool_rounds += any(use.name != output.NAME for use in uses) or not self.output
-                corrections += any(use.name == output.NAME for use in uses) and bool(self.output)
+                tool_rounds += not all(map(self._is_result, uses))
+                corrections += any(map(self._is_result, uses))
             elif reply.outcome is Outcome.PAUSED:
                 pauses += 1
             elif self.output is None or reply.outcome is not Outcome.COMPLETED:
@@ -73,6 +74,9 @@ class Loop:
                 corrections += 1
                 if corrections <= limits.max_corrections:
                     await emit(events.Message(correction))
+
+    def _is_result(self, use: ToolUse) -> bool:
+        return self.output is not None and use.name == output.NAME
 
     def _limit_reached(self, tool_rounds: int, pauses: int) -> str | None:
         limits = self.rounds.limits
@@ -84,8 +88,10 @@ class Loop:
 
     def _request(self, is_first: bool) -> ModelRequest:
         options, cap = self.options, self.rounds.limits.max_turn_tokens
-        if cap is not None and cap - self.rounds.tokens < (options.max_tokens or SAFE_MAX_TOKENS):
-            options = replace(options, max_tokens=cap - self.rounds.tokens)
+        if cap is not None and not options.thinking:  # thinking needs room that we can't know
+            left = max(cap - self.rounds.tokens, LEAST_MAX_TOKENS)
+            if left < (options.max_tokens or SAFE_MAX_TOKENS):
+                options = replace(options, max_tokens=left)
         if not is_first and options.tool_choice not in ("auto", "none"):
             options = replace(options, tool_choice=None)  # or the model could never answer
         return ModelRequest(
@@ -127,8 +133,7 @@ class Loop:
         toolbox, emit, finished = self.toolbox, self.transcript.emit, self.transcript.finished
         due: list[ToolUse] = []
         for use in uses:
-            is_ours = self.output is not None and use.name == output.NAME
-            box = replace(toolbox, gate=None) if is_ours else toolbox
+            box = replace(toolbox, gate=None) if self._is_result(use) else toolbox
             match await box.screen(use, approved):
                 case events.ApprovalRequest() as request:
                     await emit(request)

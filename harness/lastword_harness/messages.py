@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
+import msgspec
+
 from lastword_harness.errors import HarnessError
 
 
@@ -73,6 +75,32 @@ def results_of(parts: Iterable[Part]) -> list[ToolResultPart]:
     return [part for part in parts if part["type"] == "tool_result"]
 
 
+_PARTS = {
+    "text": TextPart,
+    "image": ImagePart,
+    "tool_use": ToolUsePart,
+    "tool_result": ToolResultPart,
+}
+
+
+def check_parts(parts: Iterable[Any], where: str) -> None:
+    for index, part in enumerate(parts):
+        kind = _PARTS.get(str(part.get("type"))) if isinstance(part, dict) else None
+        if kind is None:
+            raise HarnessError(f"{where}[{index}] needs a type: {', '.join(_PARTS)}")
+        try:
+            msgspec.convert(part, kind)
+        except msgspec.ValidationError as error:
+            raise HarnessError(f"{where}[{index}]: {error}") from None
+
+
+def well_formed(text: str) -> str:
+    """Half of a surrogate pair becomes U+FFFD. In a session it would spoil every later request."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 _DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,")
 _SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
@@ -84,11 +112,13 @@ def image(source: str | bytes) -> ImagePart:
         if kind is None:
             raise HarnessError("an image's bytes must be PNG, JPEG, GIF or WebP")
         source = f"data:image/{kind};base64,{base64.b64encode(source).decode()}"
+    if not isinstance(source, str):
+        raise HarnessError(f"an image must be a URL or bytes, not {type(source).__name__}")
     if not (source.startswith(("https://", "http://")) or _DATA_URL.match(source)):
         raise HarnessError(
             "an image's URL must begin with https://, http:// or data:image/…;base64"
         )
-    return ImagePart(type="image", url=source)
+    return ImagePart(type="image", url=well_formed(source))
 
 
 def inline_image(part: ImagePart) -> tuple[str, str] | None:

@@ -5,9 +5,10 @@ with thinking on.
 """
 
 import json
-import re
+from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import pydantic
 
 from lastword_harness.errors import HarnessError, ToolError
@@ -17,7 +18,6 @@ from lastword_harness.tools.base import Tool, ToolContext
 NAME = "final_result"
 INSTRUCTION = PromptBlock(f"Give your final answer by calling the tool {NAME}, not as text.")
 REMINDER = f"That is not the result that was asked for. Call the tool {NAME} with it."
-_FENCE = re.compile(r"\A\s*```(?:json)?\s*(.*)```\s*\Z", re.DOTALL)
 
 
 class Output:
@@ -26,7 +26,7 @@ class Output:
         self.value: Any = None
         self.as_json: Any = None
         try:
-            self._adapter = None if isinstance(wanted, dict) else pydantic.TypeAdapter(wanted)
+            self._adapter = None if isinstance(wanted, Mapping) else pydantic.TypeAdapter(wanted)
             schema = dict(wanted if self._adapter is None else self._adapter.json_schema())
         except pydantic.PydanticUserError as error:
             raise HarnessError(f"output must be a type or a JSON Schema: {error.message}") from None
@@ -39,9 +39,10 @@ class Output:
 
     def take_text(self, text: str) -> str | None:
         """Some models write the JSON out instead. Gives a correction, unless it is accepted."""
+        unfenced = text.strip().removeprefix("```json").strip("`")
         try:
-            given = json.loads(_FENCE.sub(r"\1", text))
-        except (ValueError, RecursionError):
+            given = msgspec.json.decode(unfenced)  # unlike `json`, it refuses NaN
+        except (msgspec.DecodeError, RecursionError):
             return REMINDER
         if self._wrapped and self.tool.problems_with(given):
             given = {"value": given}

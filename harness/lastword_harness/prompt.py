@@ -7,6 +7,7 @@ from typing import Any
 
 from lastword_harness.calling import call_with_optional
 from lastword_harness.errors import HarnessError
+from lastword_harness.messages import well_formed
 from lastword_harness.models.base import PromptBlock
 
 
@@ -37,11 +38,17 @@ async def compose(layers: Sequence[Layer], context: TurnContext) -> tuple[Prompt
     """Static layers come first, so that a computed one never spoils the cached prefix."""
     static = [(x.text, x.cache) for x in layers if isinstance(x.text, str) and x.text.strip()]
     mark = max((index for index, (_, cache) in enumerate(static) if cache), default=None)
-    computed = await asyncio.gather(
-        *(call_with_optional(layer.text, context) for layer in layers if callable(layer.text))
-    )
-    texts = [str(text) for text in computed if text is not None]
+    tasks = [
+        asyncio.create_task(call_with_optional(layer.text, context))
+        for layer in layers
+        if callable(layer.text)
+    ]
+    try:
+        texts = [str(text) for text in await asyncio.gather(*tasks) if text is not None]
+    finally:
+        for task in tasks:  # one that raised leaves the others running
+            task.cancel()
     return (
-        *(PromptBlock(text, index == mark) for index, (text, _) in enumerate(static)),
-        *(PromptBlock(text) for text in texts if text.strip()),
+        *(PromptBlock(well_formed(text), index == mark) for index, (text, _) in enumerate(static)),
+        *(PromptBlock(well_formed(text)) for text in texts if text.strip()),
     )

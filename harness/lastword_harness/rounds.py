@@ -1,6 +1,7 @@
 """One round: the model is asked until a reply passes the audit, or can't."""
 
 import asyncio
+import copy
 import json
 import random
 from collections.abc import Awaitable, Callable, Sequence
@@ -9,10 +10,11 @@ from typing import Any
 
 from lastword_harness import events
 from lastword_harness.calling import call
-from lastword_harness.context import BYTES_PER_TOKEN, estimate, paired, trim_oldest
+from lastword_harness.context import BYTES_PER_TOKEN, acceptable, estimate, trim_oldest
+from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event, Stage, Usage
 from lastword_harness.limits import Limits
-from lastword_harness.messages import Message
+from lastword_harness.messages import Message, well_formed
 from lastword_harness.models.base import DeltaKind, Model, ModelRequest, Reply
 
 Emit = Callable[[Event], Awaitable[None]]
@@ -59,7 +61,7 @@ class Rounds:
                     return reply
                 request = replace(request, messages=view, after=None)
                 continue
-            if not failure.goes_elsewhere:
+            if not failure.is_arranged:
                 if not failure.can_pass or retries >= self.limits.retries:
                     return reply
                 retries += 1
@@ -71,11 +73,17 @@ class Rounds:
         emit = self.emit
         deltas: list[str] = []
         shown: set[Stage] = set()
+        halves: dict[DeltaKind, str] = {}
 
         async def on_delta(kind: DeltaKind, text: str) -> None:
             if (stage := _STAGES[kind]) not in shown:
                 shown.add(stage)
                 await emit(events.Progress(stage))
+            if not text.isascii() or kind in halves:  # a surrogate pair may come in two deltas
+                text = halves.pop(kind, "") + text
+                if "\ud800" <= text[-1:] <= "\udbff":
+                    text, halves[kind] = text[:-1], text[-1]
+                text = well_formed(text)
             if text and kind == "text":
                 deltas.append(text)
                 await emit(events.Text(text, (deltas, len(deltas) - 1)))
@@ -93,7 +101,8 @@ class Rounds:
             if deltas:
                 await emit(events.Text(""))  # its empty snapshot clears the npm package's draft
             await emit(events.Discard())
-        return reply
+        parts = json.loads(well_formed(json.dumps(list(reply.parts), ensure_ascii=False)))
+        return replace(reply, parts=parts, thinking=well_formed(reply.thinking))
 
     async def _view(self, request: ModelRequest, history: Sequence[Message]) -> list[Message]:
         budget = self._budget
@@ -104,5 +113,8 @@ class Rounds:
             fixed = (len(request.system_text) + len(tools)) // BYTES_PER_TOKEN
             budget = max(0, self.limits.context_tokens - fixed)
         if self.trim is trim_oldest:
-            return paired(trim_oldest(history, budget))
-        return paired(await call(self.trim, list(history), budget))
+            return acceptable(trim_oldest(history, budget), history)
+        view = await call(self.trim, copy.deepcopy(history), budget)  # it may edit in place
+        if not isinstance(view, list | tuple):
+            raise HarnessError(f"trim must return a list of messages, not {type(view).__name__}")
+        return acceptable(view, history)

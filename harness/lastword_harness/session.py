@@ -21,6 +21,7 @@ from lastword_harness.messages import (
     ToolResultPart,
     ToolUsePart,
     calls_of,
+    check_parts,
     parts_of,
     text_of,
 )
@@ -55,7 +56,7 @@ def load_session(text: str | bytes) -> Session:
     """The session that `json.dumps` wrote."""
     try:
         session = json.loads(text)
-    except ValueError as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise HarnessError(f"a session must be JSON: {error}") from None
     check_session(session)
     return cast(Session, session)
@@ -66,15 +67,22 @@ def check_session(session: Any) -> None:
     if not (is_session and isinstance(session.get("messages"), list)):
         raise HarnessError("expected a session, with an id and messages: see create_session")
     for index, message in enumerate(session["messages"]):
-        has_role = isinstance(message, dict) and message.get("role") in (
-            "user",
-            "assistant",
-            "tool",
-        )
-        if not (has_role and isinstance(message.get("content"), str | list)):
-            raise HarnessError(
-                f"messages[{index}] needs content, and a role: user, assistant or tool"
-            )
+        _check_message(message, f"messages[{index}]")
+    if "pending" in session:
+        match session["pending"]:
+            case {"message": message, "results": list(results), "approvals": dict()}:
+                _check_message(message, "pending.message")
+                check_parts(results, "pending.results")
+            case _:
+                raise HarnessError("a session's pending needs a message, results and approvals")
+
+
+def _check_message(message: Any, where: str) -> None:
+    match message:
+        case {"role": "user" | "assistant" | "tool", "content": str() | list() as content}:
+            check_parts(content if isinstance(content, list) else (), f"{where}.content")
+        case _:
+            raise HarnessError(f"{where} needs content, and a role: user, assistant or tool")
 
 
 def reduce(session: Session, event: Event | Mapping[str, Any]) -> Session:

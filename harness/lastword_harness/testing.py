@@ -7,6 +7,7 @@ from typing import Any
 
 from lastword_auditor import Outcome
 from lastword_auditor.report import ANSWERS
+from lastword_harness.errors import HarnessError
 from lastword_harness.events import Usage
 from lastword_harness.messages import Part, TextPart, ToolUsePart
 from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
@@ -26,8 +27,20 @@ class Say:
     stop_reason: str | None = None
     usage: Usage = Usage(1, 1)  # noqa: RUF009
 
+    def __post_init__(self) -> None:
+        if self.outcome not in (None, *Outcome):
+            raise HarnessError(f"outcome must be one of {', '.join(Outcome)}, not {self.outcome!r}")
+        match self.calls:
+            case [*calls] if all(isinstance(c, tuple | list) and len(c) == 2 for c in calls):
+                if self.outcome == "tool_use" and not calls:
+                    raise HarnessError("the outcome tool_use needs a call")
+            case _:
+                raise HarnessError('calls must be a list such as [("add", {"a": 1})]')
+
 
 class ScriptedModel(Model):
+    """Gives its replies in order, word by word. `calls` holds the requests that it was sent."""
+
     def __init__(self, *script: Say | str) -> None:
         self.calls: list[ModelRequest] = []
         self._script = [Say(line) if isinstance(line, str) else line for line in script]

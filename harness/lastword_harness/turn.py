@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Generic, Self, TypeVar
 
 from lastword_auditor import Outcome
 from lastword_harness import events
 from lastword_harness.errors import HarnessError, TurnError
 from lastword_harness.events import Event, Usage
-from lastword_harness.messages import ToolUsePart
+from lastword_harness.messages import ToolUsePart, well_formed
 from lastword_harness.output import Output
 from lastword_harness.session import Session, reduce_all, waiting_calls
 from lastword_harness.transcript import Transcript
@@ -43,14 +43,17 @@ class Turn(Generic[T]):
         self._task: asyncio.Task[None] | None = None
         self._stop: events.Error | None = None
         self._ending: Event | None = None
+        self._has_spoken = False
+        self._is_left = False
+        self._is_stopping = False
 
     @property
     def session(self) -> Session:
         """The session so far, fit for the next turn however this one ended or was left."""
         transcript = self._transcript
-        if self._listener is None or isinstance(self._ending, events.Done):
+        if not self._has_spoken or isinstance(self._ending, events.Done):
             return transcript.session
-        return reduce_all(transcript.session, transcript.closing_results())
+        return reduce_all(transcript.session, transcript.closing_events())
 
     def stop(
         self, reason: str = "the turn was stopped", outcome: Outcome = Outcome.CANCELLED
@@ -58,7 +61,8 @@ class Turn(Generic[T]):
         """Close the model's request and cancel the tools. The events end in an `error`."""
         self._stop = self._stop or events.Error(reason, outcome)
         scope, self._scope = self._scope, None
-        if scope is not None:
+        if scope is not None and not self._is_left:
+            self._is_stopping = True
             scope.reschedule(0)
 
     async def result(self) -> Result[T]:
@@ -67,7 +71,7 @@ class Turn(Generic[T]):
             await self.run(_ignore)
         match ending := self._ending:
             case events.Done(text, usage, stop_reason, outcome):
-                output = self._output
+                output = self._output if outcome is Outcome.COMPLETED else None
                 return Result(
                     text=text,
                     outcome=outcome or Outcome.COMPLETED,
@@ -83,13 +87,13 @@ class Turn(Generic[T]):
 
     async def run(self, listener: Callable[[Event], Awaitable[None]]) -> None:
         """The same events as iterating gives, pushed to `listener` in the caller's own task."""
-        if self._listener is not None:
-            raise HarnessError("a turn runs once: call send again for another")
+        self._refuse_a_second_run()
         self._listener, transcript = listener, self._transcript
         ending = await self._work_until_stopped()
         if isinstance(ending, events.Error):
-            for result in transcript.closing_results():
-                await transcript.emit(result)
+            ending = replace(ending, message=well_formed(ending.message))
+            for event in transcript.closing_events():
+                await transcript.emit(event)
         elif ending is not None:
             await transcript.emit(events.Progress("done"))
         if ending is not None:
@@ -97,9 +101,12 @@ class Turn(Generic[T]):
             await transcript.emit(ending)
 
     async def __aiter__(self) -> AsyncIterator[Event]:
+        self._refuse_a_second_run()
         queue: asyncio.Queue[Event | None] = asyncio.Queue()
 
         async def hand_over(event: Event) -> None:
+            if self._is_left:
+                raise asyncio.CancelledError
             queue.put_nowait(event)
             await queue.join()
 
@@ -112,12 +119,27 @@ class Turn(Generic[T]):
             if not task.cancelled():
                 task.result()
         finally:
-            await _cancel(task)
+            await self.aclose()
 
     async def aclose(self) -> None:
         """Leave a turn that is being iterated, and wait until it has let go of everything."""
-        if self._task is not None:
-            await _cancel(self._task)
+        if self._task is None or self._task.done():
+            return
+        # Only once: a second cancellation would interrupt the closing of the model's connection.
+        if not (self._is_left or self._is_stopping):
+            self._task.cancel()
+        self._is_left = True
+        await asyncio.wait([self._task])
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def _refuse_a_second_run(self) -> None:
+        if self._listener is not None:
+            raise HarnessError("a turn runs once: call send again for another")
 
     async def _work_until_stopped(self) -> Event | None:
         if self._stop:
@@ -132,16 +154,14 @@ class Turn(Generic[T]):
             logger.info("the turn failed", exc_info=error)
             return events.Error(f"{type(error).__name__}: {error}", Outcome.ERROR, error)
         finally:
-            self._scope = None
+            self._scope, self._is_stopping = None, False
 
-    def _send(self, event: Event) -> Awaitable[None]:
+    async def _send(self, event: Event) -> None:
         assert self._listener is not None
-        return self._listener(event)
-
-
-async def _cancel(task: asyncio.Task[Any]) -> None:
-    if task.cancel():
-        await asyncio.wait([task])
+        self._has_spoken = True
+        await self._listener(event)
+        if self._is_stopping:
+            await asyncio.sleep(0)  # a listener's own stop() strikes here, before a tool can start
 
 
 async def _ignore(event: Event) -> None:
