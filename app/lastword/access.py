@@ -42,7 +42,8 @@ class Access:
 
     def check(self, scope: Scope) -> None:
         """Raises a refusal that says how to get in."""
-        if not self.has_tokens:
+        # A site that has users is no developer's machine.
+        if not (self.has_tokens or self._settings.jwt_secret or self._settings.jwks_url):
             self._check_local(scope)
         elif not any(map(self.is_token, credentials(scope))):
             if not any(map(self.is_token, cookie_tokens(scope))):

@@ -1,38 +1,62 @@
 """The ASGI application: relayed paths go straight to the relay, and the rest to FastAPI."""
 
+import asyncio
+import os
 import sys
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from importlib import metadata
 
 from fastapi import FastAPI
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from lastword import openapi
+from lastword.api import handle_errors
+from lastword.chat.agents import load_agents
+from lastword.chat.host import Host
+from lastword.chat.routes import SESSION_HEADER, chat_routes
+from lastword.chat.session_routes import session_routes
 from lastword.operations import operations_routes
 from lastword.relay.exchange import Exchange
+from lastword.relay.headers import STREAM_ID
 from lastword.relay.routes import is_relayed
 from lastword.relay.service import Relay
 from lastword.settings import Settings
 from lastword.telemetry.log import ReplyLog
 from lastword.telemetry.metrics import Metrics
+from lastword.users import Users
 
 
 def create_app(settings: Settings) -> ASGIApp:
     metrics = Metrics(settings.upstreams, settings.max_models)
     log = ReplyLog(sys.stdout.fileno(), metrics.dropped_records("log").inc)
     relay = Relay(settings, metrics, sinks=(metrics.count, log.add))
+    host = Host(relay, load_agents(settings, os.environ))
+    users = Users(settings, relay.access)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         relay.shutdown.take_signals()
+        sweeping = asyncio.create_task(host.sweep_forever())
         yield
+        sweeping.cancel()
+        await host.aclose()
         await relay.aclose()
         log.close()
 
     api = FastAPI(
-        title="Lastword", version=metadata.version("lastword"), lifespan=lifespan, redoc_url=None
+        title="Lastword",
+        description=openapi.DESCRIPTION,
+        version=metadata.version("lastword"),
+        lifespan=lifespan,
+        redoc_url=None,
     )
+    api.include_router(chat_routes(host, users, relay))
+    api.include_router(session_routes(host, users))
     api.include_router(operations_routes(metrics, relay))
+    handle_errors(api)
+    openapi.describe(api)
 
     # Not a coroutine: each one between the server and the relay's loop is paid for on every event.
     def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
@@ -40,4 +64,24 @@ def create_app(settings: Settings) -> ASGIApp:
             return Exchange(relay, scope, receive, send).run()
         return api(scope, receive, send)
 
-    return app
+    return _with_cors(app, settings.allowed_origins) if settings.allowed_origins else app
+
+
+def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+    """Only a request from an allowed page goes through the middleware, and pays for it."""
+    cors = CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_credentials=True,
+        allow_private_network=True,
+        expose_headers=[SESSION_HEADER, STREAM_ID.decode()],
+    )
+    allowed = {(b"origin", origin.encode()) for origin in origins}
+
+    def choose(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        is_page = scope["type"] == "http" and not allowed.isdisjoint(scope["headers"])
+        return (cors if is_page else app)(scope, receive, send)
+
+    return choose

@@ -4,15 +4,11 @@ import argparse
 import os
 import sys
 
-import httpx
-
 from lastword import server
+from lastword.preflight import prepare
 from lastword.settings import Settings, SettingsError, load_settings
-from lastword.settings.checks import find_surprises
 from lastword.settings.fields import DEFAULT_SEGMENTS
 from lastword.settings.schema import DEFAULT_UPSTREAM, MODES
-from lastword.settings.sources import misspelt_variables
-from lastword.transport import make_ssl_context, open_transport
 
 BAD_SETTINGS, CANNOT_LISTEN = 2, 1
 
@@ -36,6 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how long an upstream may be silent (default: 600)",
     )
     add("--retries", metavar="N", help="how often a failed reply is tried again (default: 0)")
+    add("--model", metavar="UPSTREAM/MODEL", help="host a plain agent on this model at /api/chat")
+    add("--database", metavar="URL", help="sqlite:///FILE or postgresql://… (default: lastword.db)")
     add("--workers", metavar="N", help="how many processes serve (default: 1)")
 
 
@@ -43,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     flags = {key: value for key, value in vars(args).items() if key != "run"}
     try:
         settings = load_settings(flags, os.environ)
-        _check_proxies(settings)
+        warnings = prepare(settings)
     except SettingsError as error:
         _say(*str(error).splitlines())
         return BAD_SETTINGS
@@ -54,17 +52,9 @@ def run(args: argparse.Namespace) -> int:
         return CANNOT_LISTEN
     with listener:
         _announce(settings, listener.getsockname()[1])
+        _say(*(f"warning: {warning}" for warning in warnings))
         server.serve(settings, listener)
     return 0
-
-
-def _check_proxies(settings: Settings) -> None:
-    """Here a mistake is one clear line. In a worker it would be a traceback."""
-    for upstream in settings.upstreams.values():
-        try:
-            open_transport(httpx.URL(upstream.base_url), make_ssl_context(None))
-        except ValueError as error:
-            raise SettingsError(str(error)) from None
 
 
 def _announce(settings: Settings, port: int) -> None:
@@ -78,8 +68,8 @@ def _announce(settings: Settings, port: int) -> None:
         _say(f"  {origin}/v1 -> {upstream.base_url}/v1")
         if upstream.base_url.rpartition("/")[2] in DEFAULT_SEGMENTS:
             _say("warning: the default upstream gets the whole path, so leave /v1 out of its URL")
-    warnings = (*misspelt_variables(os.environ), *find_surprises(settings, os.environ))
-    _say(*(f"warning: {warning}" for warning in warnings))
+    if settings.agents:
+        _say(f"  {origin}/chat and /api/chat -> agents: {', '.join(settings.agents)}")
 
 
 def _say(*lines: str) -> None:

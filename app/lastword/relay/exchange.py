@@ -30,7 +30,11 @@ HOLD_KEEP_ALIVE_SECONDS = 20  # well inside the 60 s after which load balancers 
 
 
 class Exchange:
-    def __init__(self, relay: Relay, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(
+        self, relay: Relay, scope: Scope, receive: Receive, send: Send, is_chat: bool = False
+    ) -> None:
+        """A request that came through /api/chat is always guarded, and kept alive."""
+        self._is_chat = is_chat
         self._relay = relay
         self._request = scope
         self._started_at, self._started = time.time(), time.monotonic()
@@ -87,7 +91,8 @@ class Exchange:
         relay, intake = self._relay, self._intake
         intake.refuse_upgrade()
         self._upstream, path = route(relay.upstreams, intake.raw_path, intake.origin)
-        self._mode = mode = intake.mode(self._upstream)
+        mode = intake.mode(self._upstream)
+        self._mode = mode = "guard" if self._is_chat and mode == "observe" else mode
         limit = relay.settings.max_request_bytes
         relay.shutdown.refuse_if_closing()
         self._call = await intake.to_call(self._client, self._upstream, path, limit, mode)
@@ -125,7 +130,7 @@ class Exchange:
     def _start_keep_alive(self, call: Call) -> KeepAlive | None:
         """Not for a reply that isn't streamed: it has no way to fail once its status is out."""
         interval = call.upstream.settings.keep_alive
-        if self._mode == "hold":
+        if self._mode == "hold" or self._is_chat:
             interval = interval or HOLD_KEEP_ALIVE_SECONDS
         if interval and call.dialect and call.ask.streamed and self._mode != "observe":
             return KeepAlive(self._client, call.dialect, call.query, interval)

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import httpx
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+)
 
 from lastword_auditor.dialects import DIALECTS
 from lastword_auditor.options import SAYABLE
@@ -21,6 +30,10 @@ DEFAULT_SEGMENTS = frozenset({"v1", "v1beta"})
 
 
 MIN_TOKEN_LENGTH = 16
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +63,14 @@ def _not_a_boolean(value: Any) -> Any:
     return value
 
 
-def _upstream_name(name: str) -> str:
+def _name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
         raise ValueError("expected a name of up to 64 letters, digits, '-', '_' and '.'")
-    if name in OWN_SEGMENTS | DEFAULT_SEGMENTS:
+    return name
+
+
+def _upstream_name(name: str) -> str:
+    if _name(name) in OWN_SEGMENTS | DEFAULT_SEGMENTS:
         raise ValueError(f"/{name} is one of Lastword's own routes: choose another name")
     return name
 
@@ -91,11 +108,45 @@ def _as_list(value: Any) -> Any:
     return value
 
 
-def _target(value: Any) -> Target:
+def to_target(value: Any) -> Target:
     if not isinstance(value, str) or not value.strip():
         raise ValueError('expected "UPSTREAM" or "UPSTREAM/MODEL"')
     upstream, _, model = value.partition("/")
     return Target(upstream.strip(), model.strip() or None)
+
+
+def _model_target(value: Any) -> Target:
+    if not isinstance(value, str) or not all(part.strip() for part in value.partition("/")):
+        raise ValueError(f'expected "UPSTREAM/MODEL", such as "openai/gpt-5-mini", not {value!r}')
+    return to_target(value)
+
+
+def _database(text: str, info: ValidationInfo) -> SecretStr:
+    """A URL, in the one spelling that the store takes. It may hold a password."""
+    scheme, separator, rest = text.partition("://")
+    backend = scheme.lower().partition("+")[0]
+    if separator and backend in ("postgres", "postgresql"):
+        if re.fullmatch(r"([^@/]*(:[^@]*)?@)?(\[[^]]*\]|[^:/?@]*)(:\d+)?([/?].*)?", rest):
+            return SecretStr(f"postgresql://{rest}")
+    elif not separator or (backend == "sqlite" and rest.startswith("/")):
+        name = rest[1:] if separator else text
+        if name and ":memory:" not in name and not re.search(r"[?=@]", name):
+            folder = (info.context or {}).get("database_folder", "")
+            return SecretStr(f"sqlite:///{Path(folder, Path(name).expanduser()).absolute()}")
+    raise ValueError("expected sqlite:///FILE, or postgresql://USER:PASSWORD@HOST/NAME")
+
+
+def _jwt_secret(value: Any) -> SecretStr:
+    if not isinstance(value, str) or len(value.strip()) < 32:
+        raise ValueError("expected at least 32 characters")
+    return SecretStr(value.strip())
+
+
+def _jwks_url(text: str) -> str:
+    loopback = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/"
+    if not re.match(rf"https://[\w.-]+(:\d+)?/|{loopback}", text):
+        raise ValueError("expected an https:// URL: whoever can change the keys can be any user")
+    return text
 
 
 def _variable_name(name: str) -> str:
@@ -137,9 +188,14 @@ UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 CaFile = Annotated[Path, AfterValidator(_ca_file)]
 DialectName = Annotated[str, one_of(DIALECTS)]
-Targets = Annotated[tuple[Annotated[Target, BeforeValidator(_target)], ...], Listed]
+Targets = Annotated[tuple[Annotated[Target, BeforeValidator(to_target)], ...], Listed]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Token = Annotated[SecretStr, BeforeValidator(_token)]
 Origin = Annotated[str, AfterValidator(_origin)]
 HostName = Annotated[str, AfterValidator(_host)]
+ModelTarget = Annotated[Target, BeforeValidator(_model_target)]
+DatabaseUrl = Annotated[SecretStr, BeforeValidator(lambda v, info: _database(str(v).strip(), info))]
+JwtSecret = Annotated[SecretStr, BeforeValidator(_jwt_secret)]
+JwksUrl = Annotated[str, AfterValidator(_jwks_url)]
+AgentName = Annotated[str, AfterValidator(_name)]
 SaidOutcome = Annotated[str, one_of(SAYABLE)]

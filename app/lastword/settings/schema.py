@@ -2,21 +2,29 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, model_validator
+from pydantic import ByteSize, Field, PrivateAttr, ValidationInfo, model_validator
 
+from lastword.settings.agents import AgentSettings
 from lastword.settings.fields import (
+    AgentName,
     BaseUrl,
     CaFile,
     Count,
+    DatabaseUrl,
     DialectName,
     HostName,
+    JwksUrl,
+    JwtSecret,
     Listed,
+    ModelTarget,
     Number,
     Origin,
     SaidOutcome,
     Seconds,
+    Section,
     Size,
     Targets,
     Token,
@@ -26,7 +34,7 @@ from lastword.settings.fields import (
 )
 
 MODES = ("observe", "guard", "hold")
-DEFAULT_UPSTREAM = "default"
+DEFAULT_UPSTREAM = DEFAULT_AGENT = "default"
 BUILT_IN_UPSTREAMS = {
     "openai": {
         "base_url": "https://api.openai.com",
@@ -44,10 +52,6 @@ BUILT_IN_UPSTREAMS = {
         "api_key_env": "GEMINI_API_KEY",
     },
 }
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
 
 class Policy(Section):
@@ -109,8 +113,42 @@ class Settings(Policy):
     open_access: bool = False
     allowed_hosts: Annotated[tuple[HostName, ...], Listed] = ()
     allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
+    jwt_secret: JwtSecret | None = None
+    jwks_url: JwksUrl | None = None
+    jwt_audience: str | None = None
+    jwt_issuer: str | None = None
 
+    database: Annotated[DatabaseUrl, Field(validate_default=True)] = "lastword.db"  # type: ignore[assignment]
+    session_retention_days: Seconds | None = None
+    turn_lease: Seconds = 10
+    max_chat_bytes: Size = ByteSize(32 << 20)
+    max_message_length: Count = 400_000
+    max_running_turns: Count | None = None
+    max_turns_per_minute: Count | None = None
+
+    model: ModelTarget | None = None  # of the default agent
     upstreams: dict[UpstreamName, UpstreamSettings] = {}
+    agents: dict[AgentName, AgentSettings] = {}
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def folder(self) -> Path:
+        """The settings file's, to which its paths are relative."""
+        return self._folder
+
+    @model_validator(mode="after")
+    def _note_folder(self, info: ValidationInfo) -> Self:
+        self._folder = Path((info.context or {}).get("folder", "")).absolute()
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_default_agent(cls, given: dict[str, Any]) -> dict[str, Any]:
+        agents, model = given.get("agents", {}), given.get("model")
+        default = agents.get(DEFAULT_AGENT, {}) if isinstance(agents, dict) else None
+        if not (isinstance(model, str) and "/" in model and isinstance(default, dict)):
+            return given
+        return given | {"agents": agents | {DEFAULT_AGENT: default | {"model": model}}}
 
     @model_validator(mode="before")
     @classmethod

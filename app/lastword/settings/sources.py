@@ -17,7 +17,7 @@ from lastword.text_files import to_utf8
 PREFIX = "LASTWORD_"
 DEFAULT_FILE = Path("lastword.toml")
 MAX_FILE_BYTES = 4 << 20
-TABLES = frozenset({"upstreams"})  # these have no variable of their own
+TABLES = frozenset({"upstreams", "agents"})  # these have no variable of their own
 _KEYS = (Settings.model_fields.keys() - TABLES) | {"upstream", "config"}
 # What a Service named lastword puts in LASTWORD_PORT.
 _KUBERNETES_LINK = re.compile(r"(tcp|udp)://")
@@ -40,8 +40,10 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
         layers.set(key, value, PREFIX + key.upper())
     for key, value in flags.items():
         layers.set(key, value, "--" + key.replace("_", "-"))
+    in_file = "database" not in variables and "database" not in flags
+    context = {"folder": path.parent, "database_folder": path.parent if in_file else ""}
     try:
-        settings = Settings.model_validate(layers.values, context={"folder": path.parent})
+        settings = Settings.model_validate(layers.values, context=context)
     except ValidationError as error:
         raise SettingsError("\n".join(map(layers.explain, error.errors()))) from None
     if mistakes := [f"{path}: {mistake}" for mistake in find_mistakes(settings, environ)]:
@@ -143,12 +145,16 @@ def _expectation(error: ErrorDetails, path: tuple[str, ...]) -> str:
     return expected if secret else f"{expected}, not {error['input']!r}"
 
 
+def _inside(annotation: Any) -> list[Any]:
+    return [found for arg in get_args(annotation) for found in (arg, *_inside(arg))]
+
+
 def _keys_beside(path: tuple[str, ...]) -> list[str]:
     section: type[BaseModel] = Settings
     for part in path[:-1]:
         if part in section.model_fields:
             annotation = section.model_fields[part].annotation
-            for inner in (annotation, *get_args(annotation)):
+            for inner in (annotation, *_inside(annotation)):
                 if isinstance(inner, type) and issubclass(inner, BaseModel):
                     section = inner
     return sorted(section.model_fields)

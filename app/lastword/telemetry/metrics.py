@@ -15,6 +15,7 @@ from lastword_auditor.report import ANSWERS
 
 MAX_CALLER_SERIES = 1000  # combinations of upstream, model and caller
 MAX_ERROR_TYPES = 100
+MAX_TOOLS = 500
 UNNAMED = "unnamed"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -42,10 +43,9 @@ class Metrics:
             made = prometheus.Counter(f"lastword_{name}", about, labels.split(), registry=registry)
             return cache(made.labels)
 
-        def histogram(name: str, about: str) -> Any:
-            labels = ("upstream", "model")
+        def histogram(name: str, about: str, labels: str = "upstream model") -> Any:
             made = prometheus.Histogram(
-                f"lastword_{name}", about, labels, registry=registry, buckets=_SECONDS
+                f"lastword_{name}", about, labels.split(), registry=registry, buckets=_SECONDS
             )
             return cache(made.labels)
 
@@ -76,6 +76,10 @@ class Metrics:
         self._first_content = histogram("first_content_seconds", "Wait for the first content.")
         self._duration = histogram("duration_seconds", "Length of an attempt.")
         self._longest_gap = histogram("longest_gap_seconds", "Longest pause once content began.")
+        self._turns = counter("turns_total", "Agents' turns, by how they ended.", "agent outcome")
+        self._rounds = counter("rounds_total", "Model calls in agents' turns.", "agent outcome")
+        self._tool_calls = counter("tool_calls_total", "Agents' tool calls.", "agent tool result")
+        self._turn_duration = histogram("turn_seconds", "Length of an agent's turn.", "agent")
         in_flight = prometheus.Gauge(
             "lastword_streams_in_flight",
             "Generation attempts under way.",
@@ -88,6 +92,7 @@ class Metrics:
         self._models = {
             name: self._label_set(f"models-{name}", max_models) for name in self.in_flight
         }
+        self._tools = self._label_set("tools", MAX_TOOLS)
         self._callers = self._label_set("callers", MAX_CALLER_SERIES)
         self._error_types = self._label_set("error-types", MAX_ERROR_TYPES)
         self._start_outcomes = cache(self._start_outcomes_at_zero)
@@ -119,6 +124,24 @@ class Metrics:
                 self._count_attempt(record, attempt, attempt.report)
         if record.outcome is not None and record.upstream is not None:
             self._count_delivery(record, record.upstream)
+
+    def admit_agent(self, agent: str) -> None:
+        for outcome in Outcome:
+            self._turns(agent, outcome)
+            self._rounds(agent, outcome)
+        self._rounds(agent, "retried")
+
+    def count_turn(self, agent: str, outcome: str, seconds: float | None = None) -> None:
+        self._turns(agent, outcome).inc()
+        if seconds is not None:
+            self._turn_duration(agent).observe(seconds)
+
+    def count_round(self, agent: str, outcome: str) -> None:
+        self._rounds(agent, outcome).inc()
+
+    def count_tool_call(self, agent: str, tool: str, is_real: bool, result: str) -> None:
+        label = self._tools.admit(tool) if is_real else self._tools.label(tool)
+        self._tool_calls(agent, label, result).inc()
 
     def _count_attempt(self, record: Record, attempt: AttemptRecord, report: Report) -> None:
         upstream, outcome = attempt.upstream, report.outcome

@@ -48,7 +48,7 @@ class Failure:
     can_pass: bool = False
     wait: float | None = None  # seconds before the next try, if the model knows better than backoff
     too_long: bool = False  # the request did not fit the model's context
-    goes_elsewhere: bool = False  # the next try is at a fallback, and is not counted as a retry
+    is_arranged: bool = False  # the model has planned the next try, and its wait, by its own rules
     state: Any = None  # the model's own, which it gets back with the next try
 
 

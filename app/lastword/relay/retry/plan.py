@@ -28,8 +28,15 @@ class Step:
 
 class Plan:
     def __init__(
-        self, call: Call, upstreams: Mapping[str, Upstream], metrics: Metrics, redirect: Redirect
+        self,
+        call: Call,
+        upstreams: Mapping[str, Upstream],
+        metrics: Metrics,
+        redirect: Redirect,
+        retries: int | None = None,
     ) -> None:
+        """`retries` is an agent's own number, in place of each upstream's."""
+        self._own_retries = retries
         self._call = call
         self._upstreams = upstreams
         self._metrics = metrics
@@ -49,8 +56,7 @@ class Plan:
 
     def may_follow(self, call: Call) -> bool:
         """Whether another attempt is possible once this call has been sent."""
-        retries_left = self._retries < call.upstream.settings.retries
-        in_hand = call.dialect is not None and (retries_left or bool(self._fallbacks))
+        in_hand = call.dialect is not None and (self._has_retries(call) or bool(self._fallbacks))
         return in_hand and not self._ties.has_effects
 
     def note(self, attempt: Attempt) -> None:
@@ -72,8 +78,7 @@ class Plan:
             return None
         if attempt.was_sent and not self.may_follow(call):
             return None
-        retries_left = self._retries < call.upstream.settings.retries
-        may_retry = retries_left and (unwanted or rules.can_pass(attempt))
+        may_retry = self._has_retries(call) and (unwanted or rules.can_pass(attempt))
         may_fail_over = bool(self._fallbacks) and rules.blames_upstream(attempt)
         if (may_retry or may_fail_over) and monotonic() > self._deadline:
             self._metrics.note_decision(call.upstream.name, "too_late")
@@ -83,6 +88,10 @@ class Plan:
         if may_retry and (step := self._retry(attempt)):
             return step
         return self._fail_over(call) if may_fail_over else None
+
+    def _has_retries(self, call: Call) -> bool:
+        own = self._own_retries
+        return self._retries < (call.upstream.settings.retries if own is None else own)
 
     def _retry(self, attempt: Attempt) -> Step | None:
         upstream = attempt.call.upstream

@@ -1,0 +1,179 @@
+"""A turn that runs in this process: its events, for listeners here, and its writes to the store.
+
+An event that changes the session is stored before anyone hears of it, and before the turn goes on.
+So a `done` that a client saw survives a crash, and no tool starts before its call is on disk.
+Deltas are not waited for. They are written with the next such event, or for another replica.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from typing import Any
+
+from lastword.store.database import DatabaseError
+from lastword.store.leases import Lease, LeaseLostError, Leases
+from lastword.store.session_rows import Change, Numbered
+from lastword_auditor import Outcome
+from lastword_harness import Session, Turn, events, reduce
+from lastword_harness.frontends.base import Note
+from lastword_harness.messages import calls_of
+
+WRITE_TRIES = 3
+BATCH = 500  # events that a listener gets at once
+_ENDINGS = (events.Done, events.Error)
+_CHANGES = (events.Message, events.ToolResult, events.ApprovalRequest, events.Approval, *_ENDINGS)
+logger = logging.getLogger(__name__)
+
+
+class LiveTurn:
+    def __init__(
+        self,
+        turn: Turn[Any],
+        lease: Lease,
+        leases: Leases,
+        session: Session,
+        last_event: int,
+        on_event: Callable[[events.Event], None],
+    ) -> None:
+        self.lease = lease
+        self.listeners = 0
+        self.ended = asyncio.Event()
+        self._turn = turn
+        self._leases = leases
+        self._on_event = on_event
+        self._first_id = last_event + 1
+        self._events: list[events.Event] = []
+        self._shown = self._written = self._folded = 0  # counts of `_events`
+        self._stored = session
+        self._has_opened = False
+        self._news = asyncio.Event()
+        self._writing = asyncio.Lock()
+
+    async def run(self) -> None:
+        try:
+            await self._turn.run(self._take)
+        except (DatabaseError, LeaseLostError) as error:
+            logger.warning("a turn could not be stored: %s", str(error) or "its lease is lost")
+        finally:
+            if not (self._shown and isinstance(self._events[self._shown - 1], _ENDINGS)):
+                words = (
+                    "the turn could not be stored: its session is deleted, or the database failed"
+                )
+                self._events[self._shown :] = [events.Error(words, Outcome.ERROR)]
+                self._show(len(self._events))
+            self.ended.set()
+            self._news.set()
+
+    def cancel(self, reason: str) -> None:
+        self._turn.stop(reason)
+
+    def lose_lease(self) -> None:
+        self._turn.stop("the turn's lease is lost", Outcome.ERROR)
+
+    def stop(self) -> None:
+        self._turn.stop("the server shut down before the turn ended", Outcome.ERROR)
+
+    def abandon(self) -> None:
+        """Its lease will lapse, and then another process closes it."""
+
+    async def follow(self, after: int) -> AsyncIterator[list[Numbered]]:
+        position = max(0, after + 1 - self._first_id)
+        while position < self._shown or not self.ended.is_set():
+            if position >= self._shown:
+                await self._news.wait()
+                continue
+            batch = self._events[position : min(self._shown, position + BATCH)]
+            yield [Numbered(*pair) for pair in enumerate(batch, self._first_id + position)]
+            position += len(batch)
+
+    async def share_deltas(self) -> None:
+        """For a listener on another replica."""
+        if not self._writing.locked() and self._written < self._shown:
+            async with self._writing:
+                count = self._shown
+                await self._leases.write(
+                    self.lease, Change(events=self._numbered(self._written, count))
+                )
+                self._written = count
+
+    async def _take(self, event: events.Event) -> None:
+        if isinstance(event, events.Error) and event._cause is not None:
+            event = _without_details(event)
+        self._events.append(event)
+        if _changes_session(event):
+            # Shielded, because a stop can't call back a write that has begun.
+            await asyncio.shield(self._store(len(self._events)))
+        elif self._shown == len(self._events) - 1:
+            self._show(self._shown + 1)
+
+    async def _store(self, count: int) -> None:
+        async with self._writing:
+            session, notes = self._stored, []
+            for id, event in self._numbered(self._folded, count):
+                if not isinstance(event, events.Text):
+                    session = reduce(session, event)
+                if isinstance(event, events.Surface | events.Error):
+                    notes.append((id, Note(len(session["messages"]), events.to_json(event))))
+            if (
+                session is not self._stored
+                or notes
+                or isinstance(self._events[count - 1], _ENDINGS)
+            ):
+                await self._write(session, notes, count)
+                self._stored, self._written, self._folded = session, count, count
+            self._show(count)
+
+    async def _write(self, session: Session, notes: list[tuple[int, Note]], count: int) -> None:
+        pairs = zip(self._stored["messages"], session["messages"], strict=False)
+        kept = next((at for at, (old, new) in enumerate(pairs) if old is not new), None)
+        last = self._events[count - 1]
+        change = Change(
+            events=self._numbered(self._written, count),
+            notes=notes,
+            session=session,
+            kept=min(map(len, (self._stored["messages"], session["messages"])))
+            if kept is None
+            else kept,
+            opens_turn=isinstance(last, events.Message) and not self._has_opened,
+            ends_turn=isinstance(last, _ENDINGS),
+        )
+        for tries_left in reversed(range(WRITE_TRIES)):
+            try:
+                await self._leases.write(self.lease, change)
+                self._has_opened |= change.opens_turn
+                return
+            except DatabaseError:
+                if not tries_left:
+                    raise
+                await asyncio.sleep(0.5)
+
+    def _numbered(self, start: int, end: int) -> list[Numbered]:
+        return [
+            Numbered(*pair) for pair in enumerate(self._events[start:end], self._first_id + start)
+        ]
+
+    def _show(self, count: int) -> None:
+        for event in self._events[self._shown : count]:
+            self._on_event(event)
+        self._shown = max(self._shown, count)
+        self._news.set()
+        self._news.clear()
+
+
+def _changes_session(event: events.Event) -> bool:
+    if isinstance(event, events.Round):
+        return not calls_of(event.parts)  # or it is stored with its calls, before any of them runs
+    return isinstance(event, _CHANGES) or (
+        isinstance(event, events.Progress) and event.stage == "tool"
+    )
+
+
+def _without_details(error: events.Error) -> events.Error:
+    """An exception's words are for the operator, and not for a stranger's browser."""
+    cause = error._cause
+    if not isinstance(cause, DatabaseError | LeaseLostError):
+        logger.error("an agent failed", exc_info=cause)
+    return replace(
+        error, message=f"the agent failed ({type(cause).__name__}): see the server's log"
+    )

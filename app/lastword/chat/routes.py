@@ -1,0 +1,181 @@
+"""/api/chat: start a turn, come back to one, or stop it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import BaseModel
+
+from lastword.api import errors, json_reply, read_json
+from lastword.chat.completion import Completion, is_completion
+from lastword.chat.event_stream import EventStream
+from lastword.chat.host import Host
+from lastword.refusal import Refusal
+from lastword.relay.service import Relay
+from lastword.store.leases import Lease
+from lastword.store.session_rows import Numbered, Stored
+from lastword.users import User, Users
+from lastword_harness import HarnessError, events
+from lastword_harness.frontends import FRONTENDS
+from lastword_harness.frontends.base import ChatRequest, is_session_id
+from lastword_harness.frontends.completion import CompletionRequest
+from lastword_harness.frontends.native import NativeRequest
+
+SESSION_HEADER = "x-lastword-session-id"
+AgentName = Annotated[
+    str | None, Query(description="The agent of a new session, if not `default`.")
+]
+_STREAM: dict[int | str, Any] = {
+    200: {
+        "description": "The turn's events, in the client's own protocol.",
+        "content": {"text/event-stream": {"schema": {"type": "string"}}},
+        "headers": {SESSION_HEADER: {"schema": {"type": "string"}}},
+    }
+}
+
+
+class Stopped(BaseModel):
+    stopped: bool  # false if no turn was running
+
+
+def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
+    routes = APIRouter(prefix="/api/chat", tags=["chat"])
+    limit = relay.settings.max_chat_bytes
+
+    async def converse(user: User, asked: ChatRequest, agent: str | None) -> Response:
+        started = await host.start(user, asked, agent)
+        session_id = started.scene.session["id"]
+        headers = _naming(session_id)
+        if not asked.streams:
+            return await _whole_reply(started.events, session_id, headers)
+        encoder = asked.encoder(started.scene)
+        return EventStream(started.events, encoder, {**headers, **asked.reply_headers}, relay)
+
+    @routes.post("", **_posting(*FRONTENDS.values(), CompletionRequest))
+    async def chat(request: Request, agent: AgentName = None) -> Response:
+        """Any of the clients below, told apart by the body."""
+        user = await users.identify(request.scope)
+        body = await read_json(request, limit)
+        kind = next((kind for kind in FRONTENDS.values() if kind.recognises(body)), None)
+        if kind in (None, NativeRequest) and is_completion(body):
+            return Completion(relay, request.scope, body)
+        host.require_agents()
+        if kind is None:
+            raise HarnessError(
+                "message: expected a string. Or send what a known client does: threadId and runId, "
+                "messages with parts, or provider and messages"
+            )
+        return await converse(user, kind.parse(body), agent)
+
+    @routes.post("/completion", **_posting(CompletionRequest))
+    async def completion(request: Request) -> Response:
+        """`@adia-ai/llm` in proxy mode: the provider's own reply, guarded, on a lent key."""
+        relay.access.check(request.scope)
+        return Completion(relay, request.scope, await read_json(request, limit))
+
+    def own_route(kind: type[ChatRequest]) -> Callable[..., Awaitable[Response]]:
+        async def chat_with(request: Request, agent: AgentName = None) -> Response:
+            user = await users.identify(request.scope)
+            host.require_agents()
+            return await converse(user, kind.parse(await read_json(request, limit)), agent)
+
+        return chat_with
+
+    def resume_route(kind: type[ChatRequest] | None) -> Callable[..., Awaitable[Response]]:
+        async def resume(
+            request: Request,
+            id: str,
+            last_event_id: Annotated[int | None, Header(ge=0, lt=2**63)] = None,
+        ) -> Response:
+            """With `Last-Event-ID`, the native events after it. Without, the running turn from its
+            start, in the protocol of the path or else of the client that began it."""
+            stored = await find(host, await users.identify(request.scope), id)
+            return _resumed(host, relay, stored, kind, last_event_id, request)
+
+        return resume
+
+    async def stop(request: Request, id: str) -> Stopped:
+        """Close the model's request and cancel the tools. It answers once the turn has ended."""
+        stored = await require(host, await users.identify(request.scope), id)
+        if stored.is_running:
+            await host.turns.stop(Lease(stored.key, stored.turn), "the turn was stopped")
+        return Stopped(stopped=stored.is_running)
+
+    resuming = _STREAM | errors() | {204: {"description": "There is nothing to resume."}}
+    for kind in (*FRONTENDS.values(), None):
+        base = f"/{kind.frontend}" if kind else ""
+        if kind:
+            about: Any = {"summary": f"Chat: {kind.frontend}", "description": kind.__doc__}
+            routes.post(base, **_posting(kind), **about)(own_route(kind))
+        stream = routes.get(f"{base}/{{id}}/stream", response_class=Response, responses=resuming)
+        stream(resume_route(kind))
+        routes.post(f"{base}/{{id}}/stop", responses=errors(404))(stop)
+    return routes
+
+
+async def find(host: Host, user: User, id: str) -> Stored | None:
+    host.require_agents()
+    return await host.sessions.load(user.owner, id) if is_session_id(id) else None
+
+
+async def require(host: Host, user: User, id: str) -> Stored:
+    if (stored := await find(host, user, id)) is None:
+        raise Refusal(404, "unknown_session", "you have no session with this id")
+    return stored
+
+
+def _resumed(
+    host: Host,
+    relay: Relay,
+    stored: Stored | None,
+    kind: type[ChatRequest] | None,
+    after: int | None,
+    request: Request,
+) -> Response:
+    if stored is None:  # useChat asks before its first message, too
+        return Response(status_code=204)
+    kind = kind or (FRONTENDS[stored.frontend] if after is None else NativeRequest)
+    after = after if kind.resumes_by_id else None
+    if not stored.is_running and (after is None or after >= stored.last_event):
+        return Response(status_code=204)
+    encoder = kind.replay_encoder(host.scene(stored, stored.turn_start), request.query_params)
+    batches = host.turns.follow(Lease(stored.key, stored.turn), after or 0)
+    return EventStream(
+        batches, encoder, {**_naming(stored.session["id"]), **kind.reply_headers}, relay
+    )
+
+
+async def _whole_reply(
+    batches: AsyncIterator[list[Numbered]] | None, session_id: str, headers: dict[str, str]
+) -> Response:
+    """The turn's last event, with the others that a client must act on."""
+    kept = [event async for batch in batches for _, event in batch] if batches else []
+    ending = events.to_json(kept.pop()) if kept else {}
+    passing = (events.Text, events.Thinking, events.Progress, events.Round, events.Discard)
+    others = [events.to_json(event) for event in kept if not isinstance(event, passing)]
+    status = 502 if ending.get("type") == "error" else 200
+    return json_reply({"sessionId": session_id, **ending, "events": others}, status, headers)
+
+
+def _naming(session_id: str) -> dict[str, str]:
+    return {SESSION_HEADER: quote(session_id, safe=":@=+,")}
+
+
+def _posting(*bodies: type[BaseModel]) -> dict[str, Any]:
+    """OpenAPI for a route that reads its own body, under a cap."""
+    schemas = [{"$ref": f"#/components/schemas/{body.__name__}"} for body in bodies]
+    schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
+    responses = _STREAM | errors(404, 409, 413, 429)
+    if {NativeRequest, CompletionRequest} & set(bodies):
+        content = _STREAM[200]["content"] | {"application/json": {"schema": {"type": "object"}}}
+        responses[200] = _STREAM[200] | {"content": content}
+        responses[502] = {
+            "description": "`stream` was false and the turn failed, or no reply came."
+        }
+    body = {"required": True, "content": {"application/json": {"schema": schema}}}
+    return {
+        "response_class": Response,
+        "responses": responses,
+        "openapi_extra": {"requestBody": body},
+    }

@@ -1,0 +1,104 @@
+"""/api/sessions: a user's own conversations."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from lastword.api import errors, json_reply
+from lastword.chat.host import Host
+from lastword.chat.routes import require
+from lastword.store.leases import Lease
+from lastword.users import Users
+from lastword_harness import HarnessError
+from lastword_harness.frontends import FRONTENDS
+from lastword_harness.frontends.native import NativeRequest, public
+
+
+class Camel(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, from_attributes=True)
+
+
+class SessionSummary(Camel):
+    id: str
+    agent: str
+    title: str
+    created_at: float = Field(description="Unix seconds.")
+    updated_at: float
+    running: bool
+
+
+class SessionList(Camel):
+    sessions: list[SessionSummary]
+    next: float | None = Field(description="The `before` of the next page, if there is one.")
+    agents: list[str]
+
+
+class SessionView(SessionSummary):
+    messages: list[dict[str, Any]]
+    last_event_id: int = Field(description="Resume from here for what the messages lack.")
+    pending: dict[str, Any] | None = Field(None, description="Native: a round that awaits results.")
+    notes: list[dict[str, Any]] | None = Field(None, description="Native: errors and surfaces.")
+
+
+def session_routes(host: Host, users: Users) -> APIRouter:
+    routes = APIRouter(prefix="/api/sessions", tags=["sessions"])
+
+    @routes.get("", responses=errors(404))
+    async def list_sessions(
+        request: Request,
+        response: Response,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+        before: Annotated[float | None, Query(allow_inf_nan=False)] = None,
+    ) -> SessionList:
+        """The most recently used first."""
+        user = await users.identify(request.scope)
+        host.require_agents()
+        found = await host.sessions.recent(user.owner, limit + 1, before)
+        response.headers["cache-control"] = "no-store"
+        return SessionList(
+            sessions=[SessionSummary.model_validate(summary) for summary in found[:limit]],
+            next=found[limit - 1].updated_at if len(found) > limit else None,
+            agents=list(host.agents),
+        )
+
+    @routes.get("/{id}", response_model=SessionView, responses=errors(404))
+    async def read_session(
+        request: Request,
+        id: str,
+        format: Annotated[str, Query(json_schema_extra={"enum": [*FRONTENDS]})] = "events",
+    ) -> Response:
+        """For a frontend that replays a running turn whole, that turn's replies are left out."""
+        user = await users.identify(request.scope)
+        if (kind := FRONTENDS.get("events" if format == "native" else format)) is None:
+            raise HarnessError(f"format: expected one of {', '.join(FRONTENDS)}")
+        stored = await require(host, user, id)
+        session = stored.session if kind.resumes_by_id else stored.turn_start
+        notes = [note for note in stored.notes if note.position <= len(session["messages"])]
+        view: dict[str, Any] = {
+            "id": id,
+            "messages": kind.history(host.scene(stored, session), notes),
+            "agent": stored.agent,
+            "title": stored.title,
+            "createdAt": stored.created_at,
+            "updatedAt": stored.updated_at,
+            "running": stored.is_running,
+            "lastEventId": stored.folded_event,
+        }
+        if kind is NativeRequest:
+            view["notes"] = [note._asdict() for note in notes]
+            if pending := session.get("pending"):
+                view["pending"] = {**pending, "message": public(pending["message"])}
+        return json_reply(view)
+
+    @routes.delete("/{id}", status_code=204, responses=errors(404))
+    async def delete_session(request: Request, id: str) -> None:
+        """A running turn is stopped first."""
+        user = await users.identify(request.scope)
+        stored = await require(host, user, id)
+        if stored.is_running:
+            await host.turns.stop(Lease(stored.key, stored.turn), "the session was deleted")
+        await host.sessions.delete(user.owner, id)
+
+    return routes

@@ -1,0 +1,156 @@
+"""The turns and listeners of this process, kept in touch with other replicas through the store."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from lastword.chat.live_turn import LiveTurn
+from lastword.shutdown import Shutdown
+from lastword.store.database import DatabaseError
+from lastword.store.leases import Lease, LeaseLostError, Leases
+from lastword.store.session_rows import Numbered
+from lastword.store.sessions import Sessions
+
+POLL_SECONDS = 0.1
+RENEW_SECONDS = 1.0
+# A page that stops and sends again drops one connection and opens the next at the same moment.
+LEAVING_SECONDS = 0.3
+
+
+class Turns:
+    def __init__(self, sessions: Sessions, leases: Leases, shutdown: Shutdown) -> None:
+        self._sessions = sessions
+        self._leases = leases
+        self._shutdown = shutdown
+        self._live: dict[str, LiveTurn] = {}
+        self._listening: set[str] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._is_ticking = False
+
+    def run(self, live: LiveTurn, close: Callable[[], Awaitable[None]]) -> None:
+        async def run() -> None:
+            try:
+                await live.run()
+            finally:
+                del self._live[live.lease.turn]
+                self._shutdown.under_way.discard(live)
+                await close()
+
+        self._live[live.lease.turn] = live
+        self._shutdown.under_way.add(live)
+        self._spawn(run())
+        self._keep_in_touch()
+
+    def follow(
+        self, lease: Lease, after: int, listener: str | None = None
+    ) -> AsyncIterator[list[Numbered]]:
+        """A turn's events after an id. `listener` is one that the store knows already."""
+        return self._follow(lease, self._live.get(lease.turn), after, listener)
+
+    async def has_listener(self, lease: Lease) -> bool:
+        """A listener in another process counts once it is seen to be alive."""
+        first_seen = None
+        patience = monotonic() + LEAVING_SECONDS
+        while True:
+            standing, _ = await self._leases.watch(lease)
+            if standing.listened_until is None or standing.has_lapsed:
+                return False
+            first_seen = first_seen or standing.listened_until
+            live = self._live.get(lease.turn)
+            is_alive = bool(live and live.listeners) or standing.listened_until > first_seen
+            if is_alive and monotonic() > patience:
+                return True
+            await asyncio.sleep(POLL_SECONDS / 2)
+
+    async def stop(self, lease: Lease, reason: str) -> None:
+        """Returns once the turn has ended, or its lease has lapsed."""
+        if live := self._live.get(lease.turn):
+            live.cancel(reason)
+            await live.ended.wait()
+            return
+        await self._leases.ask_to_stop(lease, reason)
+        while (standing := (await self._leases.watch(lease))[0]).is_running:
+            if standing.has_lapsed:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _follow(
+        self, lease: Lease, live: LiveTurn | None, after: int, known: str | None
+    ) -> AsyncIterator[list[Numbered]]:
+        listener = known or secrets.token_hex(12)
+        self._listening.add(listener)
+        self._keep_in_touch()
+        if live:
+            live.listeners += 1
+        try:
+            if known is None:
+                await self._leases.join(lease, listener, is_remote=live is None)
+            async for batch in live.follow(after) if live else self._poll(lease, after):
+                yield batch
+        finally:
+            self._listening.discard(listener)
+            if live:
+                live.listeners -= 1
+            if not (live and live.ended.is_set()):
+                self._spawn(self._quietly(self._leases.leave(listener)))
+
+    async def _poll(self, lease: Lease, after: int) -> AsyncIterator[list[Numbered]]:
+        while True:
+            standing, batch = await self._leases.watch(lease, after)
+            if batch:
+                after = batch[-1].id
+                yield batch
+            if not standing.is_running:
+                return
+            if standing.has_lapsed:
+                await self._sessions.close_lapsed(lease.key)
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _keep_in_touch(self) -> None:
+        if not self._is_ticking:
+            self._is_ticking = True
+            self._spawn(self._tick())
+
+    async def _tick(self) -> None:
+        """One query for all turns, however many there are."""
+        renewed, period = monotonic(), min(RENEW_SECONDS, self._leases.seconds / 4)
+        try:
+            while self._live or self._listening:
+                await asyncio.sleep(POLL_SECONDS)
+                if monotonic() - renewed >= period:
+                    renewed = monotonic()
+                    await self._quietly(self._leases.renew(list(self._live), list(self._listening)))
+                if self._live:
+                    await self._quietly(self._heed_news())
+        finally:
+            self._is_ticking = False
+
+    async def _heed_news(self) -> None:
+        asked = dict(self._live)
+        news = await self._leases.news(list(asked))
+        for turn, live in asked.items():
+            if (wishes := news.get(turn)) is None:
+                live.lose_lease()
+            elif wishes.stop_reason is not None:
+                live.cancel(wishes.stop_reason)
+            elif wishes.has_remote_listener:
+                self._spawn(self._quietly(live.share_deltas()))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    @staticmethod
+    async def _quietly(work: Awaitable[None]) -> None:
+        """For what is tried again, or expires. A turn reports a failed database when it writes."""
+        with suppress(DatabaseError, LeaseLostError):
+            await work

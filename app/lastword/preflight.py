@@ -1,0 +1,48 @@
+"""Finds mistakes before any worker starts. Here each is one clear line; there, a traceback."""
+
+import os
+from contextlib import closing
+
+import httpx
+
+from lastword.settings import Settings, SettingsError
+from lastword.settings.checks import find_surprises
+from lastword.settings.sources import misspelt_variables
+from lastword.transport import make_ssl_context, open_transport
+
+
+def prepare(settings: Settings) -> list[str]:
+    """Raises `SettingsError`, or gives warnings. It migrates the database."""
+    warnings = check(settings)
+    if settings.agents:
+        warnings += _migrate(settings)
+    return warnings
+
+
+def check(settings: Settings) -> list[str]:
+    """The same, but it changes nothing."""
+    for upstream in settings.upstreams.values():
+        try:
+            open_transport(httpx.URL(upstream.base_url), make_ssl_context(None))
+        except ValueError as error:
+            raise SettingsError(str(error)) from None
+    warnings = [*misspelt_variables(os.environ), *find_surprises(settings, os.environ)]
+    if settings.agents:
+        from lastword.chat.agents import load_agents, missing_keys
+
+        warnings += missing_keys(load_agents(settings, os.environ), settings, os.environ)
+    return warnings
+
+
+def _migrate(settings: Settings) -> list[str]:
+    from lastword.store.database import Database, DatabaseError
+    from lastword.store.migrate import NewerDatabaseError
+
+    with closing(Database(settings.database.get_secret_value(), "sessions")) as database:
+        try:
+            database.transact(lambda connection: None, writes=False)
+        except NewerDatabaseError as error:
+            raise SettingsError(f"{database}: {error}") from None
+        except DatabaseError as error:  # the relay does without it
+            return [f"agents will answer 503 until the database can be used: {error}"]
+    return []

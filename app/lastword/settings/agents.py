@@ -1,0 +1,103 @@
+"""The table `[agents.NAME]`. docs/chat.md describes it."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from lastword.settings.fields import Count, Listed, ModelTarget, Number, Seconds, Section, one_of
+
+Schema = dict[str, Any]
+NonNegative = Annotated[int, Field(ge=0), Number]
+
+
+class Text(Section):
+    """Exactly one of these says what it is."""
+
+    text: str | None = None
+    file: str | None = None
+    function: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if [self.text, self.file, self.function].count(None) != 2:
+            raise ValueError("expected exactly one of text, file and function")
+        return self
+
+
+class LayerSettings(Text):
+    name: str | None = None
+    cache: bool = False
+
+
+class ResourceSettings(Text):
+    name: str
+    description: str = ""
+    mode: Annotated[str, one_of(("attach", "tool"))] = "attach"
+
+
+class BrowserToolSettings(Section):
+    name: str
+    description: str = ""
+    input_schema: Schema = {"type": "object", "properties": {}}
+
+
+class HttpToolSettings(BrowserToolSettings):
+    url: str
+    method: str = "POST"
+    headers: dict[str, str] = {}
+    timeout: Seconds | None = None
+
+
+class McpSettings(Section):
+    url: str | None = None
+    headers: dict[str, str] = {}
+    command: list[str] | None = None
+    env: dict[str, str] = {}
+    prefix: str = ""
+    only: list[str] | None = None
+    needs_approval: Any = False
+    timeout: Seconds | None = None
+
+
+def _layers(value: Any) -> Any:
+    given = value if isinstance(value, list) else [value]
+    return [{"text": layer} if isinstance(layer, str) else layer for layer in given]
+
+
+class AgentSettings(Section):
+    """What is set here replaces what `object` has, except that tools and resources are added."""
+
+    object: str | None = None
+    model: ModelTarget | None = None
+    prompt: Annotated[list[LayerSettings], BeforeValidator(_layers)] | None = None
+    tools: Annotated[list[str], Listed] = []
+    http_tools: list[HttpToolSettings] = []
+    browser_tools: list[BrowserToolSettings] = []
+    mcp: list[McpSettings] = []
+    resources: list[ResourceSettings] = []
+    needs_approval: Annotated[list[str], Listed] = []
+    reset_step: bool = False
+
+    # The harness's `ModelOptions`.
+    max_tokens: Count | None = None
+    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1), Number] | None = None
+    stop: list[str] | None = None
+    thinking: bool | int | str | None = None
+    tool_choice: str | None = None
+    extra: dict[str, Any] | None = None
+
+    # The harness's `Limits`.
+    max_tool_rounds: Count | None = None
+    max_turn_tokens: Count | None = None
+    context_tokens: Count | None = None
+    tool_timeout: Seconds | None = None
+    max_tool_output: Count | None = None
+    retries: Annotated[NonNegative, Field(le=20)] | None = None
+    max_pauses: NonNegative | None = None
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        if self.model is None and self.object is None:
+            raise ValueError('expected model = "UPSTREAM/MODEL", or object = "FILE.py:NAME"')
+        return self

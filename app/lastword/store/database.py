@@ -1,0 +1,152 @@
+"""A database. Each transaction is one plain function, run off the event loop."""
+
+import asyncio
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+from sqlalchemy.exc import DBAPIError
+
+from lastword.store.migrate import migrate
+
+T = TypeVar("T")
+
+THREADS = 4  # for reads, and as many for writes where the database takes several at once
+MAX_WAITING = 10_000  # transactions
+PATIENCE_SECONDS = 10  # for a connection, or for SQLite's lock
+
+
+class DatabaseError(Exception):
+    """It can't be reached, or can't be written. The message holds no password and no content."""
+
+
+class Database:
+    def __init__(self, url: str, history: str, durable: bool = True) -> None:
+        """`history` names its folder of migrations."""
+        self.url = sql.make_url(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self._engine = _sqlite(self.url, durable) if self.is_sqlite else _postgresql(self.url)
+        self._history = history
+        self._is_migrated = False
+        self._migrating = threading.Lock()
+        self._readers = ThreadPoolExecutor(THREADS, f"{history}-read")
+        self._writers = ThreadPoolExecutor(1 if self.is_sqlite else THREADS, f"{history}-write")
+        self._waiting = 0
+
+    def __str__(self) -> str:
+        return self.url.set(query={}).render_as_string(hide_password=True)
+
+    async def read(self, work: Callable[[sql.Connection], T]) -> T:
+        return await self._submit(self._readers, work, writes=False)
+
+    async def write(self, work: Callable[[sql.Connection], T]) -> T:
+        return await self._submit(self._writers, work, writes=True)
+
+    def transact(self, work: Callable[[sql.Connection], T], writes: bool) -> T:
+        """In the caller's thread. The first transaction that can connect runs the migrations."""
+        try:
+            if not self._is_migrated:
+                self._migrate()
+            return self._transact(work, writes)
+        except (DBAPIError, sqlite3.Error, OSError, sql.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise DatabaseError(f"{self}: {cause}") from None
+
+    def now(self, connection: sql.Connection) -> float:
+        """The database's clock, which replicas agree on."""
+        if self.is_sqlite:
+            return time.time()
+        return float(connection.scalar(sql.text("SELECT extract(epoch FROM clock_timestamp())")))
+
+    def close(self) -> None:
+        for threads in (self._readers, self._writers):
+            threads.shutdown(wait=False, cancel_futures=True)
+        self._engine.dispose()
+
+    async def _submit(
+        self, threads: ThreadPoolExecutor, work: Callable[[sql.Connection], T], writes: bool
+    ) -> T:
+        if self._waiting >= MAX_WAITING:
+            raise DatabaseError(f"{self}: {MAX_WAITING} transactions are waiting")
+        self._waiting += 1
+        try:
+            return await asyncio.wrap_future(threads.submit(self.transact, work, writes))
+        finally:
+            self._waiting -= 1
+
+    def _transact(self, work: Callable[[sql.Connection], T], writes: bool) -> T:
+        with self._engine.connect() as connection:
+            if self.is_sqlite:
+                # A reader that turns writer fails at once on a busy file, where this would wait.
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+            elif not writes:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            result = work(connection)
+            connection.commit()
+            return result
+
+    def _migrate(self) -> None:
+        with self._migrating:
+            if not self._is_migrated:
+                if self.is_sqlite:
+                    _create_private(Path(self.url.database or ""))
+                self._transact(lambda connection: migrate(connection, self._history), writes=True)
+                self._is_migrated = True
+
+
+def _sqlite(url: sql.URL, durable: bool) -> sql.Engine:
+    engine = sql.create_engine(
+        url,
+        connect_args={"timeout": PATIENCE_SECONDS, "isolation_level": None},
+        pool_size=THREADS + 2,
+        hide_parameters=True,
+    )
+
+    @sql.event.listens_for(engine, "connect")
+    def prepare(connection: sqlite3.Connection, _: Any) -> None:
+        _use_write_ahead_log(connection)
+        connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """This one statement does not wait for a lock, which processes that start together hold."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def _create_private(path: Path) -> None:
+    """Conversations are not for the machine's other users."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+
+
+def _postgresql(url: sql.URL) -> sql.Engine:
+    patience = {
+        "connect_timeout": str(PATIENCE_SECONDS),
+        "tcp_user_timeout": str(PATIENCE_SECONDS * 1000),
+        "client_encoding": "utf8",
+    }
+    return sql.create_engine(
+        url.set(drivername="postgresql+psycopg", query={**patience, **url.query}),
+        connect_args={"prepare_threshold": None},  # a pooler in front may not keep them
+        pool_size=2 * THREADS + 1,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )

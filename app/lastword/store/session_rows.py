@@ -1,0 +1,175 @@
+"""A session's rows, read and written inside someone else's transaction."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sql
+
+from lastword.store import session_tables as tables
+from lastword_auditor import Outcome
+from lastword_harness import events
+from lastword_harness.frontends.base import Note
+from lastword_harness.messages import parts_of, text_of
+from lastword_harness.session import Session, closing_results, reduce_all
+
+MAX_TITLE_LENGTH = 80
+# A client may have seen events that a dead process never stored. Its ending must come after them.
+UNSTORED_EVENTS = 1 << 32
+INTERRUPTED = "the turn was interrupted: the process that ran it is gone"
+
+
+class Numbered(NamedTuple):
+    id: int
+    event: events.Event
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stored:
+    key: str
+    agent: str
+    title: str
+    created_at: float
+    updated_at: float
+    session: Session
+    notes: list[Note]
+    turn: str
+    frontend: str
+    is_running: bool
+    turn_start: Session  # as it was before the latest turn's first reply, while that turn runs
+    last_event: int
+    folded_event: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """What a turn has added since it last wrote."""
+
+    events: Sequence[Numbered]
+    notes: Sequence[tuple[int, Note]] = ()  # each with its event's id
+    # None if the events only extend a draft. Its first `kept` messages are stored already.
+    session: Session | None = None
+    kept: int = 0
+    opens_turn: bool = False
+    ends_turn: bool = False
+
+
+def read_session(connection: sql.Connection, row: sql.Row[Any]) -> Stored:
+    bodies = sql.select(tables.messages.c.body).where(tables.messages.c.session == row.key)
+    found = connection.scalars(bodies.order_by(tables.messages.c.position))
+    messages = [json.loads(body) for body in found]
+    session = _session(row.id, messages, row.pending and json.loads(row.pending))
+    count, pending = (
+        json.loads(row.turn_start) if row.turn_start else (None, session.get("pending"))
+    )
+    noted = tables.notes.select().where(tables.notes.c.session == row.key)
+    return Stored(
+        key=row.key,
+        agent=row.agent,
+        title=row.title,
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+        session=session,
+        notes=[
+            Note(note.position, json.loads(note.body))
+            for note in connection.execute(noted.order_by(tables.notes.c.event))
+        ],
+        turn=row.turn,
+        frontend=row.frontend,
+        is_running=row.lease_until is not None,
+        turn_start=_session(row.id, messages[:count], pending),
+        last_event=row.last_event,
+        folded_event=row.folded_event,
+    )
+
+
+def write_change(
+    connection: sql.Connection, key: str, turn: str, change: Change, now: float
+) -> None:
+    """It replaces what it overlaps, so a write whose fate was never learnt can be made again."""
+    first, last = change.events[0].id, change.events[-1].id
+    batch = [[id, events.to_json(event, snapshot=False)] for id, event in change.events]
+    _delete(connection, tables.events, key, tables.events.c.last_event >= first)
+    row = {"session": key, "last_event": last, "turn": turn, "batch": dump(batch)}
+    connection.execute(tables.events.insert(), row)
+
+    values: dict[str, Any] = {"last_event": last, "updated_at": now}
+    if (session := change.session) is not None:
+        _write_messages(connection, key, session, change)
+        pending = session.get("pending")
+        values |= {"pending": pending and dump(pending), "folded_event": last}
+        if change.kept == 0 and session["messages"]:
+            values["title"] = _title(text_of(parts_of(session["messages"][0])))
+        if change.opens_turn:
+            values["turn_start"] = turn_start(session)
+    if change.ends_turn:
+        values |= {"lease_until": None, "stop_reason": None, "turn_start": None}
+    connection.execute(tables.sessions.update().where(tables.sessions.c.key == key), values)
+
+
+def close_interrupted(connection: sql.Connection, stored: Stored, now: float) -> None:
+    """End a turn whose lease has lapsed. Its calls get error results, and are not run again."""
+    error = events.Error(INTERRUPTED, Outcome.ERROR)
+    closing: list[events.Event] = [events.Discard(), *closing_results(stored.session), error]
+    numbered = [Numbered(*pair) for pair in enumerate(closing, stored.last_event + UNSTORED_EVENTS)]
+    session = reduce_all(stored.session, closing)
+    change = Change(
+        events=numbered,
+        notes=[(numbered[-1].id, Note(len(session["messages"]), events.to_json(error)))],
+        session=session,
+        kept=len(stored.session["messages"]),
+        ends_turn=True,
+    )
+    write_change(connection, stored.key, stored.turn, change, now)
+
+
+def read_events(connection: sql.Connection, key: str, turn: str, after: int) -> list[Numbered]:
+    table = tables.events
+    batches = sql.select(table.c.batch).where(
+        table.c.session == key, table.c.turn == turn, table.c.last_event > after
+    )
+    return [
+        Numbered(id, event)
+        for batch in connection.scalars(batches.order_by(table.c.last_event))
+        for id, data in json.loads(batch)
+        if id > after and (event := events.from_json(data))
+    ]
+
+
+def turn_start(session: Session) -> str:
+    return dump([len(session["messages"]), session.get("pending")])
+
+
+def dump(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), default=str)
+
+
+def _write_messages(connection: sql.Connection, key: str, session: Session, change: Change) -> None:
+    _delete(connection, tables.messages, key, tables.messages.c.position >= change.kept)
+    new = enumerate(session["messages"][change.kept :], change.kept)
+    if rows := [{"session": key, "position": at, "body": dump(message)} for at, message in new]:
+        connection.execute(tables.messages.insert(), rows)
+    if any(isinstance(event, events.Rewind) for _, event in change.events):
+        _delete(connection, tables.notes, key, tables.notes.c.position > change.kept)
+    if change.notes:
+        _delete(connection, tables.notes, key, tables.notes.c.event >= change.notes[0][0])
+        rows = [
+            {"session": key, "event": id, "position": note.position, "body": dump(note.event)}
+            for id, note in change.notes
+        ]
+        connection.execute(tables.notes.insert(), rows)
+
+
+def _delete(connection: sql.Connection, table: sql.Table, key: str, which: Any) -> None:
+    connection.execute(table.delete().where(table.c.session == key, which))
+
+
+def _session(id: str, messages: list[Any], pending: Any) -> Session:
+    session = Session(id=id, messages=messages)
+    return {**session, "pending": pending} if pending else session
+
+
+def _title(text: str) -> str:
+    words = " ".join(text[: 4 * MAX_TITLE_LENGTH].replace("\0", " ").split())
+    return words[:MAX_TITLE_LENGTH].encode(errors="replace").decode()

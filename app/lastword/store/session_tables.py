@@ -1,0 +1,95 @@
+"""The tables for sessions, as the migrations leave them. Times are Unix seconds.
+
+JSON is kept as ASCII text, because PostgreSQL's own types refuse NUL and half a surrogate pair, and
+models write both.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+
+def _session() -> Column[str]:
+    parent = ForeignKey("lastword_sessions.key", ondelete="CASCADE")
+    return Column("session", Text, parent, primary_key=True)
+
+
+sessions = Table(
+    "lastword_sessions",
+    metadata,
+    Column("key", Text, primary_key=True),  # never used again, as an id may be after a delete
+    Column("owner", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("agent", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("pending", Text),
+    # The latest turn. It is running while it has a lease.
+    Column("turn", Text, nullable=False),
+    Column("frontend", Text, nullable=False),
+    Column("turn_start", Text),  # the number of messages and `pending`, before its first reply
+    Column("lease_until", Double),
+    Column("stop_reason", Text),  # set when someone has asked it to stop
+    Column("last_event", BigInteger, nullable=False),
+    Column("folded_event", BigInteger, nullable=False),  # the last one that the messages reflect
+    UniqueConstraint("owner", "id", name="lastword_sessions_owner_id"),
+    Index("lastword_sessions_recent", "owner", "updated_at"),
+    Index("lastword_sessions_age", "updated_at"),
+    Index("lastword_sessions_lease", "lease_until"),
+    Index("lastword_sessions_turn", "turn"),
+)
+messages = Table(
+    "lastword_messages",
+    metadata,
+    _session(),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("body", Text, nullable=False),
+)
+# Events that are no part of a message, and that a page shows again after a reload.
+notes = Table(
+    "lastword_notes",
+    metadata,
+    _session(),
+    Column("event", BigInteger, primary_key=True, autoincrement=False),
+    Column("position", Integer, nullable=False),  # how many messages came before it
+    Column("body", Text, nullable=False),
+)
+# Recent turns' events, in batches, for as long as a client may resume.
+events = Table(
+    "lastword_events",
+    metadata,
+    _session(),
+    Column("last_event", BigInteger, primary_key=True, autoincrement=False),
+    Column("turn", Text, nullable=False),
+    Column("batch", Text, nullable=False),
+)
+listeners = Table(
+    "lastword_listeners",
+    metadata,
+    _session(),
+    Column("id", Text, primary_key=True),
+    Column("is_remote", Boolean, nullable=False),  # to the process that runs the turn
+    Column("until", Double, nullable=False),
+    Index("lastword_listeners_id", "id"),
+)
+turn_starts = Table(
+    "lastword_turn_starts",
+    metadata,
+    Column("turn", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("lastword_turn_starts_owner", "owner", "at"),
+)

@@ -1,0 +1,112 @@
+"""Sessions, by owner and id: read, list, delete, and let the old ones go."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import sqlalchemy as sql
+
+from lastword.store import session_tables as tables
+from lastword.store.database import Database
+from lastword.store.session_rows import Stored, close_interrupted, read_session
+from lastword.store.session_tables import sessions
+
+RESUME_SECONDS = 600  # for which a turn's events outlast it
+SWEEP_ROWS = 500  # in one transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    id: str
+    agent: str
+    title: str
+    created_at: float
+    updated_at: float
+    running: bool
+
+
+class Sessions:
+    def __init__(self, database: Database, on_interrupted: Callable[[str], None]) -> None:
+        self.database = database
+        self._on_interrupted = on_interrupted
+
+    async def load(self, owner: str, id: str) -> Stored | None:
+        """Whoever finds a turn whose lease has lapsed closes it."""
+        named = sql.and_(sessions.c.owner == owner, sessions.c.id == id)
+
+        def read(connection: sql.Connection) -> tuple[Stored | None, bool]:
+            if (row := connection.execute(sessions.select().where(named)).first()) is None:
+                return None, False
+            lapsed = row.lease_until is not None and row.lease_until <= self.database.now(
+                connection
+            )
+            return read_session(connection, row), lapsed
+
+        stored, lapsed = await self.database.read(read)
+        if stored and lapsed:
+            await self.close_lapsed(stored.key)
+            stored, _ = await self.database.read(read)
+        return stored
+
+    async def recent(self, owner: str, limit: int, before: float | None) -> list[Summary]:
+        """The most recently used first."""
+
+        def read(connection: sql.Connection) -> list[Summary]:
+            c, now = sessions.c, self.database.now(connection)
+            is_running = sql.func.coalesce(c.lease_until, 0) > now
+            query = sql.select(c.id, c.agent, c.title, c.created_at, c.updated_at, is_running)
+            query = query.where(
+                c.owner == owner, sql.true() if before is None else c.updated_at < before
+            )
+            rows = connection.execute(query.order_by(c.updated_at.desc()).limit(limit))
+            return [Summary(*row) for row in rows]
+
+        return await self.database.read(read)
+
+    async def delete(self, owner: str, id: str) -> bool:
+        statement = sessions.delete().where(sessions.c.owner == owner, sessions.c.id == id)
+        return await self.database.write(
+            lambda connection: connection.execute(statement).rowcount > 0
+        )
+
+    async def close_lapsed(self, key: str | None = None) -> None:
+        which = sql.true() if key is None else sessions.c.key == key
+
+        def close(connection: sql.Connection) -> list[str]:
+            now = self.database.now(connection)
+            lapsed = (
+                sessions.select()
+                .where(which, sessions.c.lease_until <= now)
+                .order_by(sessions.c.key)
+            )
+            rows = connection.execute(lapsed.limit(SWEEP_ROWS).with_for_update()).all()
+            for row in rows:
+                close_interrupted(connection, read_session(connection, row), now)
+            return [row.agent for row in rows]
+
+        for agent in await self.database.write(close):
+            self._on_interrupted(agent)
+
+    async def sweep(self, retention: float | None) -> None:
+        """Any replica may do this at any time."""
+        await self.close_lapsed()
+        await self.database.write(self._forget_what_turns_needed)
+        while retention and await self.database.write(lambda c: self._expire(c, retention)):
+            pass
+
+    def _forget_what_turns_needed(self, connection: sql.Connection) -> None:
+        now, events = self.database.now(connection), tables.events
+        resumable = sql.exists().where(
+            sessions.c.key == events.c.session,
+            sessions.c.lease_until.is_not(None) | (sessions.c.updated_at > now - RESUME_SECONDS),
+        )
+        connection.execute(events.delete().where(~resumable))
+        connection.execute(tables.listeners.delete().where(tables.listeners.c.until < now - 60))
+        connection.execute(tables.turn_starts.delete().where(tables.turn_starts.c.at < now - 60))
+
+    def _expire(self, connection: sql.Connection, retention: float) -> int:
+        old = sql.and_(
+            sessions.c.updated_at < self.database.now(connection) - retention,
+            sessions.c.lease_until.is_(None),
+        )
+        some = sql.select(sessions.c.key).where(old).limit(SWEEP_ROWS)
+        return connection.execute(sessions.delete().where(sessions.c.key.in_(some), old)).rowcount

@@ -1,0 +1,44 @@
+"""Counts a hosted turn, its rounds and its tool calls, from its events."""
+
+from collections.abc import Collection
+from time import monotonic
+
+from lastword.telemetry.metrics import Metrics
+from lastword_harness import events
+
+
+class TurnTally:
+    def __init__(
+        self, metrics: Metrics, agent: str, tools: Collection[str], browsers: Collection[str]
+    ) -> None:
+        """`tools` are the agent's own. `browsers` are those that a request declared."""
+        self._metrics = metrics
+        self._agent = agent
+        self._tools = tools
+        self._browsers = browsers
+        self._started = monotonic()
+        self._in_round = False
+        self._denied: set[str] = set()
+
+    def note(self, event: events.Event) -> None:
+        match event:
+            case events.Progress("sent"):
+                self._end_round("retried")
+                self._in_round = True
+            case events.Round(outcome=outcome):
+                self._end_round(outcome)
+            case events.Approval(id, approved=False):
+                self._denied.add(id)
+            case events.ToolResult(id, name, is_error=is_error):
+                result = "denied" if id in self._denied else "error" if is_error else "ok"
+                # A name that the model or a page made up must not fill the label's cap.
+                is_real = name in self._tools or not (is_error or name in self._browsers)
+                self._metrics.count_tool_call(self._agent, name, is_real, result)
+            case events.Done(outcome=ended) | events.Error(outcome=ended):
+                self._end_round(ended or "error")
+                self._metrics.count_turn(self._agent, ended or "error", monotonic() - self._started)
+
+    def _end_round(self, outcome: str) -> None:
+        if self._in_round:
+            self._in_round = False
+            self._metrics.count_round(self._agent, outcome)

@@ -1,0 +1,158 @@
+"""A frontend is a codec for one kind of chat client: its request in, our events out.
+
+The server's session is the truth. From the history that a client sends, a frontend takes only what
+is the client's to say: a new user's message, a decision, or the result of a tool that it ran.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import pydantic
+from pydantic.alias_generators import to_camel
+
+from lastword_harness.errors import HarnessError
+from lastword_harness.events import Event
+from lastword_harness.session import Session
+from lastword_harness.tools.base import Tool
+
+MAX_ID_LENGTH = 200
+
+
+def is_session_id(text: str) -> bool:
+    """It must fit in a path."""
+    return text.isprintable() and "/" not in text and text.strip(".") != ""
+
+
+def _plain_id(text: str) -> str:
+    if not is_session_id(text):
+        raise ValueError("expected printable text with no /")
+    return text
+
+
+Id = Annotated[str, pydantic.Field(min_length=1, max_length=MAX_ID_LENGTH)]
+SessionId = Annotated[Id, pydantic.AfterValidator(_plain_id)]
+
+
+class Note(NamedTuple):
+    """An `error` or `surface` event, as JSON, and how many messages came before it."""
+
+    position: int
+    event: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Send:
+    text: str
+    images: Sequence[str] = ()
+    message_id: str | None = None
+    replaces: str | None = None  # the id of a user's message in the session
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resume:
+    approvals: Mapping[str, bool | str] = field(default_factory=dict)
+    results: Mapping[str, Any] = field(default_factory=dict)  # an exception is an error result
+
+
+@dataclass(frozen=True, slots=True)
+class RunWorkflow:
+    name: str
+    input: Any
+
+
+Action: TypeAlias = Send | Resume | RunWorkflow | None  # None: there is nothing to run
+
+
+class StaleRequestError(HarnessError):
+    """It is well formed, but does not fit the session as that stands now."""
+
+
+class Encoder(ABC):
+    """Writes one turn for one listener. A turn ends in exactly one `done` or `error` event."""
+
+    def start(self) -> bytes:
+        return b""
+
+    @abstractmethod
+    def encode(self, id: int, event: Event) -> bytes: ...
+
+    def nothing(self) -> bytes:
+        """What follows `start` when the request runs no turn."""
+        return b""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scene:
+    """What an encoder may know as it begins."""
+
+    session: Session  # before the turn; on a replay, before the turn's first reply
+    runs_in_browser: frozenset[str] = frozenset()  # names of tools
+    reset_step: bool = False  # the AI SDK's clients are all of version 7 or later
+
+
+class Wire(pydantic.BaseModel):
+    """Clients add keys of their own, which are ignored."""
+
+    model_config = pydantic.ConfigDict(alias_generator=to_camel, strict=True, frozen=True)
+
+    @classmethod
+    def parse(cls, body: Any) -> Self:
+        try:
+            return cls.model_validate(body)
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"])) or "the body"
+            raise HarnessError(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from None
+
+
+class ChatRequest(Wire, ABC):
+    """A client's POST. Each subclass is one frontend."""
+
+    frontend: ClassVar[str]  # its path below /api/chat, and its `format`
+    reply_headers: ClassVar[Mapping[str, str]] = {}
+    resumes_by_id: ClassVar[bool] = False  # or else a turn is replayed from its start
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, body: Mapping[str, Any]) -> bool: ...
+
+    @property
+    @abstractmethod
+    def session(self) -> str | None:
+        """The session's id, unless the server is to choose one."""
+
+    @property
+    def streams(self) -> bool:
+        return True
+
+    def browser_tools(self) -> Sequence[Tool]:
+        """Tools that this request declares, and that its client runs."""
+        return ()
+
+    @abstractmethod
+    def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action: ...
+
+    @abstractmethod
+    def encoder(self, scene: Scene) -> Encoder: ...
+
+    @classmethod
+    @abstractmethod
+    def replay_encoder(cls, scene: Scene, query: Mapping[str, str]) -> Encoder:
+        """For a client that comes back to a turn."""
+
+    @classmethod
+    @abstractmethod
+    def history(cls, scene: Scene, notes: Sequence[Note]) -> list[Any]:
+        """The session's messages in this client's own form, with nothing `native` in them."""
+
+
+def sse(chunks: Iterable[Any]) -> bytes:
+    return b"".join(b"data: %s\n\n" % dump(chunk) for chunk in chunks)
+
+
+def dump(value: Any) -> bytes:
+    """As ASCII, so that no half of a surrogate pair and no odd line break can spoil a stream."""
+    return json.dumps(value, separators=(",", ":"), default=str).encode()

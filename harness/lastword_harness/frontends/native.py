@@ -1,0 +1,157 @@
+"""Lastword's own protocol: the harness's events, one to an SSE event, each with an id."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import pydantic
+
+from lastword_harness import events
+from lastword_harness.errors import HarnessError
+from lastword_harness.framing import frame_client_message, should_run_turn
+from lastword_harness.frontends.base import (
+    Action,
+    ChatRequest,
+    Encoder,
+    Id,
+    Note,
+    Resume,
+    RunWorkflow,
+    Scene,
+    Send,
+    SessionId,
+    StaleRequestError,
+    Wire,
+    dump,
+)
+from lastword_harness.messages import Message, parts_of, text_of
+from lastword_harness.session import Session
+
+_ASKS = ("message", "clientMessage", "approval", "toolResult", "regenerate", "workflow")
+
+
+class Decision(Wire):
+    id: Id
+    approved: bool
+    reason: str = ""
+
+
+class BrowserResult(Wire):
+    id: Id
+    output: Any
+    is_error: bool = False
+
+
+class NativeRequest(ChatRequest):
+    """Exactly one of message, clientMessage, approval, toolResult, regenerate and workflow."""
+
+    frontend = "events"
+    resumes_by_id = True
+
+    session_id: SessionId | None = None
+    message: str | None = None
+    images: list[str] = []
+    message_id: Id | None = None
+    replaces: Id | None = None
+    client_message: dict[str, Any] | None = None
+    approval: Decision | list[Decision] | None = None
+    tool_result: BrowserResult | list[BrowserResult] | None = None
+    regenerate: bool | None = None
+    workflow: str | None = None
+    input: Any = None
+    stream: bool = True
+    snapshots: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _asks_one_thing(self) -> Self:
+        asked = [self.message, self.client_message, self.approval, self.tool_result, self.workflow]
+        if sum(ask is not None for ask in asked) + bool(self.regenerate) != 1:
+            raise ValueError(f"expected exactly one of {', '.join(_ASKS)}")
+        return self
+
+    @classmethod
+    def recognises(cls, body: Mapping[str, Any]) -> bool:
+        return any(key in body for key in _ASKS)
+
+    @property
+    def session(self) -> str | None:
+        return self.session_id
+
+    @property
+    def streams(self) -> bool:
+        return self.stream
+
+    def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action:
+        if self.message is not None:
+            return Send(
+                text=self.message,
+                images=self.images,
+                message_id=self.message_id,
+                replaces=self.replaces,
+            )
+        if self.client_message is not None:
+            try:
+                if not should_run_turn(self.client_message):
+                    return None
+                return Send(
+                    text=frame_client_message(self.client_message), message_id=self.message_id
+                )
+            except HarnessError as error:
+                raise HarnessError(f"clientMessage: {error}") from None
+        if self.workflow is not None:
+            return RunWorkflow(self.workflow, self.input)
+        if self.regenerate:
+            return again(session, self.replaces)
+        return Resume(
+            approvals={d.id: d.approved or d.reason or False for d in _listed(self.approval)},
+            results={
+                r.id: Exception(r.output) if r.is_error else r.output
+                for r in _listed(self.tool_result)
+            },
+        )
+
+    def encoder(self, scene: Scene) -> Encoder:
+        return NativeEncoder(self.snapshots)
+
+    @classmethod
+    def replay_encoder(cls, scene: Scene, query: Mapping[str, str]) -> Encoder:
+        return NativeEncoder(query.get("snapshots") == "true")
+
+    @classmethod
+    def history(cls, scene: Scene, notes: Sequence[Note]) -> list[Any]:
+        return [public(message) for message in scene.session["messages"]]
+
+
+class NativeEncoder(Encoder):
+    def __init__(self, snapshots: bool) -> None:
+        self._snapshots = snapshots
+        self._draft = ""
+
+    def encode(self, id: int, event: events.Event) -> bytes:
+        data = events.to_json(event, snapshot=False)
+        data.pop("native", None)
+        if self._snapshots and isinstance(event, events.Text):
+            # An empty delta withdraws the draft.
+            data["snapshot"] = self._draft = event.text and self._draft + event.text
+        elif isinstance(event, events.Round | events.Discard):
+            self._draft = ""
+        return b"id: %d\ndata: %s\n\n" % (id, dump(data))
+
+
+def public(message: Message) -> dict[str, Any]:
+    """Signatures and encrypted reasoning are between the server and its provider."""
+    return {key: value for key, value in message.items() if key != "native"}
+
+
+def again(session: Session, message_id: str | None) -> Send:
+    """A user's message sent anew, as the session has it. With no id, the latest."""
+    for message in reversed(session["messages"]):
+        if message["role"] == "user" and "id" in message and message_id in (None, message["id"]):
+            parts = parts_of(message)
+            images = [part["url"] for part in parts if part["type"] == "image"]
+            id = message["id"]
+            return Send(text=text_of(parts), images=images, message_id=id, replaces=id)
+    raise StaleRequestError("the session has no such message to answer again")
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
