@@ -46,18 +46,7 @@ def acceptable(view: Sequence[Message], history: Sequence[Message]) -> list[Mess
     """A trimmed view, mended. One that has lost every question gets the latest back."""
     if all(message["role"] != "user" for message in view):
         view = [*[message for message in history if message["role"] == "user"][-1:], *view]
-    return paired(_without_abandoned_pauses(view))
-
-
-def _without_abandoned_pauses(messages: Sequence[Message]) -> list[Message]:
-    """A paused reply that was never continued holds a provider's own call without its result."""
-    view, abandoned = list(messages), False
-    for at, message in reversed(list(enumerate(messages))):
-        if message.get("outcome") != "paused":
-            abandoned = message["role"] == "user"
-        elif abandoned:
-            view[at] = Message(role="assistant", content=message["content"])
-    return view
+    return paired(view)
 
 
 def paired(messages: Sequence[Message]) -> list[Message]:

@@ -137,16 +137,14 @@ async def test_a_limit_or_a_refusal_is_kept_marked_and_runs_no_tool(outcome, tex
 async def test_a_paused_reply_is_continued_verbatim_but_not_for_ever():
     native = {"dialect": "d", "source": "s", "prefix": "", "items": ["a server's call"]}
     paused = Say("Searching", outcome="paused")
-    model = Edited(lambda reply: replace(reply, native=native), paused, "Found", *[paused] * 2, "")
+    model = Edited(lambda reply: replace(reply, native=native), paused, "Found", paused, paused)
     agent = Agent(model, limits=Limits(max_pauses=1))
     assert (await agent.ask("Go")).text == "Found"
     assert model.calls[1].messages[-1]["native"] == native
 
     result = await agent.ask("Go")
     assert (result.stop_reason, result.outcome) == ("max_pauses", "incomplete")
-    await agent.ask("Never mind", session=result.session)
-    assert roles(model.calls[-1].messages) == ["user", "assistant", "assistant", "user"]
-    assert not any("native" in message for message in model.calls[-1].messages)
+    assert roles(result.session["messages"]) == ["user", "assistant", "assistant"]
 
 
 async def test_a_turn_ends_after_eight_tool_rounds():
