@@ -14,6 +14,8 @@ TOOL_FOLDERS = ["uv/bin", "conda/bin", "debian/usr/bin", "debian/usr/sbin"]
 def require(name):
     """Return the program's path. Without it the test skips, or fails under REQUIRE_PROGRAMS=1."""
     folders = [str(ROOT / ".tools" / folder) for folder in TOOL_FOLDERS]
+    # Debian keeps PostgreSQL's server off the PATH.
+    folders += map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
     if path := shutil.which(name, path=os.pathsep.join([*folders, *os.get_exec_path()])):
         return path
     reason = f"needs {name}, which is neither in .tools/ nor on PATH (see .ci/install-programs)"
