@@ -95,7 +95,7 @@ def _as_refusal(error: Exception) -> Refusal:
             return Refusal(409, "stale_request", str(error))
         case RequestValidationError():
             problem = error.errors()[0]
-            return Refusal(400, "invalid_request", f"{problem['loc'][-1]}: {problem['msg']}")
+            return Refusal(400, "invalid_request", f"{problem['loc'][1]}: {problem['msg']}")
         case DatabaseError() | NewerDatabaseError():
             logger.warning("the database can't be used: %s", error)
             return Refusal(503, "database_unavailable", "the database can't be used: see the log")

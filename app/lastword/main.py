@@ -23,6 +23,8 @@ from lastword.relay.headers import STREAM_ID
 from lastword.relay.routes import is_relayed
 from lastword.relay.service import Relay
 from lastword.settings import Settings
+from lastword.store.stream_log import StreamLog
+from lastword.stream_routes import stream_routes
 from lastword.telemetry.log import ReplyLog
 from lastword.telemetry.metrics import Metrics
 from lastword.users import Users
@@ -31,7 +33,9 @@ from lastword.users import Users
 def create_app(settings: Settings) -> ASGIApp:
     metrics = Metrics(settings.upstreams, settings.max_models)
     log = ReplyLog(sys.stdout.fileno(), metrics.dropped_records("log").inc)
-    relay = Relay(settings, metrics, sinks=(metrics.count, log.add))
+    streams = StreamLog(settings, metrics) if settings.stream_log else None
+    sinks = [log, streams] if streams else [log]
+    relay = Relay(settings, metrics, [metrics.count, *(sink.add for sink in sinks)])
     host = Host(relay, load_agents(settings, os.environ))
     users = Users(settings, relay.access)
 
@@ -43,7 +47,8 @@ def create_app(settings: Settings) -> ASGIApp:
         sweeping.cancel()
         await host.aclose()
         await relay.aclose()
-        log.close()
+        for sink in sinks:
+            sink.close()
 
     api = FastAPI(
         title="Lastword",
@@ -54,6 +59,7 @@ def create_app(settings: Settings) -> ASGIApp:
     )
     api.include_router(chat_routes(host, users, relay))
     api.include_router(session_routes(host, users))
+    api.include_router(stream_routes(relay, streams))
     api.include_router(operations_routes(metrics, relay))
     handle_errors(api)
     openapi.describe(api)

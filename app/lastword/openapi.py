@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import msgspec
 from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from lastword.telemetry.summary import Stream
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.completion import CompletionRequest
 
@@ -39,6 +41,8 @@ def _complete(document: dict[str, Any]) -> None:
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )
     components["schemas"] |= found["$defs"]
+    template = "#/components/schemas/{name}"
+    components["schemas"] |= msgspec.json.schema_components([Stream], ref_template=template)[1]
     components["securitySchemes"] = _SCHEMES
     for name in ("HTTPValidationError", "ValidationError"):  # ours are 400s
         components["schemas"].pop(name, None)

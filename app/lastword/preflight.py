@@ -8,15 +8,15 @@ import httpx
 from lastword.settings import Settings, SettingsError
 from lastword.settings.checks import find_surprises
 from lastword.settings.sources import misspelt_variables
+from lastword.store import stream_log
+from lastword.store.database import Database, DatabaseError
+from lastword.store.migrate import NewerDatabaseError
 from lastword.transport import make_ssl_context, open_transport
 
 
 def prepare(settings: Settings) -> list[str]:
     """Raises `SettingsError`, or gives warnings. It migrates the database."""
-    warnings = check(settings)
-    if settings.agents:
-        warnings += _migrate(settings)
-    return warnings
+    return check(settings) + _migrate(settings)
 
 
 def check(settings: Settings) -> list[str]:
@@ -35,14 +35,17 @@ def check(settings: Settings) -> list[str]:
 
 
 def _migrate(settings: Settings) -> list[str]:
-    from lastword.store.database import Database, DatabaseError
-    from lastword.store.migrate import NewerDatabaseError
-
-    with closing(Database(settings.database.get_secret_value(), "sessions")) as database:
-        try:
-            database.transact(lambda connection: None, writes=False)
-        except NewerDatabaseError as error:
-            raise SettingsError(f"{database}: {error}") from None
-        except DatabaseError as error:  # the relay does without it
-            return [f"agents will answer 503 until the database can be used: {error}"]
+    databases = (
+        [Database(settings.database.get_secret_value(), "sessions")] if settings.agents else []
+    )
+    if settings.stream_log:
+        databases.append(stream_log.open_database(settings))
+    for database in databases:
+        with closing(database):
+            try:
+                database.transact(lambda connection: None, writes=False)
+            except NewerDatabaseError as error:
+                raise SettingsError(f"{database}: {error}") from None
+            except DatabaseError as error:
+                return [f"only the relay will work until the database can be used: {error}"]
     return []

@@ -5,7 +5,6 @@ fallbacks and retry budget. The plan says whether a failed try may be followed; 
 """
 
 import asyncio
-import secrets
 import time
 from dataclasses import replace
 
@@ -17,7 +16,7 @@ from lastword.relay.retry.plan import Plan, Step
 from lastword.relay.service import Relay
 from lastword.relay.upstream import Upstream
 from lastword.settings.fields import Target
-from lastword.telemetry.record import AttemptRecord, Record
+from lastword.telemetry.record import AttemptRecord, Record, new_id
 from lastword_auditor import Outcome
 from lastword_auditor.audit import Judged
 from lastword_auditor.dialects import DEFAULT_DIALECT
@@ -64,8 +63,8 @@ class UpstreamModel(Model):
 class _Round:
     def __init__(self, relay: Relay, target: Target, request: ModelRequest, retries: int) -> None:
         upstream = relay.upstreams[target.upstream]
-        self._id = secrets.token_hex(12)
         self._started_at, self._started = time.time(), time.monotonic()
+        self._id = new_id(self._started_at)
         self._metrics = relay.metrics
         self._request = request
         self._dialect = upstream.dialect or DEFAULT_DIALECT

@@ -38,40 +38,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = {key: value for key, value in vars(args).items() if key != "run"}
     try:
-        settings = load_settings(flags, os.environ)
+        settings = read_settings(args)
         warnings = prepare(settings)
     except SettingsError as error:
-        _say(*str(error).splitlines())
+        say(*str(error).splitlines())
         return BAD_SETTINGS
     try:
         listener = server.listen(settings)
     except OSError as error:
-        _say(f"can't listen on {settings.host} port {settings.port}: {error.strerror}")
+        say(f"can't listen on {settings.host} port {settings.port}: {error.strerror}")
         return CANNOT_LISTEN
     with listener:
         _announce(settings, listener.getsockname()[1])
-        _say(*(f"warning: {warning}" for warning in warnings))
+        say(*(f"warning: {warning}" for warning in warnings))
         server.serve(settings, listener)
     return 0
 
 
+def read_settings(args: argparse.Namespace) -> Settings:
+    return load_settings({k: value for k, value in vars(args).items() if k != "run"}, os.environ)
+
+
+def origin_of(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 def _announce(settings: Settings, port: int) -> None:
-    host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    origin = f"http://{host}:{port}"
-    _say(f"listening on {origin}, in {settings.mode} mode")
+    origin = origin_of(settings.host, port)
+    say(f"listening on {origin}, in {settings.mode} mode")
     for name, upstream in settings.upstreams.items():
         if name != DEFAULT_UPSTREAM:
-            _say(f"  {origin}/{name} -> {upstream.base_url}")
+            say(f"  {origin}/{name} -> {upstream.base_url}")
             continue
-        _say(f"  {origin}/v1 -> {upstream.base_url}/v1")
+        say(f"  {origin}/v1 -> {upstream.base_url}/v1")
         if upstream.base_url.rpartition("/")[2] in DEFAULT_SEGMENTS:
-            _say("warning: the default upstream gets the whole path, so leave /v1 out of its URL")
+            say("warning: the default upstream gets the whole path, so leave /v1 out of its URL")
     if settings.agents:
-        _say(f"  {origin}/chat and /api/chat -> agents: {', '.join(settings.agents)}")
+        say(f"  {origin}/chat and /api/chat -> agents: {', '.join(settings.agents)}")
 
 
-def _say(*lines: str) -> None:
+def say(*lines: str) -> None:
     for line in lines:
         print(f"lastword: {line}", file=sys.stderr, flush=True)

@@ -1,7 +1,6 @@
 """One client request, from its route to its record."""
 
 import asyncio
-import secrets
 import time
 from contextlib import suppress
 
@@ -22,7 +21,7 @@ from lastword.relay.routes import route
 from lastword.relay.service import Relay
 from lastword.relay.upstream import Upstream
 from lastword.shutdown import closing
-from lastword.telemetry.record import Record
+from lastword.telemetry.record import Record, new_id
 from lastword_auditor import Outcome
 
 MAX_RECORDED_PATH = 300
@@ -39,7 +38,7 @@ class Exchange:
         self._request = scope
         self._started_at, self._started = time.time(), time.monotonic()
         self._intake = Intake(scope)
-        self._client = Client(secrets.token_hex(12), receive, send, self.abandon)
+        self._client = Client(new_id(self._started_at), receive, send, self.abandon)
         self._scope = asyncio.timeout(None)
         self._upstream: Upstream | None = None
         self._mode: str | None = None

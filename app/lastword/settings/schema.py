@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field, PrivateAttr, ValidationInfo, model_validator
 
@@ -32,6 +33,8 @@ from lastword.settings.fields import (
     VariableName,
     one_of,
 )
+from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS
+from lastword_auditor.dialects.base import has_version
 
 MODES = ("observe", "guard", "hold")
 DEFAULT_UPSTREAM = DEFAULT_AGENT = "default"
@@ -120,6 +123,9 @@ class Settings(Policy):
 
     database: Annotated[DatabaseUrl, Field(validate_default=True)] = "lastword.db"  # type: ignore[assignment]
     session_retention_days: Seconds | None = None
+    stream_log: bool = True
+    stream_retention_days: Seconds = 14
+    max_stream_records: Count = 1_000_000
     turn_lease: Seconds = 10
     max_chat_bytes: Size = ByteSize(32 << 20)
     max_message_length: Count = 400_000
@@ -161,6 +167,14 @@ class Settings(Policy):
             if isinstance(merged[name], dict):
                 merged[name] = built_in | merged[name]
         return given | {"upstreams": merged}
+
+    def base_path(self, name: str) -> str:
+        """What follows Lastword's origin in a client's `base_url` for this upstream."""
+        upstream = self.upstreams[name]
+        suffix = DIALECTS.get(upstream.dialect or "", DEFAULT_DIALECT).base_suffix
+        if name == DEFAULT_UPSTREAM:
+            return suffix
+        return f"/{name}" if has_version(urlsplit(upstream.base_url).path) else f"/{name}{suffix}"
 
     def upstream(self, name: str) -> UpstreamSettings:
         """An upstream's settings, with the top level's wherever it has none of its own."""

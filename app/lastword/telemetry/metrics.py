@@ -174,6 +174,10 @@ class Metrics:
         self._start_deliveries(upstream, model, caller)
         self._deliveries(upstream, model, caller, record.outcome, _flag(record.rescued)).inc()
 
+    def known_model(self, upstream: str, model: str | None) -> str:
+        """The model's label, for any other tally that must stay bounded."""
+        return self._model_label(upstream, model, accepted=False)
+
     def _model_label(self, upstream: str, model: str | None, accepted: bool) -> str:
         if model is None:
             return OTHER

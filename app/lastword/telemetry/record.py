@@ -1,12 +1,18 @@
 """The record of one client request. It holds no content, no key and no query string."""
 
-from dataclasses import dataclass
+import random
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any
+from functools import cached_property
 
-from lastword_auditor import Outcome, Report
+import msgspec
+
+from lastword.telemetry.summary import AttemptSummary, Stream
+from lastword_auditor import Diagnostic, Outcome, Report
 from lastword_auditor.report import ANSWERS
+
+MAX_DIAGNOSTICS = 10
 
 
 class Fault(StrEnum):
@@ -17,8 +23,7 @@ class Fault(StrEnum):
     UPSTREAM = "upstream"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class AttemptRecord:
+class AttemptRecord(msgspec.Struct, frozen=True, kw_only=True):
     upstream: str
     model: str | None
     status: int | None  # None if no reply came
@@ -39,21 +44,23 @@ class AttemptRecord:
         found = self.report.diagnostics if self.report else ()
         return any(diagnostic.code == "empty_answer" for diagnostic in found)
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "upstream": self.upstream,
-            "model": self.model,
-            "status": self.status,
-            "request_id": self.request_id,
-            "outcome": self.report and self.report.outcome,
-            "error_type": self.error_type,
-            "fault": self.fault,
-            "duration_seconds": _rounded(self.duration_seconds),
-        }
+    def summary(self) -> AttemptSummary:
+        report = self.report
+        found = report.diagnostics if report else ()
+        return AttemptSummary(
+            upstream=self.upstream,
+            model=self.model,
+            status=self.status,
+            request_id=self.request_id,
+            outcome=report.outcome if report else None,
+            error_type=self.error_type,
+            fault=self.fault,
+            diagnostic_codes=list(dict.fromkeys([d.code for d in found])) if found else (),
+            duration_seconds=round(self.duration_seconds, 4),
+        )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Record:
+class Record(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     id: str
     started_at: float
     source: str
@@ -81,47 +88,64 @@ class Record:
             return False
         return len(self.attempts) > 1 or (last.upstream, last.model) != (self.upstream, self.model)
 
-    def summary(self) -> dict[str, Any]:
-        """One flat object: the request, the last attempt's report, and each attempt in short."""
-        last = self.attempts[-1] if self.attempts else None
-        report = last and last.report
-        return {
-            "time": datetime.fromtimestamp(self.started_at, UTC),
-            "id": self.id,
-            "source": self.source,
-            "upstream": self.upstream,
-            "caller": self.caller,
-            "method": self.method,
-            "path": self.path,
-            "mode": self.mode,
-            "dialect": self.dialect,
-            "model": self.model,
-            "streamed": self.streamed,
-            "status": self.status,
-            "outcome": self.outcome,
-            "error_type": self.error_type,
-            "fault": last and last.fault,
-            "rescued": self.rescued,
-            "request_id": last and last.request_id,
-            **{field: getattr(report, field, None) for field in _REPORT_FIELDS},
-            "first_content_seconds": _rounded(last.first_content_seconds if last else None),
-            "longest_gap_seconds": _rounded(last.longest_gap_seconds if last else None),
-            "duration_seconds": _rounded(self.duration_seconds),
-            "attempts": [attempt.summary() for attempt in self.attempts],
-        }
+    @cached_property
+    def json(self) -> bytes:
+        """Made once, by whichever sink's thread asks first."""
+        line = msgspec.json.encode(self._summary())
+        if not line.isascii():  # some log readers break lines at these, too
+            for separator in "\x85\u2028\u2029":
+                line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
+        return line
+
+    def _summary(self) -> Stream:
+        summary = Stream(
+            time=datetime.fromtimestamp(self.started_at, UTC),
+            id=self.id,
+            source=self.source,
+            upstream=self.upstream,
+            caller=self.caller,
+            method=self.method,
+            path=self.path,
+            mode=self.mode,
+            dialect=self.dialect,
+            model=self.model,
+            streamed=self.streamed,
+            status=self.status,
+            outcome=self.outcome,
+            error_type=self.error_type,
+            rescued=self.rescued,
+            duration_seconds=round(self.duration_seconds, 4),
+            attempts=[attempt.summary() for attempt in self.attempts],
+        )
+        if self.attempts:
+            last = self.attempts[-1]
+            summary.fault, summary.request_id = last.fault, last.request_id
+            summary.first_content_seconds = _rounded(last.first_content_seconds)
+            summary.longest_gap_seconds = _rounded(last.longest_gap_seconds)
+            if last.report is not None:
+                _add_report(summary, last.report)
+        return summary
 
 
-_REPORT_FIELDS = (
-    "successful",
-    "protocol_complete",
-    "stop_reason",
-    "terminal_event",
-    "finish_cause",
-    "event_count",
-    "usage",
-    "diagnostics",
-    "dropped_diagnostics",
-)
+def new_id(now: float) -> str:
+    """It begins with the time, so that ids sort by age and the stream log needs no other order."""
+    return f"{first_id_at(now)}{random.getrandbits(40):010x}"
+
+
+def first_id_at(moment: float) -> str:
+    return f"{min(max(0, round(moment * 1e6)), 16**14 - 1):014x}"
+
+
+def _add_report(summary: Stream, report: Report) -> None:
+    summary.successful, summary.protocol_complete = report.successful, report.protocol_complete
+    summary.stop_reason, summary.terminal_event = report.stop_reason, report.terminal_event
+    summary.finish_cause, summary.usage = report.finish_cause, report.usage
+    summary.event_count, summary.event_types = report.event_count, report.event_types
+    kept: Sequence[Diagnostic] = report.diagnostics
+    if len(kept) > MAX_DIAGNOSTICS:
+        kept = sorted(kept, key=lambda found: found.severity != "error")[:MAX_DIAGNOSTICS]
+    summary.diagnostics = kept
+    summary.dropped_diagnostics = report.dropped_diagnostics + len(report.diagnostics) - len(kept)
 
 
 def _rounded(seconds: float | None) -> float | None:

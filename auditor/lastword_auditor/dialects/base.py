@@ -3,6 +3,7 @@
 A `Dialect` holds the format's fixed facts. Its `Tracker` follows one reply.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -178,6 +179,11 @@ def sse_event(data: Mapping[str, Any], name: bytes = b"") -> bytes:
     return head + b"data: %s\n\n" % msgspec.json.encode(data)
 
 
+def has_version(base_path: str) -> bool:
+    """People give a base URL with the API's version, or without."""
+    return re.search(r"/v\d[\w.]*(/|$)", base_path) is not None
+
+
 def tools_of(request: Mapping[str, Any]) -> list[dict[str, Any]]:
     tools = request.get("tools")
     return [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
@@ -194,6 +200,8 @@ class Dialect(ABC):
     # The request headers and query parameters that are part of the format. None names an account.
     format_headers: ClassVar[tuple[bytes, ...]] = ()
     format_parameters: ClassVar[tuple[bytes, ...]] = ()
+    # What its SDKs expect at the end of a base URL.
+    base_suffix: ClassVar[str] = ""
     # Other dialects that a server of this one speaks too.
     implies: ClassVar[tuple[str, ...]] = ()
     # Bytes that every SDK of the dialect ignores between two events.

@@ -14,6 +14,7 @@ _DEPLOYMENT = re.compile(rb"(/(?:deployments|engines)/+)[^/]+", re.IGNORECASE)
 class OpenAIDialect(Dialect):
     key_header = b"authorization"
     key_prefix = b"Bearer "
+    base_suffix = "/v1"
     format_headers = (b"openai-beta",)
     format_parameters = (b"api-version",)
 

@@ -161,7 +161,7 @@ class HttpModel(Model):
             return response, cause, f"{type(error).__name__}{details}"
         finally:
             if response is not None:
-                await response.aclose()
+                await asyncio.shield(response.aclose())  # a second cancel must not leak it
         return response, FinishCause.ITERATOR_END, ""
 
     def _without_keys(self, reply: Reply) -> Reply:

@@ -127,7 +127,7 @@ def _field(parameter: Parameter) -> Any:
 
 
 class _PlainSchema(GenerateJsonSchema):
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # it would repeat the name, and cost tokens

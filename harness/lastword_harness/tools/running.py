@@ -16,6 +16,7 @@ from lastword_harness.messages import well_formed
 from lastword_harness.prompt import TurnContext
 from lastword_harness.tools.base import Tool, ToolContext, as_text, failure_text, invalid_input
 
+CLEAN_UP_SECONDS = 2  # for a tool that was cancelled
 MAX_CONCURRENT_CALLS = 32
 MAX_SURFACE_CHARACTERS = 16 << 20  # for one call
 
@@ -80,8 +81,8 @@ class Toolbox:
                         await emit(surface)
                 await emit(finished[use.id])
         finally:
-            for task in tasks:
-                task.cancel()
+            if running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
 
     def result(self, use: ToolUse, value: Any, is_error: bool = False) -> ToolResult:
         value = as_text(value)

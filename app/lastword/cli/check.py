@@ -1,0 +1,56 @@
+"""`lastword check`. It takes the flags of `serve`, and neither listens nor opens the database."""
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from lastword import preflight
+from lastword.cli.serve import BAD_SETTINGS, add_arguments, origin_of, read_settings, say
+from lastword.settings import Settings, SettingsError
+
+__all__ = ["add_arguments", "run"]
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        settings = read_settings(args)
+        warnings = preflight.check(settings)
+    except SettingsError as error:
+        say(*str(error).splitlines())
+        return BAD_SETTINGS
+    print("The settings are valid.", *_upstreams(settings), *_agents(settings), sep="\n")
+    say(*(f"warning: {warning}" for warning in warnings))
+    return 0
+
+
+def _upstreams(settings: Settings) -> list[str]:
+    origin = origin_of(settings.host, settings.port)
+    rows = [("upstream", "base_url for clients", "relayed to", "mode", "retries")]
+    for name in settings.upstreams:
+        upstream = settings.upstream(name)
+        base_url = origin + settings.base_path(name)
+        rows.append((name, base_url, upstream.base_url, upstream.mode, str(upstream.retries)))
+    return _table(rows)
+
+
+def _agents(settings: Settings) -> list[str]:
+    if not settings.agents:
+        return []
+    from lastword.chat.agents import load_agents
+    from lastword_harness.tools.base import ToolSource
+
+    rows = [("agent", "model", "tools")]
+    for name, hosted in load_agents(settings, os.environ).items():
+        agent = hosted.agent
+        tools = [tool.name for tool in agent.declared_tools]
+        if servers := sum(isinstance(tool, ToolSource) for tool in agent.tools):
+            tools.append(f"and MCP servers ({servers}, not contacted)")
+        rows.append(
+            (name, str(hosted.target or type(agent.model).__name__), ", ".join(tools) or "none")
+        )
+    return _table(rows)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]

@@ -1,0 +1,174 @@
+"""Writes every record to the database, and lets the old ones go."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+
+from lastword.settings import Settings
+from lastword.store.database import Database, DatabaseError
+from lastword.store.migrate import NewerDatabaseError
+from lastword.store.stream_tables import earlier_requests, streams, tallies
+from lastword.telemetry.metrics import Metrics
+from lastword.telemetry.record import Fault, Record, first_id_at
+from lastword.telemetry.sink import Sink
+from lastword_auditor.report import SUCCESSES
+
+MINUTE, HOUR, DAY = 60, 3600, 86_400
+PRUNE_ROWS = 2000  # in one transaction
+RETRY_SECONDS = 1
+FRESHNESS_SECONDS = 1  # that a reader waits for this process's own records
+_ADD_UP = "ON CONFLICT (span, start, upstream, model, outcome) DO UPDATE SET " + ", ".join(
+    f"{name} = {tallies.name}.{name} + excluded.{name}"
+    for name in ("requests", "rescued", "silent_failures")
+)
+logger = logging.getLogger(__name__)
+
+
+def open_database(settings: Settings) -> Database:
+    """On SQLite it is a file of its own, so that pruning can't hold up an agent's turn."""
+    url = settings.database.get_secret_value()
+    if url.startswith("sqlite:///"):
+        path = Path(url.removeprefix("sqlite:///"))
+        url = f"sqlite:///{path.with_stem(f'{path.stem}-streams')}"
+    return Database(url, "streams", durable=False)
+
+
+class StreamLog(Sink):
+    batch_seconds = 0.5
+    chore_seconds = MINUTE
+
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.database = open_database(settings)
+        self._metrics = metrics
+        self._max_age = settings.stream_retention_days * DAY
+        self._max_records = settings.max_stream_records
+        self._prune_at = 0.0
+        self._unpruned = 0
+        self._complained_at = -float("inf")
+        super().__init__(metrics.dropped_records("streams").inc)
+
+    async def catch_up(self) -> None:
+        """So that a client can look up the reply that it has just had."""
+        wanted, deadline = self.taken, time.monotonic() + FRESHNESS_SECONDS
+        while self.settled < wanted and time.monotonic() < deadline:
+            self.hurry()
+            await asyncio.sleep(0.005)
+
+    def close(self, patience: float = 2) -> None:
+        super().close(patience)
+        self.database.close()
+
+    def write(self, batch: list[Record]) -> None:
+        rows = [_row(record) for record in batch]
+        earlier = [
+            (record.id, _text(attempt.request_id))
+            for record in batch
+            for attempt in record.attempts[:-1]
+            if attempt.request_id
+        ]
+        counts = self._tally(batch)
+
+        def insert(connection: sql.Connection) -> bool:
+            if _insert(connection, streams, rows):  # or an earlier try did get through
+                _insert(connection, earlier_requests, earlier)
+                _insert(connection, tallies, counts, _ADD_UP)
+            return True
+
+        if not self._try(insert):
+            time.sleep(RETRY_SECONDS)
+            if not self._try(insert):
+                self._on_drop(len(batch))
+        self._unpruned += len(batch)
+
+    def do_chores(self) -> None:
+        if time.monotonic() < self._prune_at and self._unpruned <= self._max_records // 20:
+            return
+        self._prune_at, self._unpruned = time.monotonic() + min(MINUTE, self._max_age), 0
+        now = time.time()
+        beyond_count = (
+            sql.select(streams.c.id).order_by(streams.c.id.desc()).offset(self._max_records)
+        )
+        last = self._try(lambda connection: connection.scalar(beyond_count.limit(1)), writes=False)
+        cutoff = max(last or "", first_id_at(now - self._max_age))
+        if self._try(lambda connection: self._prune(connection, cutoff, now)):
+            self._prune_at = 0  # there is more, after the next batch
+            self._work.set()
+
+    def _prune(self, connection: sql.Connection, cutoff: str, now: float) -> bool:
+        oldest = sql.select(streams.c.id).where(streams.c.id <= cutoff).order_by(streams.c.id)
+        partway = connection.scalar(oldest.offset(PRUNE_ROWS).limit(1))
+        last = partway or cutoff
+        connection.execute(streams.delete().where(streams.c.id <= last))
+        connection.execute(earlier_requests.delete().where(earlier_requests.c.stream <= last))
+        for span, age in ((MINUTE, min(DAY, self._max_age)), (HOUR, self._max_age)):
+            old = (tallies.c.span == span, tallies.c.start < int(max(0, now - age - span)))
+            connection.execute(tallies.delete().where(*old))
+        return partway is not None
+
+    def _tally(self, batch: list[Record]) -> list[tuple[Any, ...]]:
+        """By when each ended, since a long reply's start is far down the chart by then."""
+        counts: dict[tuple[Any, ...], list[int]] = defaultdict(lambda: [0, 0, 0])
+        for record in batch:
+            if record.outcome is None or record.upstream is None:
+                continue
+            minute = int(record.started_at + record.duration_seconds) // MINUTE * MINUTE
+            model = _text(self._metrics.known_model(record.upstream, record.model))
+            silent = sum([a.fault is Fault.UPSTREAM and a.accepted for a in record.attempts])
+            for span in (MINUTE, HOUR):
+                count = counts[
+                    span, minute // span * span, record.upstream, model, record.outcome.value
+                ]
+                count[0] += 1
+                count[1] += record.rescued
+                count[2] += silent
+        # In one order, or two replicas could each wait for a row that the other holds.
+        return sorted((*key, *count) for key, count in counts.items())
+
+    def _try(self, work: Callable[[sql.Connection], Any], writes: bool = True) -> Any:
+        try:
+            return self.database.transact(work, writes)
+        except (DatabaseError, NewerDatabaseError) as error:
+            if time.monotonic() > self._complained_at + MINUTE:
+                self._complained_at = time.monotonic()
+                logger.warning("the stream log can't be written: %s", error)
+            return None
+
+
+def _row(record: Record) -> tuple[Any, ...]:
+    outcome = record.outcome
+    return (
+        record.id,
+        record.upstream,
+        _text(record.model),
+        _text(record.caller),
+        outcome and outcome.value,
+        _text(record.attempts[-1].request_id) if record.attempts else None,
+        outcome is not None and (outcome not in SUCCESSES or record.rescued),
+        record.json.decode(),
+    )
+
+
+def _text(value: str | None) -> str | None:
+    return value and value.replace("\0", "\ufffd")  # PostgreSQL has no NUL
+
+
+def _insert(
+    connection: sql.Connection,
+    table: sql.Table,
+    rows: Sequence[tuple[Any, ...]],
+    on_conflict: str = "ON CONFLICT DO NOTHING",
+) -> int:
+    """One statement: for each row of many, this thread would take the GIL from the relay."""
+    if not rows:
+        return 0
+    mark = "?" if connection.dialect.name == "sqlite" else "%s"
+    values = ", ".join([f"({', '.join([mark] * len(table.columns))})"] * len(rows))
+    statement = f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES {values}"
+    flat = tuple(value for row in rows for value in row)
+    return connection.exec_driver_sql(f"{statement} {on_conflict}", flat).rowcount

@@ -1,0 +1,56 @@
+"""The stream log's tables, as the migrations leave them."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
+
+metadata = MetaData()
+
+streams = Table(
+    "lastword_streams",
+    metadata,
+    Column("id", Text, primary_key=True),  # ids sort by time
+    Column("upstream", Text),
+    Column("model", Text),
+    Column("caller", Text),
+    Column("outcome", Text),
+    Column("request_id", Text),
+    Column("troubled", Boolean, nullable=False),  # it failed, or was rescued
+    Column("body", Text, nullable=False),
+    # Each also holds the other filters, so that a rare combination never has to read the rows.
+    Index("lastword_streams_upstream", "upstream", "id", "model", "outcome"),
+    Index("lastword_streams_model", "model", "id", "upstream", "outcome"),
+    Index("lastword_streams_outcome", "outcome", "id", "upstream", "model"),
+    *(
+        Index(
+            f"lastword_streams_{name}",
+            *columns,
+            sqlite_where=text(where),
+            postgresql_where=text(where),
+        )
+        for name, columns, where in (
+            ("caller", ("caller", "id", "upstream", "model", "outcome"), "caller IS NOT NULL"),
+            ("request", ("request_id",), "request_id IS NOT NULL"),
+            ("troubled", ("id", "upstream", "model", "outcome"), "troubled"),
+        )
+    ),
+)
+# The provider's ids for attempts before the last.
+earlier_requests = Table(
+    "lastword_earlier_requests",
+    metadata,
+    Column("stream", Text, primary_key=True),
+    Column("request_id", Text, primary_key=True),
+    Index("lastword_earlier_requests_id", "request_id"),
+)
+# Counts for each minute and each hour, so that a chart never reads the streams.
+tallies = Table(
+    "lastword_tallies",
+    metadata,
+    Column("span", Integer, primary_key=True, autoincrement=False),  # seconds
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    Column("upstream", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("requests", BigInteger, nullable=False),
+    Column("rescued", BigInteger, nullable=False),
+    Column("silent_failures", BigInteger, nullable=False),
+)

@@ -1,0 +1,56 @@
+"""A record in JSON: the line in the log, and the object that /api/streams gives."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+
+from lastword_auditor import Diagnostic, FinishCause, Outcome, Usage
+
+
+class AttemptSummary(msgspec.Struct, kw_only=True, gc=False):
+    upstream: str
+    model: str | None
+    status: int | None
+    request_id: str | None
+    outcome: Outcome | None
+    error_type: str | None
+    fault: str | None
+    diagnostic_codes: Sequence[str]
+    duration_seconds: float
+
+
+class Stream(msgspec.Struct, kw_only=True, gc=False):
+    """One client request. From `fault` to `longest_gap_seconds` it tells of the last attempt."""
+
+    time: datetime
+    id: str
+    source: str
+    upstream: str | None
+    caller: str | None
+    method: str
+    path: str
+    mode: str | None
+    dialect: str | None
+    model: str | None
+    streamed: bool
+    status: int | None
+    outcome: Outcome | None
+    error_type: str | None
+    rescued: bool
+    fault: str | None = None
+    request_id: str | None = None
+    successful: bool | None = None
+    protocol_complete: bool | None = None
+    stop_reason: str | None = None
+    terminal_event: str | None = None
+    finish_cause: FinishCause | None = None
+    event_count: int | None = None
+    event_types: Mapping[str, int] | None = None
+    usage: Usage | None = None
+    diagnostics: Sequence[Diagnostic] | None = None
+    dropped_diagnostics: int | None = None
+    first_content_seconds: float | None = None
+    longest_gap_seconds: float | None = None
+    duration_seconds: float
+    attempts: list[AttemptSummary]
