@@ -28,6 +28,7 @@ from lastword.stream_routes import stream_routes
 from lastword.telemetry.log import ReplyLog
 from lastword.telemetry.metrics import Metrics
 from lastword.users import Users
+from lastword.web.routes import web_routes
 
 
 def create_app(settings: Settings) -> ASGIApp:
@@ -61,6 +62,7 @@ def create_app(settings: Settings) -> ASGIApp:
     api.include_router(session_routes(host, users))
     api.include_router(stream_routes(relay, streams))
     api.include_router(operations_routes(metrics, relay))
+    api.include_router(web_routes())
     handle_errors(api)
     openapi.describe(api)
 

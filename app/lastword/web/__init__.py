@@ -1,0 +1,1 @@
+"""The pages: plain ES modules and CSS in static/, served as they are. See docs/pages.md."""

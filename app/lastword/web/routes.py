@@ -1,0 +1,74 @@
+"""Serves the pages and their files. They hold no data, so they are not protected: the API is."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+
+from lastword.refusal import Refusal
+
+STATIC = Path(__file__).with_name("static")
+ALIASES = {"/chat": "chat/index.html", "/favicon.ico": "shared/icon.svg"}
+# Not `mimetypes`, which believes the system's tables: Windows may call a script text/plain.
+MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",  # so the browser itself refuses text as markup
+)
+HEADERS = {
+    "content-security-policy": "; ".join(POLICY),
+    "x-content-type-options": "nosniff",
+    "x-frame-options": "DENY",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-cache",  # or an upgrade would mix old modules with new
+}
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    body: bytes
+    media_type: str
+    etag: str
+
+    @classmethod
+    def read(cls, path: Path) -> "File":
+        body = path.read_bytes()
+        return cls(body, MEDIA_TYPES[path.suffix], f'"{hashlib.sha256(body).hexdigest()[:32]}"')
+
+    async def serve(self, request: Request) -> Response:
+        headers = HEADERS | {"etag": self.etag}
+        if self.etag in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=headers)
+        return Response(self.body, media_type=self.media_type, headers=headers)
+
+
+def web_routes() -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+    files = {
+        path.relative_to(STATIC).as_posix(): File.read(path)
+        for path in STATIC.rglob("*")
+        if path.suffix in MEDIA_TYPES
+    }
+    for alias, name in ALIASES.items():
+        routes.add_api_route(alias, files[name].serve, methods=["GET", "HEAD"])
+
+    @routes.api_route("/static/{name:path}", methods=["GET", "HEAD"])
+    async def static(request: Request, name: str) -> Response:
+        if name not in files:
+            raise Refusal(404, "not_found", "the pages have no such file")
+        return await files[name].serve(request)
+
+    return routes

@@ -1,0 +1,102 @@
+// A view for each kind of block: a node, and `update(state)`, which is cheap if nothing changed.
+
+import { Markdown } from "../markdown/markdown.js";
+import { button, el, fill } from "../shared/dom.js";
+
+const CALL_STATES = {
+  asking: "Needs approval",
+  running: "Running…",
+  browser: "Browser tool",
+  closed: "No result",
+  denied: "Denied",
+  failed: "Failed",
+  done: "Done",
+};
+const DENIAL = "The user denied this call."; // all that the history keeps of the decision
+const BROWSER_TOOL =
+  "This tool runs in your application's own page, so this one has no result to give. " +
+  "Send a message to go on without it.";
+
+export const BLOCK_VIEWS = {
+  text(block) {
+    const markdown = new Markdown();
+    return { node: markdown.node, update: whenChanged(() => block.text, (text) => markdown.show(text)) };
+  },
+
+  thinking(block) {
+    const body = el("div", { dir: "auto" });
+    const node = el("details", { class: "thinking" }, el("summary", {}, "Thinking"), body);
+    return { node, update: growing(body, block) };
+  },
+
+  surface(block) {
+    const [body, summary] = [el("pre"), el("summary", {}, "Surface ", el("code", {}, block.id))];
+    const node = el("details", { class: "card surface", open: true }, summary, body);
+    return { node, update: growing(body, block) };
+  },
+
+  step(block) {
+    return { node: el("p", { class: "step" }, block.text), update() {} };
+  },
+
+  withdrawn(block) {
+    const node = el("p", { class: "withdrawn" });
+    const words = (count) =>
+      count === 1 ? "A draft was withdrawn unfinished." : `${count} drafts were withdrawn unfinished.`;
+    return { node, update: whenChanged(() => block.count, (count) => fill(node, words(count))) };
+  },
+
+  call(call, { decide }) {
+    const [label, facts] = [el("span", { class: "state" }), el("dl")];
+    const summary = el("summary", {}, label, "Tool ", el("code", {}, call.name));
+    const details = el("details", {}, summary, facts);
+    const node = el("div", { class: "card call", role: "group", "aria-label": `Tool ${call.name}` }, details);
+    const choices = el(
+      "div",
+      { class: "buttons" },
+      button("Deny", () => decide(call.id, false)),
+      button("Approve", () => decide(call.id, true), { class: "primary" }),
+    );
+    const fact = (name, text) => [el("dt", {}, name), el("dd", {}, el("pre", {}, text))];
+
+    function show() {
+      const standing = node.dataset.state;
+      fill(label, CALL_STATES[standing]);
+      fill(facts, fact("Input", JSON.stringify(call.input, null, 2)), call.result && fact("Result", call.result.output));
+      details.nextSibling?.remove();
+      if (standing === "asking") node.append(choices);
+      if (standing === "browser") node.append(el("p", { class: "muted" }, BROWSER_TOOL));
+      details.open ||= ["asking", "browser"].includes(standing);
+    }
+
+    const repaint = whenChanged(() => `${node.dataset.state} ${Boolean(call.result)}`, show);
+    function update(state) {
+      node.dataset.state = standingOf(call, state);
+      for (const choice of choices.children) choice.disabled = state !== "idle";
+      repaint();
+    }
+    return { node, update };
+  },
+};
+
+function standingOf({ result, approved }, state) {
+  if (approved === false || (result?.isError && result.output.startsWith(DENIAL))) return "denied";
+  if (result) return result.isError ? "failed" : "done";
+  if (state === "past") return "closed";
+  if (approved === null) return "asking";
+  return ["running", "reconnecting"].includes(state) ? "running" : "browser";
+}
+
+export function whenChanged(read, show) {
+  let shown;
+  return (...given) => {
+    const value = read(...given);
+    if (value !== shown) show(value);
+    shown = value;
+  };
+}
+
+function growing(node, block) {
+  const text = node.appendChild(new Text());
+  return () => block.text.length > text.length && text.appendData(block.text.slice(text.length));
+}

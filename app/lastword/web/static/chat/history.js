@@ -1,0 +1,40 @@
+// Turns a stored session back into events, so that a reload shows what the stream showed.
+
+export function* eventsOfHistory({ messages, notes = [], pending }) {
+  const all = pending ? [...messages, pending.message] : messages;
+  const notesAt = new Map();
+  for (const { position, event } of notes) {
+    if (!notesAt.has(position)) notesAt.set(position, []);
+    notesAt.get(position).push(event);
+  }
+  for (let at = 0; at <= all.length; at++) {
+    // A tool's surface is noted before the message that called the tool is complete.
+    const follows = (note) => note.type === "surface" && all[at]?.role === "assistant";
+    const here = notesAt.get(at) ?? [];
+    yield* here.filter((note) => !follows(note));
+    if (all[at]) yield* eventsOfMessage(all[at]);
+    yield* here.filter(follows);
+  }
+  for (const [id, approved] of Object.entries(pending?.approvals ?? {})) {
+    yield approved === null ? { type: "approval_request", id } : { type: "approval", id, approved };
+  }
+  yield* (pending?.results ?? []).map(resultEvent);
+}
+
+function* eventsOfMessage({ role, content, id, thinking, outcome }) {
+  const parts = typeof content === "string" ? [{ type: "text", text: content }] : content;
+  if (role === "user") {
+    yield { type: "message", id, parts, text: parts.map((part) => part.text ?? "").join("") };
+  } else if (role === "tool") {
+    yield* parts.map(resultEvent);
+  } else {
+    yield { type: "round", parts, thinking };
+    // Only a reply that was not a whole answer is stored with its outcome.
+    const callsTools = parts.some((part) => part.type === "tool_use");
+    if (!callsTools && outcome !== "paused") yield { type: "done", outcome: outcome ?? "completed" };
+  }
+}
+
+function resultEvent({ toolUseId, name, content, isError }) {
+  return { type: "tool_result", id: toolUseId, name, output: content, isError };
+}

@@ -1,0 +1,25 @@
+// Reads the native protocol's stream. EventSource can neither POST nor send a token.
+
+const SILENCE_MS = 60_000; // four missed keep-alives: the connection is dead
+
+/** The events, until the stream ends or breaks. The last event tells which it was. */
+export async function* eventsOf(response) {
+  if (response.status === 204) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const close = () => reader.cancel().catch(() => {});
+  let partial = "";
+  try {
+    for (;;) {
+      const watchdog = setTimeout(close, SILENCE_MS);
+      const { value, done } = await reader.read().catch(() => ({ done: true }));
+      clearTimeout(watchdog);
+      if (done) return;
+      const lines = value.split("\n");
+      lines[0] = partial + lines[0];
+      partial = lines.pop();
+      for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5));
+    }
+  } finally {
+    close();
+  }
+}

@@ -1,0 +1,111 @@
+// What the page shows of a session: its events, folded into turns. No DOM and no network here.
+//
+// A turn is {id, question, blocks, ending, stage}. A block has a `kind`: text, thinking, call,
+// surface, step or withdrawn. `ending` is the event that ended the turn.
+
+export class Transcript {
+  turns = [];
+  #draft = []; // the text and thinking of a round that has no verdict yet
+
+  get last() {
+    return this.turns.at(-1);
+  }
+
+  /** Unknown events are passed over. */
+  apply(event) {
+    if (event.type === "message") return this.#begin(event);
+    if (event.type === "rewind") return this.#rewind(event.messageId);
+    if (!this.last) this.#begin({}); // a workflow has no question
+    const turn = this.last;
+    switch (event.type) {
+      case "text":
+      case "thinking":
+        return this.#extendDraft(event.type, event.text);
+      case "round":
+        return this.#takeRound(event);
+      case "discard":
+        return this.#withdraw(true);
+      case "tool_use":
+        return this.#call(event);
+      case "approval_request":
+        return Object.assign(this.#call(event), { approved: null });
+      case "approval":
+        return Object.assign(this.#call(event), { approved: event.approved });
+      case "tool_result":
+        return Object.assign(this.#call(event), { result: event });
+      case "surface":
+        return this.#extendSurface(event);
+      case "step":
+        return turn.blocks.push({ kind: "step", text: `${event.workflow}: ${event.step}` });
+      case "progress":
+        return (turn.stage = event.stage);
+      case "error":
+        this.#withdraw(false);
+        return (turn.ending = event);
+      case "done":
+        this.#draft = [];
+        return (turn.ending = event);
+    }
+  }
+
+  #begin({ id, text, parts = [] }) {
+    const images = parts.filter((part) => part.type === "image").map(() => "[image]");
+    const question = [text, ...images].filter(Boolean).join("\n");
+    this.turns.push({ id, question, blocks: [], ending: null, stage: "sent" });
+    this.#draft = [];
+  }
+
+  #rewind(id) {
+    const at = this.turns.findIndex((turn) => turn.id === id);
+    if (at >= 0) this.turns.length = at;
+  }
+
+  #extendDraft(kind, text) {
+    if (!text) return;
+    let block = this.#draft.find((block) => block.kind === kind);
+    if (!block) {
+      block = { kind, text: "" };
+      this.#draft.push(block);
+      this.last.blocks.push(block);
+    }
+    block.text += text;
+  }
+
+  /** The audited reply is the truth, whatever its deltas said. */
+  #takeRound({ parts, thinking = "" }) {
+    const text = parts.map((part) => (part.type === "text" ? part.text : "")).join("");
+    const drafted = (kind) => this.#draft.find((block) => block.kind === kind)?.text ?? "";
+    if (drafted("text") !== text || drafted("thinking") !== thinking) {
+      this.#withdraw(false);
+      this.#extendDraft("thinking", thinking);
+      this.#extendDraft("text", text);
+    }
+    this.#draft = [];
+    for (const part of parts) if (part.type === "tool_use") this.#call(part);
+  }
+
+  #withdraw(leavesMark) {
+    const turn = this.last;
+    turn.blocks = turn.blocks.filter((block) => !this.#draft.includes(block));
+    if (leavesMark && this.#draft.length) {
+      if (turn.blocks.at(-1)?.kind !== "withdrawn") turn.blocks.push({ kind: "withdrawn", count: 0 });
+      turn.blocks.at(-1).count++;
+    }
+    this.#draft = [];
+  }
+
+  /** A result may close a call of the turn before. */
+  #call({ id, name, input }) {
+    const isIt = (block) => block.kind === "call" && block.id === id;
+    let call = this.last.blocks.find(isIt) ?? this.turns.at(-2)?.blocks.find(isIt);
+    if (!call) this.last.blocks.push((call = { kind: "call", id, name, input }));
+    return call;
+  }
+
+  #extendSurface({ surfaceId: id, line }) {
+    const { blocks } = this.last;
+    const surface = blocks.find((block) => block.kind === "surface" && block.id === id);
+    if (surface) surface.text += `\n${line}`;
+    else blocks.push({ kind: "surface", id, text: line });
+  }
+}

@@ -1,0 +1,41 @@
+// How a turn stands or ended, in plain words.
+
+import { sentence } from "../shared/api.js";
+import { el } from "../shared/dom.js";
+import { describe } from "../shared/outcomes.js";
+
+const STAGES = { reasoning: "Thinking…", content: "Writing…", tool: "Running a tool…" };
+
+/** `state` is the conversation's for its last turn, and `past` for the others. */
+export function verdictOf({ blocks, ending, stage }, state) {
+  if (state === "reconnecting") return { outcome: "running", label: "Connection lost. Reconnecting…" };
+  if (state === "running") return { outcome: "running", label: STAGES[stage] ?? "Waiting for the model…" };
+  const waiting = blocks.filter((block) => block.kind === "call" && !block.result);
+  if (waiting.length && state !== "past" && ending?.type !== "error") {
+    const asks = waiting.some((call) => call.approved === null);
+    const label = asks ? "Waiting for your approval" : "Waiting for a browser tool";
+    return { outcome: "tool_use", label };
+  }
+  const calledLast = blocks.findLast((block) => block.kind !== "surface")?.kind === "call";
+  const failed = ending?.type === "error";
+  const outcome = ending?.outcome ?? (failed ? "error" : "unknown");
+  if (calledLast && ["unknown", "tool_use"].includes(outcome)) {
+    return { outcome: "tool_use", label: "Ended at a tool call, with no answer" };
+  }
+  const { successful, label, meaning } = describe(outcome);
+  if (successful) return { outcome, label };
+  const detail = failed ? sentence(ending.error.message) : ending?.stopReason && `Stop reason: ${ending.stopReason}`;
+  return { outcome, label, meaning: failed ? `${meaning} No unfinished text was kept.` : meaning, detail };
+}
+
+export function verdictNode({ outcome, label, meaning, detail }) {
+  const dot = el("span", { class: "dot" });
+  const heading = meaning ? [el("strong", {}, label), el("code", {}, outcome)] : label;
+  return el(
+    "div",
+    { class: meaning ? "verdict short" : "verdict", "data-outcome": outcome },
+    el("div", { class: "label" }, dot, heading),
+    meaning && el("p", {}, meaning),
+    detail && el("p", { class: "detail" }, detail),
+  );
+}

@@ -1,0 +1,88 @@
+// Calls Lastword's API, and asks for the access token when it answers 401.
+
+import { ask } from "./dialog.js";
+import { el } from "./dom.js";
+import { recall, remember } from "./memory.js";
+
+/** `status` is 0 if no reply came. */
+export class ApiError extends Error {
+  constructor(status, code, message) {
+    super(message);
+    this.status = status;
+    this.code = code;
+  }
+}
+
+let asking = null; // one form for all the calls that wait
+
+/** The response, if it is a success. `body` is sent as JSON. */
+export async function api(path, { method = "GET", body, headers = {}, signal } = {}) {
+  for (;;) {
+    const token = recall("token");
+    const response = await fetch(path, {
+      method,
+      signal,
+      cache: "no-store",
+      body: body && JSON.stringify(body),
+      headers: {
+        ...headers,
+        ...(body && { "content-type": "application/json" }),
+        ...(token && { "x-lastword-token": token }),
+      },
+    }).catch(unreachable);
+    if (response.ok) return response;
+    const error = await refusal(response);
+    if (error.status !== 401) throw error;
+    if (token !== recall("token")) continue;
+    asking ??= askForToken(token !== "").finally(() => (asking = null));
+    if (!(await asking)) throw error;
+  }
+}
+
+export async function getJson(path, options) {
+  return (await api(path, options)).json().catch(unreachable);
+}
+
+/** A failed call in plain words: a title, and the server's own advice. */
+export function explain(error) {
+  const titles = {
+    0: "Lastword can't be reached",
+    401: "An access token is needed",
+    403: "Access is refused",
+    413: "That is too long",
+    429: "Too many requests",
+  };
+  return { title: titles[error.status] ?? "That didn't work", detail: sentence(error.message) };
+}
+
+export function sentence(text) {
+  return text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+}
+
+function unreachable() {
+  throw new ApiError(0, "unreachable", "Check your connection, and that the server is running.");
+}
+
+async function refusal(response) {
+  const error = (await response.json().catch(() => null))?.error;
+  const message = error?.message ?? `The server answered ${response.status}.`;
+  return new ApiError(response.status, error?.code, String(message));
+}
+
+async function askForToken(wasRefused) {
+  const input = el("input", {
+    type: "password",
+    required: true,
+    autocomplete: "off",
+    pattern: "\\s*[!-~]+\\s*", // what a header can carry
+    title: "ASCII letters, digits and punctuation, with no spaces",
+  });
+  const content = [
+    el("p", { class: "muted" }, "This server needs an access token. It is kept for this tab only."),
+    el("label", {}, "Access token", input),
+    wasRefused && el("p", { role: "alert" }, "That token was refused."),
+  ];
+  const isGiven = await ask("Sign in", content, "Continue");
+  if (isGiven) remember("token", input.value.trim());
+  return isGiven;
+}

@@ -1,0 +1,46 @@
+/** An element. Children that are strings become text, `on…` attributes become listeners. */
+export function el(tag, attributes = {}, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (isPresent(value)) node.setAttribute(name, value === true ? "" : value);
+  }
+  return append(node, children);
+}
+
+/** Replaces a node's children. */
+export function fill(node, ...children) {
+  node.replaceChildren();
+  return append(node, children);
+}
+
+export function button(label, onclick, attributes = {}) {
+  return el("button", { type: "button", onclick, ...attributes }, label);
+}
+
+/** Runs `paint` once a frame at most, and less often if it is slow, so that input gets a turn. */
+export function painter(paint) {
+  let isDue = false;
+  let restUntil = 0;
+  function frame() {
+    const start = performance.now();
+    if (start < restUntil) return void requestAnimationFrame(frame);
+    isDue = false;
+    paint();
+    restUntil = start + 3 * (performance.now() - start);
+  }
+  return () => {
+    if (!isDue) requestAnimationFrame(frame);
+    isDue = true;
+  };
+}
+
+// One at a time: a spread of very many children would overflow the stack.
+function append(node, children) {
+  for (const child of children.flat()) if (isPresent(child)) node.append(child);
+  return node;
+}
+
+function isPresent(value) {
+  return value !== null && value !== undefined && value !== false;
+}

@@ -1,0 +1,16 @@
+import { el } from "./dom.js";
+
+const PAGES = { Status: "/", Chat: "/chat" };
+
+export function header(current) {
+  const links = Object.entries(PAGES).map(([name, href]) =>
+    el("a", { href, "aria-current": name === current && "page" }, name),
+  );
+  const icon = el("img", { src: "/static/shared/icon.svg", alt: "", width: 24, height: 24 });
+  return el(
+    "header",
+    { class: "site-header" },
+    el("span", { class: "brand" }, icon, "Lastword"),
+    el("nav", { "aria-label": "Pages" }, links),
+  );
+}
