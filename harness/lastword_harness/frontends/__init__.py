@@ -1,7 +1,10 @@
 """A codec for each kind of chat client. To add one, write its file and list it here."""
 
+from lastword_harness.frontends.ag_ui.request import AgUiRequest
+from lastword_harness.frontends.ai_sdk.request import AiSdkRequest
 from lastword_harness.frontends.base import ChatRequest
 from lastword_harness.frontends.native import NativeRequest
 
 # In the order in which they must be asked to recognise a body.
-FRONTENDS: dict[str, type[ChatRequest]] = {kind.frontend: kind for kind in (NativeRequest,)}
+_KINDS: tuple[type[ChatRequest], ...] = (AgUiRequest, AiSdkRequest, NativeRequest)
+FRONTENDS = {kind.frontend: kind for kind in _KINDS}

@@ -1,0 +1,173 @@
+"""AG-UI's `RunAgentInput`. Its `state`, `context` and `forwardedProps` are not read."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pydantic
+
+from lastword_harness.errors import HarnessError
+from lastword_harness.frontends.ag_ui.history import thread_messages
+from lastword_harness.frontends.ag_ui.stream import AgUiEncoder
+from lastword_harness.frontends.base import (
+    Action,
+    ChatRequest,
+    Encoder,
+    Id,
+    Note,
+    Resume,
+    Scene,
+    SessionId,
+    StaleRequestError,
+    Wire,
+)
+from lastword_harness.frontends.exchanges import awaited, check_id, has_message, send
+from lastword_harness.session import Session
+from lastword_harness.tools.base import Tool
+
+MAX_TOOLS = 256
+
+
+class Kept(Wire):
+    """With the keys that we don't know, since a snapshot hands it back to the client."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+
+
+class ThreadSource(Kept):
+    type: str
+    value: str = ""
+    mime_type: str = ""
+
+
+class ThreadPart(Kept):
+    type: str
+    text: str = ""
+    source: ThreadSource | None = None
+
+
+class ThreadCall(Kept):
+    id: str
+
+
+class ThreadMessage(Kept):
+    id: str
+    role: str
+    content: str | list[ThreadPart] | dict[str, Any] | None = None
+    tool_calls: list[ThreadCall] | None = None
+    tool_call_id: str | None = None
+    error: str | None = None
+
+    @property
+    def parts(self) -> list[ThreadPart]:
+        return self.content if isinstance(self.content, list) else []
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return "\n\n".join(part.text for part in self.parts if part.type == "text")
+
+
+class PageTool(Wire):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+
+
+class ResumeEntry(Wire):
+    interrupt_id: Id
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+    def decision(self) -> bool | str:
+        match self.status, self.payload:
+            case "resolved", True | {"approved": True}:
+                return True
+            case _, {"approved": False, "reason": str(reason)}:
+                return reason or False
+            case ("cancelled", _) | (_, False | {"approved": False}):
+                return False
+        raise HarnessError("resume.payload: expected {approved: true} or {approved: false}")
+
+
+class AgUiRequest(ChatRequest):
+    """AG-UI's `HttpAgent`. The thread is the session."""
+
+    frontend = "ag-ui"
+
+    thread_id: SessionId
+    run_id: Id
+    messages: list[ThreadMessage] = []
+    tools: list[PageTool] | None = pydantic.Field(None, max_length=MAX_TOOLS)
+    resume: list[ResumeEntry] | None = None
+
+    @classmethod
+    def recognises(cls, body: Mapping[str, Any]) -> bool:
+        return "threadId" in body and "runId" in body
+
+    @property
+    def session(self) -> str:
+        return self.thread_id
+
+    def browser_tools(self) -> Sequence[Tool]:
+        tools: dict[str, Tool] = {}
+        for index, tool in enumerate(self.tools or ()):
+            schema = tool.parameters or {"properties": {}}
+            try:
+                if tool.name in tools:
+                    raise HarnessError(f"two tools are called {tool.name!r}")
+                tools[tool.name] = Tool(tool.name, schema, None, description=tool.description)
+            except HarnessError as error:
+                raise HarnessError(f"tools.{index}: {error}") from None
+        return list(tools.values())
+
+    def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action:
+        said = [m for m in self.messages if m.role in ("user", "assistant", "tool")]
+        entries = self.resume or []
+        if said and said[-1].role == "user":
+            # The client must cancel its interrupts before it may send anything else.
+            decides = any(entry.status == "resolved" for entry in entries)
+            if not (decides and has_message(session, said[-1].id)):
+                return self._send(said[-1], session)
+        given = Resume(
+            approvals={entry.interrupt_id: entry.decision() for entry in entries},
+            results={
+                message.tool_call_id: Exception(message.error) if message.error else message.text
+                for message in said
+                if message.role == "tool" and message.tool_call_id
+            },
+        )
+        answers = awaited(given, session, runs_in_browser)
+        if answers is None and any(entry.status == "resolved" for entry in entries):
+            raise StaleRequestError("resume: no call waits for this decision")
+        return answers
+
+    def encoder(self, scene: Scene) -> Encoder:
+        calls = {call.id for message in self.messages for call in message.tool_calls or ()}
+        answered = {message.tool_call_id for message in self.messages if message.role == "tool"}
+        known = [m.model_dump(by_alias=True, exclude_unset=True) for m in self.messages]
+        return AgUiEncoder(scene, self.run_id, known, calls - answered)
+
+    @classmethod
+    def replay_encoder(cls, scene: Scene, query: Mapping[str, str]) -> Encoder:
+        return AgUiEncoder(scene, query.get("runId") or f"run_{secrets.token_hex(12)}")
+
+    @classmethod
+    def history(cls, scene: Scene, notes: Sequence[Note]) -> list[Any]:
+        return list(thread_messages(scene.session, notes))
+
+    def _send(self, message: ThreadMessage, session: Session) -> Action:
+        where = f"messages.{self.messages.index(message)}"
+        check_id(message.id, where)
+        images = [_image_url(part, where) for part in message.parts if part.type != "text"]
+        return send(session, message.id, message.text, images)
+
+
+def _image_url(part: ThreadPart, where: str) -> str:
+    match part.type, part.source:
+        case "image", ThreadSource(type="url", value=url):
+            return url
+        case "image", ThreadSource(type="data", value=data, mime_type=media_type):
+            return f"data:{media_type};base64,{data}"
+    raise HarnessError(f"{where}.content: expected text, or an image with a url or data source")

@@ -1,0 +1,125 @@
+"""What `useChat` posts. Of its history, only the last message is read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from lastword_harness.errors import HarnessError
+from lastword_harness.frontends.ai_sdk.history import REPLY, ui_messages
+from lastword_harness.frontends.ai_sdk.stream import AiSdkEncoder
+from lastword_harness.frontends.base import (
+    Action,
+    ChatRequest,
+    Encoder,
+    Note,
+    Resume,
+    Scene,
+    SessionId,
+    StaleRequestError,
+    Wire,
+)
+from lastword_harness.frontends.exchanges import awaited, check_id, send
+from lastword_harness.frontends.native import again
+from lastword_harness.session import Session
+
+
+class UiApproval(Wire):
+    approved: bool | None = None
+    reason: str | None = None
+
+
+class UiPart(Wire):
+    type: str
+    text: str = ""
+    media_type: str = ""
+    url: str = ""
+    tool_call_id: str = ""
+    state: str = ""
+    output: Any = None
+    error_text: str | None = None
+    approval: UiApproval | None = None
+
+
+class UiMessage(Wire):
+    id: str
+    role: Literal["system", "user", "assistant"]
+    parts: list[UiPart]
+
+
+class AiSdkRequest(ChatRequest):
+    """The Vercel AI SDK's `useChat`, with all its `messages` or only the last `message`."""
+
+    frontend = "ai-sdk"
+    reply_headers = {"x-vercel-ai-ui-message-stream": "v1"}  # noqa: RUF012
+
+    id: SessionId
+    messages: list[UiMessage] = []
+    message: UiMessage | None = None
+    trigger: str = "submit-message"
+    message_id: str | None = None
+
+    @classmethod
+    def recognises(cls, body: Mapping[str, Any]) -> bool:
+        given = body.get("messages")
+        messages = [body.get("message"), *(given if isinstance(given, list) else ())]
+        return "trigger" in body or any(isinstance(m, dict) and "parts" in m for m in messages)
+
+    @property
+    def session(self) -> str:
+        return self.id
+
+    def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action:
+        last = self._last()
+        if last is not None and last.role == "user":
+            return self._send(last, session)
+        if self.trigger.startswith("regenerate"):
+            return again(session, self.message_id and self.message_id.removesuffix(REPLY))
+        if last is None:
+            raise HarnessError("messages: expected a user's message")
+        if answers := awaited(_answers(last), session, runs_in_browser):
+            return answers
+        # An empty reply would do too, but `sendAutomaticallyWhen` would then ask for ever.
+        raise StaleRequestError("the last message has no approval or result that a call waits for")
+
+    def encoder(self, scene: Scene) -> Encoder:
+        last = self._last()
+        parts = last.parts if last else []
+        waiting = (p.tool_call_id for p in parts if not p.state.startswith("output-"))
+        return AiSdkEncoder(scene, waiting)
+
+    @classmethod
+    def replay_encoder(cls, scene: Scene, query: Mapping[str, str]) -> Encoder:
+        return AiSdkEncoder(scene, replays=True)
+
+    @classmethod
+    def history(cls, scene: Scene, notes: Sequence[Note]) -> list[Any]:
+        return list(ui_messages(scene, notes))
+
+    def _last(self) -> UiMessage | None:
+        """An approval in an earlier message names that message, and the reply goes into it."""
+        given = [self.message] if self.message else self.messages
+        said = [message for message in given if message.role != "system"]
+        named = [m for m in said if m.id == self.message_id and m.role == "assistant"]
+        return next(reversed(named or said), None)
+
+    def _send(self, message: UiMessage, session: Session) -> Action:
+        where = "message" if self.message else f"messages.{self.messages.index(message)}"
+        check_id(message.id, where)
+        files = [part for part in message.parts if part.type == "file"]
+        if other := next((f for f in files if not f.media_type.startswith("image/")), None):
+            raise HarnessError(f"{where}.parts: expected images, not {other.media_type[:64]!r}")
+        text = "\n\n".join(part.text for part in message.parts if part.type == "text")
+        return send(session, message.id, text, [file.url for file in files])
+
+
+def _answers(message: UiMessage) -> Resume:
+    approvals: dict[str, bool | str] = {}
+    results: dict[str, Any] = {}
+    for part in message.parts:
+        id, approval = part.tool_call_id, part.approval
+        if part.state == "approval-responded" and approval and approval.approved is not None:
+            approvals[id] = approval.approved or approval.reason or False
+        elif part.state == "output-available":
+            results[id] = part.output
+        elif part.state == "output-error":
+            results[id] = Exception(part.error_text or "The tool failed.")
+    return Resume(approvals=approvals, results=results)

@@ -1,0 +1,184 @@
+"""A turn as a UI message stream. An unknown chunk, or a result without its call, fails the chat."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from lastword_auditor import Outcome
+from lastword_harness import events
+from lastword_harness.frontends.ai_sdk.history import REPLY, has_browser_call
+from lastword_harness.frontends.base import Scene, dump
+from lastword_harness.frontends.exchange_encoder import Chunks, ExchangeEncoder
+from lastword_harness.frontends.exchanges import (
+    DENIED,
+    due_in_browser,
+    exchanges,
+    structured,
+    verdict,
+)
+from lastword_harness.messages import calls_of, parts_of, text_of
+from lastword_harness.session import awaits_approval, waiting_calls
+
+# Version 6 can't take text back, and a page that knows nothing of our mark shows every text part.
+WITHDRAWN = "\n\n[This draft broke off. It is not part of the answer.]\n\n"
+_DISCARDED = {"providerMetadata": {"lastword": {"discarded": True}}}
+_FINISH_REASONS: dict[Outcome | None, str] = {
+    Outcome.COMPLETED: "stop",
+    Outcome.TOOL_USE: "tool-calls",
+    Outcome.INCOMPLETE: "length",
+    Outcome.REFUSAL: "content-filter",
+}
+
+
+class AiSdkEncoder(ExchangeEncoder):
+    """Every call is first shown as the server's, and is handed to the page only as the turn ends.
+
+    So `onToolCall` never runs a call that the server then refuses, or that lacks its approval.
+    """
+
+    def __init__(self, scene: Scene, unanswered: Iterable[str] = (), replays: bool = False) -> None:
+        super().__init__(scene, unanswered)
+        self._replays = replays
+        self._in_step = self._is_drafting = False
+        self._open_parts: list[str] = []  # "reasoning" and "text", each also its part's id
+        self._to_hand_over: set[str] = set()
+        self._step_has_browser_call = False
+
+    def encode(self, id: int, event: events.Event) -> bytes:
+        is_last = isinstance(event, events.Done | events.Error)
+        return super().encode(id, event) + (b"data: [DONE]\n\n" if is_last else b"")
+
+    def begin(self, closing: Sequence[events.ToolResult]) -> Chunks:
+        self.unanswered.clear()  # a stream can reach only the parts of its own message
+        yield {"type": "start", "messageId": self.exchange_id + REPLY}
+
+    def go_on(self) -> Chunks:
+        rounds = exchanges(self.session)[-1].rounds
+        self._step_has_browser_call = has_browser_call(rounds[-1].calls, self.scene)
+        if not self._replays:
+            yield {"type": "start"}
+            return
+        # A client that resumes builds the message anew, so it needs the earlier steps too.
+        yield from self.begin([])
+        for round in rounds:
+            said = round.message
+            yield from self.translate(
+                events.Round(parts_of(said), Outcome.TOOL_USE, said.get("thinking", ""))
+            )
+            for call in round.calls:
+                id, name = call["id"], call["name"]
+                yield from self.translate(events.ToolUse(id, name, call["input"]))
+                if result := round.results.get(id):
+                    failed = result.get("isError", False)
+                    yield from self.translate(
+                        events.ToolResult(id, name, result["content"], failed)
+                    )
+                elif awaits_approval(self.session, id):
+                    yield from self.translate(events.ApprovalRequest(id, name, call["input"]))
+
+    def translate(self, event: events.Event) -> Chunks:
+        match event:
+            case events.Text(text) if text:
+                yield from self._say("text", text)
+            case events.Thinking(text) if text:
+                yield from self._say("reasoning", text)
+            case events.Round():
+                yield from self._keep(event)
+            case events.Discard():
+                yield from self._withdraw()
+            case events.ToolUse(id, name, input):
+                self.unanswered.add(id)
+                self._to_hand_over.add(id)
+                yield _call(id, name, input, is_servers=True)
+            case events.ApprovalRequest():
+                yield from self._ask(event)
+            case events.Approval(id, approved=True):
+                self._to_hand_over.add(id)
+                for call in waiting_calls(self.session):
+                    if call["id"] == id:
+                        yield _call(id, call["name"], call["input"], is_servers=True)
+            case events.ToolResult(id) if id in self.unanswered:
+                yield self._output(event)
+            case events.Surface(surface_id, line):
+                yield {"type": "data-surface", "data": {"surfaceId": surface_id, "line": line}}
+            case events.Step(workflow, step, data):
+                step_data = {"workflow": workflow, "step": step, "data": data}
+                yield {"type": "data-step", "data": step_data}
+            case events.Done():
+                yield from self._finish(event)
+            case events.Error(message):
+                yield from self._withdraw()
+                yield {"type": "message-metadata", "messageMetadata": verdict(event)}
+                yield {"type": "error", "errorText": message}
+
+    def _start_step(self) -> Chunks:
+        if not self._is_drafting:
+            yield from self._finish_step()
+            self._in_step = self._is_drafting = True
+            self._step_has_browser_call = False
+            yield {"type": "start-step"}
+
+    def _finish_step(self) -> Chunks:
+        if self._in_step:
+            self._in_step = self._is_drafting = False
+            yield {"type": "finish-step"}
+
+    def _say(self, kind: str, text: str) -> Chunks:
+        yield from self._start_step()
+        if kind not in self._open_parts:
+            self._open_parts.append(kind)
+            yield {"type": f"{kind}-start", "id": kind}
+        yield {"type": f"{kind}-delta", "id": kind, "delta": text}
+
+    def _keep(self, round: events.Round) -> Chunks:
+        yield from self._start_step()
+        for kind, text in (("reasoning", round.thinking), ("text", text_of(round.parts))):
+            if text and kind not in self._open_parts:  # it came in no deltas
+                yield from self._say(kind, text)
+        for kind in self._open_parts:
+            yield {"type": f"{kind}-end", "id": kind}
+        self._open_parts, self._is_drafting = [], False
+        self._step_has_browser_call = has_browser_call(calls_of(round.parts), self.scene)
+
+    def _withdraw(self) -> Chunks:
+        kinds, self._open_parts = self._open_parts, []
+        if kinds and self.scene.reset_step:
+            yield {"type": "reset-step"}
+        elif kinds:
+            for kind in kinds:
+                yield {"type": f"{kind}-delta", "id": kind, "delta": WITHDRAWN}
+                yield {"type": f"{kind}-end", "id": kind, **_DISCARDED}
+            yield from self._finish_step()
+
+    def _ask(self, request: events.ApprovalRequest) -> Chunks:
+        call = {"toolCallId": request.id}
+        if self._step_has_browser_call:
+            # The one way to clear `providerExecuted` that does not fire `onToolCall`.
+            named = {**call, "toolName": request.name}
+            yield {"type": "tool-input-start", **named, "providerExecuted": False}
+            input = dump(request.input).decode()
+            yield {"type": "tool-input-delta", **call, "inputTextDelta": input}
+        yield {"type": "tool-approval-request", "approvalId": request.id, **call}
+
+    def _output(self, result: events.ToolResult) -> dict[str, Any]:
+        call: dict[str, Any] = {"toolCallId": result.id}
+        if result.is_error and result.output.startswith(DENIED):
+            return {"type": "tool-output-denied", **call}
+        call["providerExecuted"] = True  # or the page would take it for a result to send
+        if result.is_error:
+            return {"type": "tool-output-error", **call, "errorText": result.output}
+        return {"type": "tool-output-available", **call, "output": structured(result.output)}
+
+    def _finish(self, done: events.Done) -> Chunks:
+        for call in due_in_browser(self.session, self.scene.runs_in_browser):
+            if call["id"] in self._to_hand_over:
+                yield _call(call["id"], call["name"], call["input"], is_servers=False)
+        if self._step_has_browser_call and "pending" not in self.session:
+            yield from self._start_step()  # a page resends a last step that has its own results
+        yield from self._finish_step()
+        reason = _FINISH_REASONS.get(done.outcome, "other")
+        yield {"type": "finish", "finishReason": reason, "messageMetadata": verdict(done)}
+
+
+def _call(id: str, name: str, input: Any, is_servers: bool) -> dict[str, Any]:
+    call = {"toolCallId": id, "toolName": name, "input": input}
+    return {"type": "tool-input-available", **call, "providerExecuted": is_servers}

@@ -1,0 +1,68 @@
+"""What the encoders have in common whose clients keep messages, and not events."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from lastword_harness import events
+from lastword_harness.frontends.base import Encoder, Scene, sse
+from lastword_harness.frontends.exchanges import exchanges
+from lastword_harness.session import reduce, reduce_all
+
+Chunks: TypeAlias = Iterator[dict[str, Any]]
+
+
+class ExchangeEncoder(Encoder):
+    """A turn either begins an exchange or goes on with one that waited.
+
+    Both may open with tool results: a new message first closes the calls that it leaves behind. So
+    those are held until the next event tells which it is.
+    """
+
+    def __init__(self, scene: Scene, unanswered: Iterable[str]) -> None:
+        self.scene = scene
+        self.session = scene.session  # kept in step with the events, but for drafts
+        self.exchange_id = ""
+        self.unanswered = set(unanswered)  # calls that the client has, without a result
+        self._held: list[events.Event] | None = []
+
+    def encode(self, id: int, event: events.Event) -> bytes:
+        if self._held is None:
+            return sse(self._take(event))
+        if isinstance(event, events.ToolUse | events.ToolResult | events.Rewind):
+            self._held.append(event)
+            return b""
+        held, self._held = self._held, None
+        return sse(self._open(held, id, event))
+
+    @abstractmethod
+    def begin(self, closing: Sequence[events.ToolResult]) -> Chunks:
+        """A new exchange. `closing` has results for calls of the one before."""
+
+    @abstractmethod
+    def go_on(self) -> Chunks:
+        """The session's last exchange, which waited for the client."""
+
+    @abstractmethod
+    def translate(self, event: events.Event) -> Chunks: ...
+
+    def _open(self, held: list[events.Event], id: int, event: events.Event) -> Chunks:
+        if isinstance(event, events.Message):
+            self.exchange_id = event.id or f"turn-{id}"
+            # On a replay the session has this message already.
+            self.session = reduce_all(self.session, [*held, events.Rewind(self.exchange_id), event])
+            yield from self.begin([e for e in held if isinstance(e, events.ToolResult)])
+        elif "pending" in self.session and (held or isinstance(event, events.Approval)):
+            self.exchange_id = exchanges(self.session)[-1].id
+            yield from self.go_on()
+            for each in (*held, event):
+                yield from self._take(each)
+        else:  # a workflow, or a turn that failed before it began
+            self.exchange_id = f"turn-{id}"
+            yield from self.begin([])
+            yield from self._take(event)
+
+    def _take(self, event: events.Event) -> Chunks:
+        if not isinstance(event, events.Text | events.Thinking):
+            self.session = reduce(self.session, event)
+        return self.translate(event)

@@ -1,0 +1,130 @@
+"""A session as chat libraries see it: each user's message, with all that answered it."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from lastword_auditor import Outcome
+from lastword_harness import events
+from lastword_harness.errors import HarnessError
+from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send
+from lastword_harness.messages import (
+    Message,
+    ToolResultPart,
+    ToolUsePart,
+    calls_of,
+    parts_of,
+    results_of,
+    text_of,
+)
+from lastword_harness.session import Session, awaits_approval, waiting_calls
+
+DENIED = "The user denied this call."  # how the loop's result for a denial begins
+
+
+@dataclass(slots=True)
+class Round:
+    message: Message
+    results: dict[str, ToolResultPart] = field(default_factory=dict)  # by call id
+    surfaces: Sequence[Mapping[str, Any]] = ()
+
+    @property
+    def text(self) -> str:
+        return text_of(parts_of(self.message))
+
+    @property
+    def calls(self) -> list[ToolUsePart]:
+        return calls_of(parts_of(self.message))
+
+
+@dataclass(slots=True)
+class Exchange:
+    id: str  # the user's message's. Every other id derives from it, so streams and history agree.
+    asked: Message
+    rounds: list[Round] = field(default_factory=list)
+    failure: dict[str, Any] | None = None  # the verdict, if it ended in an error
+
+
+def exchanges(session: Session, notes: Sequence[Note] = ()) -> list[Exchange]:
+    surfaces: dict[int, list[Mapping[str, Any]]] = defaultdict(list)
+    failures: dict[int, dict[str, Any]] = {}
+    for position, noted in notes:
+        if isinstance(event := events.from_json(noted), events.Error):
+            failures[position] = verdict(event)
+        else:
+            surfaces[position].append(noted)
+    messages = list(session["messages"])
+    if pending := session.get("pending"):
+        messages += [pending["message"], Message(role="tool", content=list(pending["results"]))]
+
+    found: list[Exchange] = []
+    for position, message in enumerate(messages):
+        if message["role"] == "user" and ("id" in message or not found):
+            found.append(Exchange(message.get("id", session["id"]), message))
+        elif message["role"] == "assistant" and found:
+            found[-1].rounds.append(Round(message, surfaces=surfaces[position]))
+        elif message["role"] == "tool" and found and found[-1].rounds:
+            found[-1].rounds[-1].results = {
+                r["toolUseId"]: r for r in results_of(parts_of(message))
+            }
+        if found and position + 1 in failures:
+            found[-1].failure = failures[position + 1]
+    return found
+
+
+def verdict(ending: events.Done | events.Error) -> dict[str, Any]:
+    if isinstance(ending, events.Error):
+        return {"outcome": str(ending.outcome or Outcome.ERROR), "error": ending.message}
+    usage = events.to_json(ending)["usage"]
+    outcome = str(ending.outcome or Outcome.COMPLETED)
+    return {"outcome": outcome, "stopReason": ending.stop_reason, "usage": usage}
+
+
+def check_id(id: str, where: str) -> None:
+    if not 0 < len(id) <= MAX_ID_LENGTH:
+        raise HarnessError(f"{where}.id: expected 1 to {MAX_ID_LENGTH} characters")
+
+
+def has_message(session: Session, id: str) -> bool:
+    return any(message.get("id") == id for message in session["messages"])
+
+
+def send(session: Session, id: str, text: str, images: Sequence[str]) -> Send:
+    """A message that the session has already is an edit, or is to be answered again."""
+    replaces = id if has_message(session, id) else None
+    return Send(text=text, images=images, message_id=id, replaces=replaces)
+
+
+def due_in_browser(session: Session, runs_in_browser: frozenset[str]) -> list[ToolUsePart]:
+    return [
+        call
+        for call in waiting_calls(session)
+        if call["name"] in runs_in_browser and not awaits_approval(session, call["id"])
+    ]
+
+
+def awaiting_approval(session: Session) -> list[ToolUsePart]:
+    return [call for call in waiting_calls(session) if awaits_approval(session, call["id"])]
+
+
+def awaited(said: Resume, session: Session, runs_in_browser: frozenset[str]) -> Resume | None:
+    """Of all the decisions and results in a client's history, those that the server waits for."""
+    undecided = {call["id"] for call in awaiting_approval(session)}
+    due = {call["id"] for call in due_in_browser(session, runs_in_browser)}
+    approvals = {id: said.approvals[id] for id in said.approvals if id in undecided}
+    results = {id: said.results[id] for id in said.results if id in due}
+    return Resume(approvals=approvals, results=results) if approvals or results else None
+
+
+def structured(text: str) -> Any:
+    """The object or array that this text spells, or else the text."""
+    # The AI SDK fails a chat whose JSON has a key that could pollute a prototype.
+    if not text.startswith(("{", "[")) or "__proto__" in text or '"prototype"' in text:
+        return text
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
