@@ -54,10 +54,6 @@ def replies(exchange: Exchange) -> Iterator[dict[str, Any]]:
                 {"id": call["id"], "type": "function", "function": function}
             )
         yield reply
-        for id, result in round.results.items():
-            marks = {"metadata": {"isError": True}} if result.get("isError") else {}
-            answer = {"toolCallId": id, "content": result["content"], **marks}
-            yield {"id": result_id(id), "role": "tool", **answer}
         shown = len(operations)
         for surface in round.surfaces:
             operations.setdefault(surface["surfaceId"], []).append(structured(surface["line"]))
@@ -68,6 +64,10 @@ def replies(exchange: Exchange) -> Iterator[dict[str, Any]]:
                 "activityType": SURFACE,
                 "content": {"a2ui_operations": operations[surface_id]},
             }
+        for id, result in round.results.items():
+            marks = {"metadata": {"isError": True}} if result.get("isError") else {}
+            answer = {"toolCallId": id, "content": result["content"], **marks}
+            yield {"id": result_id(id), "role": "tool", **answer}
 
 
 def _user_part(part: Part) -> dict[str, Any]:

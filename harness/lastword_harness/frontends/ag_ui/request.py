@@ -22,7 +22,7 @@ from lastword_harness.frontends.base import (
     Wire,
 )
 from lastword_harness.frontends.exchanges import awaited, check_id, has_message, send
-from lastword_harness.session import Session
+from lastword_harness.session import Session, awaits_approval, waiting_calls
 from lastword_harness.tools.base import Tool
 
 MAX_TOOLS = 256
@@ -138,6 +138,10 @@ class AgUiRequest(ChatRequest):
                 if message.role == "tool" and message.tool_call_id
             },
         )
+        for call in waiting_calls(session):
+            is_due = call["id"] in given.results and not awaits_approval(session, call["id"])
+            if is_due and call["name"] not in runs_in_browser:
+                raise StaleRequestError(f"tools: a run with a result must declare {call['name']!r}")
         answers = awaited(given, session, runs_in_browser)
         if answers is None and any(entry.status == "resolved" for entry in entries):
             raise StaleRequestError("resume: no call waits for this decision")

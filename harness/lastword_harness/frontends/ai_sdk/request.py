@@ -49,7 +49,7 @@ class AiSdkRequest(ChatRequest):
     """The Vercel AI SDK's `useChat`, with all its `messages` or only the last `message`."""
 
     frontend = "ai-sdk"
-    reply_headers = {"x-vercel-ai-ui-message-stream": "v1"}  # noqa: RUF012
+    reply_headers = {"x-vercel-ai-ui-message-stream": "v1"}
 
     id: SessionId
     messages: list[UiMessage] = []
