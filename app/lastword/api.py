@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -34,6 +35,7 @@ _MEANINGS = {
     403: "This client, host or origin is not allowed.",
     404: "There is no such thing.",
     409: "The session has a running turn, or the request does not fit it.",
+    410: "The events are no longer kept. Read the session instead.",
     413: "The body or the message is too large.",
     429: "The user is at a limit on turns.",
     503: "The database can't be used, or the server is shutting down.",
@@ -43,7 +45,16 @@ _MEANINGS = {
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For OpenAPI. Any protected route can give the first four."""
     every = sorted({400, 401, 403, 503, *statuses})
-    return {status: {"model": ErrorReply, "description": _MEANINGS[status]} for status in every}
+    return {status: or_json({"description": _MEANINGS[status]}, ErrorReply) for status in every}
+
+
+def or_json(described: dict[str, Any], *models: type[BaseModel]) -> dict[str, Any]:
+    """For OpenAPI: a request or reply that may also be any of these, which `openapi` must list."""
+    content = described.get("content", {})
+    schemas = [content["application/json"]["schema"]] if "application/json" in content else []
+    schemas += [{"$ref": f"#/components/schemas/{model.__name__}"} for model in models]
+    schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
+    return described | {"content": content | {"application/json": {"schema": schema}}}
 
 
 def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -63,7 +74,7 @@ async def read_json(request: Request, limit: int) -> dict[str, Any]:
         if len(body) > limit:
             raise too_large
     try:
-        value = json.loads(body, parse_constant=_refuse_constant)
+        value = json.loads(body, parse_constant=_finite, parse_float=_finite)
     except (ValueError, RecursionError) as error:
         raise HarnessError(f"the body is not JSON: {error}") from None
     if not isinstance(value, dict):
@@ -102,8 +113,11 @@ def _as_refusal(error: Exception) -> Refusal:
     return Refusal(400, "invalid_request", str(error) or "the request was cut short")
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a number in JSON")
+def _finite(text: str) -> float:
+    """Python would write the others back as words that no client can parse."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:32]} is not a finite number")
+    return number
 
 
 def _is_too_deep(value: Any) -> bool:

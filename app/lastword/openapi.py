@@ -7,6 +7,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from lastword.api import ErrorReply
+from lastword.chat.whole_reply import WholeReply
 from lastword.telemetry.summary import Stream
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.completion import CompletionRequest
@@ -22,6 +24,10 @@ _SCHEMES = {
 }
 
 
+class ProviderReply(BaseModel):
+    """For `@adia-ai/llm` alone: an answer or an error, in the format of the provider it named."""
+
+
 def describe(api: FastAPI) -> None:
     plain = api.openapi
 
@@ -35,8 +41,9 @@ def describe(api: FastAPI) -> None:
 
 def _complete(document: dict[str, Any]) -> None:
     components = document["components"]
-    # Their routes read them under a cap, which FastAPI would not.
+    # The routes read requests under a cap, which FastAPI would not, and write their own replies.
     bodies: list[type[BaseModel]] = [*FRONTENDS.values(), CompletionRequest]
+    bodies += [ErrorReply, WholeReply, ProviderReply]
     _, found = models_json_schema(
         [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )

@@ -90,9 +90,9 @@ class Users:
             )
             if not claims["sub"]:
                 raise jwt.InvalidTokenError("its sub is empty")
-        except (jwt.PyJWTError, TypeError, ValueError) as error:
+        except (jwt.PyJWTError, TypeError, ValueError, OverflowError, RecursionError) as error:
             hint = ": see jwt_audience" if isinstance(error, jwt.InvalidAudienceError) else ""
-            why = str(error) if isinstance(error, jwt.PyJWTError) else "it does not fit its key"
+            why = str(error) if isinstance(error, jwt.PyJWTError) else "it or its key is malformed"
             raise Refusal(401, "invalid_token", f"the JWT is refused: {why}{hint}") from None
         return User(claims["sub"], claims)
 

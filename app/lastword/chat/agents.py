@@ -58,15 +58,16 @@ class _Builder:
     def build(self) -> HostedAgent:
         declared, base = self.declared, self._base()
         tools, resources, prompt = self._tools(base), self._resources(), self._prompt()
-        with self._reading("tools"):
+        options, limits = self._overridden(base.options), self._overridden(base.limits)
+        with self._reading(None):
             agent = replace(
                 base,
                 model=str(declared.model) if declared.model else base.model,
                 prompt=base.prompt if prompt is None else prompt,
                 tools=tools,
                 resources=[*base.resources, *resources],
-                options=self._overridden(base.options),
-                limits=self._overridden(base.limits),
+                options=options,
+                limits=limits,
             )
         return HostedAgent(self.name, agent, self._target(agent), declared.reset_step)
 
@@ -160,7 +161,9 @@ class _Builder:
     def _source(self, given: Text) -> Any:
         """Text, or the function that makes it."""
         if given.function is not None:
-            return find_object(given.function, self.settings.folder)
+            if not callable(found := find_object(given.function, self.settings.folder)):
+                raise HarnessError(f"{given.function} is not a function")
+            return found
         if given.file is None:
             return given.text
         path = Path(self.settings.folder, given.file)
@@ -173,7 +176,8 @@ class _Builder:
 
     def _overridden(self, values: Any) -> Any:
         given = {field.name: getattr(self.declared, field.name, None) for field in fields(values)}
-        return replace(values, **{key: value for key, value in given.items() if value is not None})
+        with self._reading(None):  # the harness's message names the key
+            return replace(values, **{k: value for k, value in given.items() if value is not None})
 
     def _all_expanded(self, table: Mapping[str, str]) -> dict[str, str]:
         return {name: self._expanded(value) for name, value in table.items()}
@@ -187,8 +191,9 @@ class _Builder:
         return re.sub(r"\$\{(\w+)\}", value, text)
 
     @contextmanager
-    def _reading(self, key: str) -> Iterator[None]:
+    def _reading(self, key: str | None) -> Iterator[None]:
         try:
             yield
         except (ValueError, NotFoundError) as error:
-            raise SettingsError(f"agents.{self.name}.{key}: {error}") from None
+            where = ".".join(filter(None, ("agents", self.name, key)))
+            raise SettingsError(f"{where}: {error}") from None

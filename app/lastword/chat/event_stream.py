@@ -20,6 +20,11 @@ KEEP_ALIVE_SECONDS = 15
 _HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 
 
+async def until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 class EventStream(Response):
     """It notices at once when the client leaves, since that frees the session for a new message."""
 
@@ -31,6 +36,7 @@ class EventStream(Response):
         encoder: Encoder,
         headers: Mapping[str, str],
         relay: Relay,
+        after: int = 0,
     ) -> None:
         self.status_code, self.background = 200, None
         self.init_headers({**_HEADERS, **headers})
@@ -38,7 +44,7 @@ class EventStream(Response):
         self._encoder = encoder
         self._relay = relay
         self._has_ended = False
-        self._last_id = 0
+        self._last_id = after
         self._written_at = monotonic()
         self._scope = asyncio.timeout(None)
 
@@ -88,8 +94,7 @@ class EventStream(Response):
             await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def _watch(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
+        await until_disconnect(receive)
         self.abandon()
 
     async def _pad(self) -> None:

@@ -172,7 +172,9 @@ def _changes_session(event: events.Event) -> bool:
 def _without_details(error: events.Error) -> events.Error:
     """An exception's words are for the operator, and not for a stranger's browser."""
     cause = error._cause
-    if not isinstance(cause, DatabaseError | LeaseLostError):
+    if isinstance(cause, DatabaseError):
+        logger.warning("a turn could not be stored: %s", cause)
+    elif not isinstance(cause, LeaseLostError):
         logger.error("an agent failed", exc_info=cause)
     return replace(
         error, message=f"the agent failed ({type(cause).__name__}): see the server's log"

@@ -25,6 +25,7 @@ from lastword_harness import HarnessError
 from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
 from lastword_harness.models.base_url import path_below
 from lastword_harness.models.codecs import CODECS
+from lastword_harness.models.http import SHORTEST_KEY
 from lastword_harness.models.reading import Reading
 
 
@@ -104,6 +105,8 @@ class _Round:
         message = failure.message
         if attempt.status in (401, 403):  # the provider's words quote a part of our key
             message = f"{report.outcome}: {report.error_type}: check the server's key"
+        if (key := call.upstream.key) and len(key) >= SHORTEST_KEY:
+            message = message.replace(key, "[key]")
         message = f"{message} (upstream {call.upstream.name}, stream {self._id})"
         failure = replace(failure, message=message, is_arranged=bool(self.next), state=self)
         return replace(reply, failure=failure)

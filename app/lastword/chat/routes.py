@@ -1,22 +1,24 @@
 """/api/chat: start a turn, come back to one, or stop it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel
 
-from lastword.api import errors, json_reply, read_json
+from lastword.api import errors, json_reply, or_json, read_json
 from lastword.chat.completion import Completion, is_completion
 from lastword.chat.event_stream import EventStream
 from lastword.chat.host import Host
+from lastword.chat.whole_reply import WholeReply, whole_reply
+from lastword.openapi import ProviderReply
 from lastword.refusal import Refusal
 from lastword.relay.service import Relay
 from lastword.store.leases import Lease
-from lastword.store.session_rows import Numbered, Stored
+from lastword.store.session_rows import Stored
 from lastword.users import User, Users
-from lastword_harness import HarnessError, events
+from lastword_harness import HarnessError
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.base import ChatRequest, is_session_id
 from lastword_harness.frontends.completion import CompletionRequest
@@ -43,12 +45,15 @@ def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
     routes = APIRouter(prefix="/api/chat", tags=["chat"])
     limit = relay.settings.max_chat_bytes
 
-    async def converse(user: User, asked: ChatRequest, agent: str | None) -> Response:
+    async def converse(
+        request: Request, user: User, asked: ChatRequest, agent: str | None
+    ) -> Response:
         started = await host.start(user, asked, agent)
         session_id = started.scene.session["id"]
         headers = _naming(session_id)
         if not asked.streams:
-            return await _whole_reply(started.events, session_id, headers)
+            whole = await whole_reply(started.events, session_id, request.receive)
+            return json_reply(whole, 502 if whole.get("type") == "error" else 200, headers)
         encoder = asked.encoder(started.scene)
         return EventStream(started.events, encoder, {**headers, **asked.reply_headers}, relay)
 
@@ -66,7 +71,7 @@ def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
                 "message: expected a string. Or send what a known client does: threadId and runId, "
                 "messages with parts, or provider and messages"
             )
-        return await converse(user, kind.parse(body), agent)
+        return await converse(request, user, kind.parse(body), agent)
 
     @routes.post("/completion", **_posting(CompletionRequest))
     async def completion(request: Request) -> Response:
@@ -78,7 +83,8 @@ def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
         async def chat_with(request: Request, agent: AgentName = None) -> Response:
             user = await users.identify(request.scope)
             host.require_agents()
-            return await converse(user, kind.parse(await read_json(request, limit)), agent)
+            asked = kind.parse(await read_json(request, limit))
+            return await converse(request, user, asked, agent)
 
         return chat_with
 
@@ -91,7 +97,7 @@ def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
             """With `Last-Event-ID`, the native events after it. Without, the running turn from its
             start, in the protocol of the path or else of the client that began it."""
             stored = await find(host, await users.identify(request.scope), id)
-            return _resumed(host, relay, stored, kind, last_event_id, request)
+            return await _resumed(host, relay, stored, kind, last_event_id, request)
 
         return resume
 
@@ -102,7 +108,7 @@ def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
             await host.turns.stop(Lease(stored.key, stored.turn), "the turn was stopped")
         return Stopped(stopped=stored.is_running)
 
-    resuming = _STREAM | errors() | {204: {"description": "There is nothing to resume."}}
+    resuming = _STREAM | errors(404, 410) | {204: {"description": "There is nothing to resume."}}
     for kind in (*FRONTENDS.values(), None):
         base = f"/{kind.frontend}" if kind else ""
         if kind:
@@ -125,7 +131,7 @@ async def require(host: Host, user: User, id: str) -> Stored:
     return stored
 
 
-def _resumed(
+async def _resumed(
     host: Host,
     relay: Relay,
     stored: Stored | None,
@@ -140,22 +146,13 @@ def _resumed(
     if not stored.is_running and (after is None or after >= stored.last_event):
         return Response(status_code=204)
     encoder = kind.replay_encoder(host.scene(stored, stored.turn_start), request.query_params)
-    batches = host.turns.follow(Lease(stored.key, stored.turn), after or 0)
-    return EventStream(
-        batches, encoder, {**_naming(stored.session["id"]), **kind.reply_headers}, relay
-    )
-
-
-async def _whole_reply(
-    batches: AsyncIterator[list[Numbered]] | None, session_id: str, headers: dict[str, str]
-) -> Response:
-    """The turn's last event, with the others that a client must act on."""
-    kept = [event async for batch in batches for _, event in batch] if batches else []
-    ending = events.to_json(kept.pop()) if kept else {}
-    passing = (events.Text, events.Thinking, events.Progress, events.Round, events.Discard)
-    others = [events.to_json(event) for event in kept if not isinstance(event, passing)]
-    status = 502 if ending.get("type") == "error" else 200
-    return json_reply({"sessionId": session_id, **ending, "events": others}, status, headers)
+    turn = await host.sessions.turn_after(stored, after) if after else stored.turn
+    if turn is None:
+        words = "the events after this Last-Event-ID are no longer kept: reload the session"
+        raise Refusal(410, "events_expired", words)
+    batches = host.turns.follow(Lease(stored.key, turn), after or 0)
+    headers = {**_naming(stored.session["id"]), **kind.reply_headers}
+    return EventStream(batches, encoder, headers, relay, after or 0)
 
 
 def _naming(session_id: str) -> dict[str, str]:
@@ -164,16 +161,16 @@ def _naming(session_id: str) -> dict[str, str]:
 
 def _posting(*bodies: type[BaseModel]) -> dict[str, Any]:
     """OpenAPI for a route that reads its own body, under a cap."""
-    schemas = [{"$ref": f"#/components/schemas/{body.__name__}"} for body in bodies]
-    schema = schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
     responses = _STREAM | errors(404, 409, 413, 429)
-    if {NativeRequest, CompletionRequest} & set(bodies):
-        content = _STREAM[200]["content"] | {"application/json": {"schema": {"type": "object"}}}
-        responses[200] = _STREAM[200] | {"content": content}
-        responses[502] = {
-            "description": "`stream` was false and the turn failed, or no reply came."
-        }
-    body = {"required": True, "content": {"application/json": {"schema": schema}}}
+    if NativeRequest in bodies:
+        responses[200] = or_json(responses[200], WholeReply)
+        responses[502] = or_json(
+            {"description": "`stream` is false, and the turn failed."}, WholeReply
+        )
+    if CompletionRequest in bodies:
+        responses["default"] = {"description": "The provider's own status, or 502 for no reply."}
+        responses = {status: or_json(reply, ProviderReply) for status, reply in responses.items()}
+    body = {"required": True, **or_json({}, *bodies)}
     return {
         "response_class": Response,
         "responses": responses,

@@ -2,17 +2,19 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 from lastword.chat.live_turn import LiveTurn
+from lastword.chat.model import UpstreamModel
 from lastword.shutdown import Shutdown
 from lastword.store.database import DatabaseError
 from lastword.store.leases import Lease, LeaseLostError, Leases
 from lastword.store.session_rows import Numbered
 from lastword.store.sessions import Sessions
+from lastword_harness.models.base import Model
 
 POLL_SECONDS = 0.1
 RENEW_SECONDS = 1.0
@@ -30,14 +32,15 @@ class Turns:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._is_ticking = False
 
-    def run(self, live: LiveTurn, close: Callable[[], Awaitable[None]]) -> None:
+    def run(self, live: LiveTurn, model: Model | str) -> None:
         async def run() -> None:
             try:
                 await live.run()
             finally:
                 del self._live[live.lease.turn]
                 self._shutdown.under_way.discard(live)
-                await close()
+                if isinstance(model, UpstreamModel):  # it was made for this turn alone
+                    await model.aclose()
 
         self._live[live.lease.turn] = live
         self._shutdown.under_way.add(live)
@@ -50,18 +53,18 @@ class Turns:
         """A turn's events after an id. `listener` is one that the store knows already."""
         return self._follow(lease, self._live.get(lease.turn), after, listener)
 
-    async def has_listener(self, lease: Lease) -> bool:
+    async def is_heard(self, lease: Lease) -> bool:
         """A listener in another process counts once it is seen to be alive."""
         first_seen = None
         patience = monotonic() + LEAVING_SECONDS
         while True:
             standing, _ = await self._leases.watch(lease)
-            if standing.listened_until is None or standing.has_lapsed:
+            live, until = self._live.get(lease.turn), standing.listened_until or 0
+            is_heard_here = bool(live and live.listeners)
+            if standing.has_lapsed or not (is_heard_here or until):
                 return False
-            first_seen = first_seen or standing.listened_until
-            live = self._live.get(lease.turn)
-            is_alive = bool(live and live.listeners) or standing.listened_until > first_seen
-            if is_alive and monotonic() > patience:
+            first_seen = first_seen or until
+            if (is_heard_here or until > first_seen) and monotonic() > patience:
                 return True
             await asyncio.sleep(POLL_SECONDS / 2)
 

@@ -1,4 +1,4 @@
-"""The table `[agents.NAME]`. docs/chat.md describes it."""
+"""The table `[agents.NAME]`. docs/agents.md describes it."""
 
 from typing import Annotated, Any, Self
 
@@ -64,6 +64,12 @@ def _layers(value: Any) -> Any:
     return [{"text": layer} if isinstance(layer, str) else layer for layer in given]
 
 
+def _thinking(value: Any) -> Any:
+    if not isinstance(value, bool | int | str):
+        raise ValueError('expected true, a number of tokens, or an effort such as "low"')
+    return value
+
+
 class AgentSettings(Section):
     """What is set here replaces what `object` has, except that tools and resources are added."""
 
@@ -83,7 +89,7 @@ class AgentSettings(Section):
     temperature: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] | None = None
     top_p: Annotated[float, Field(ge=0, le=1), Number] | None = None
     stop: list[str] | None = None
-    thinking: bool | int | str | None = None
+    thinking: Annotated[bool | int | str, BeforeValidator(_thinking)] | None = None
     tool_choice: str | None = None
     extra: dict[str, Any] | None = None
 

@@ -20,6 +20,7 @@ T = TypeVar("T")
 THREADS = 4  # for reads, and as many for writes where the database takes several at once
 MAX_WAITING = 10_000  # transactions
 PATIENCE_SECONDS = 10  # for a connection, or for SQLite's lock
+ABANDONED_MILLISECONDS = 30_000
 
 
 class DatabaseError(Exception):
@@ -85,7 +86,10 @@ class Database:
             if self.is_sqlite:
                 # A reader that turns writer fails at once on a busy file, where this would wait.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-            elif not writes:
+            elif writes:  # or a replica that vanished here would hold its locks for hours
+                limit = f"idle_in_transaction_session_timeout = {ABANDONED_MILLISECONDS}"
+                connection.exec_driver_sql(f"SET LOCAL {limit}")
+            else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             result = work(connection)
             connection.commit()

@@ -137,6 +137,10 @@ def read_events(connection: sql.Connection, key: str, turn: str, after: int) -> 
     ]
 
 
+def first_id(batch: str) -> int:
+    return int(json.loads(batch)[0][0])
+
+
 def turn_start(session: Session) -> str:
     return dump([len(session["messages"]), session.get("pending")])
 

@@ -7,7 +7,7 @@ import sqlalchemy as sql
 
 from lastword.store import session_tables as tables
 from lastword.store.database import Database
-from lastword.store.session_rows import Stored, close_interrupted, read_session
+from lastword.store.session_rows import Stored, close_interrupted, first_id, read_session
 from lastword.store.session_tables import sessions
 
 RESUME_SECONDS = 600  # for which a turn's events outlast it
@@ -47,6 +47,22 @@ class Sessions:
             stored, _ = await self.database.read(read)
         return stored
 
+    async def turn_after(self, stored: Stored, event: int) -> str | None:
+        """The turn that has what followed an event, or None if that is no longer kept."""
+        if event >= stored.last_event:
+            return stored.turn
+
+        def read(connection: sql.Connection) -> str | None:
+            c = tables.events.c
+            kept = sql.select(c.turn, c.batch).where(c.session == stored.key).order_by(c.last_event)
+            oldest = connection.execute(kept.limit(1)).first()
+            if oldest is None or first_id(oldest.batch) > event + 1:
+                return None
+            turn: str | None = connection.scalar(kept.where(c.last_event > event).limit(1))
+            return turn
+
+        return await self.database.read(read)
+
     async def recent(self, owner: str, limit: int, before: float | None) -> list[Summary]:
         """The most recently used first."""
 
@@ -80,6 +96,8 @@ class Sessions:
             )
             rows = connection.execute(lapsed.limit(SWEEP_ROWS).with_for_update()).all()
             for row in rows:
+                # Each at a time of its own, because the list's pages are cut by time.
+                now = self.database.now(connection)
                 close_interrupted(connection, read_session(connection, row), now)
             return [row.agent for row in rows]
 

@@ -1,0 +1,83 @@
+"""From what a client asks for to a turn. Whatever its frontend, it decides only what is its own."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import pydantic_core
+
+from lastword.chat.agents import HostedAgent
+from lastword.refusal import Refusal
+from lastword.users import User
+from lastword_auditor import Outcome
+from lastword_harness import Agent, HarnessError, Session, Tool, Turn, events
+from lastword_harness.frontends.base import Resume, RunWorkflow, Scene, Send, StaleRequestError
+from lastword_harness.session import awaits_approval, waiting_calls
+from lastword_harness.transcript import Transcript
+
+
+def make_turn(
+    action: Send | Resume | RunWorkflow, agent: Agent, scene: Scene, user: User, max_length: int
+) -> Turn[Any]:
+    """Raises if the action does not fit the session. Nothing has run yet."""
+    if isinstance(action, Send):
+        return _send(action, agent, scene.session, user, max_length)
+    if isinstance(action, Resume):
+        return _resume(action, agent, scene, user)
+    return _run_workflow(action, agent, scene.session, user)
+
+
+def not_shadowing(tools: Sequence[Tool], hosted: HostedAgent) -> list[Tool]:
+    """A page that declared a server's tool as its own could forge that tool's results."""
+    own = {tool.name for tool in hosted.agent.declared_tools}
+    if taken := next((t.name for t in tools if t.name in own - hosted.runs_in_browser), None):
+        raise HarnessError(f"tools: the server has a tool called {taken!r} already")
+    return [tool for tool in tools if tool.name not in own]
+
+
+def _send(action: Send, agent: Agent, session: Session, user: User, max_length: int) -> Turn[Any]:
+    if len(action.text) > max_length:
+        words = f"the message is longer than max_message_length ({max_length} characters)"
+        raise Refusal(413, "message_too_long", words)
+    id = action.message_id or f"m_{secrets.token_hex(12)}"
+    if id != action.replaces and any(message.get("id") == id for message in session["messages"]):
+        raise StaleRequestError(f"the session has a message with the id {id!r} already")
+    return agent.send(
+        session,
+        action.text,
+        images=action.images,
+        message_id=id,
+        replaces=action.replaces,
+        context=user,
+    )
+
+
+def _resume(action: Resume, agent: Agent, scene: Scene, user: User) -> Turn[Any]:
+    session = scene.session
+    waiting = {call["id"]: call["name"] for call in waiting_calls(session)}
+    for id in action.approvals:
+        if not (id in waiting and awaits_approval(session, id)):
+            raise StaleRequestError(f"no call with the id {id!r} is waiting for approval")
+    for id in action.results:
+        if waiting.get(id) not in scene.runs_in_browser:
+            raise StaleRequestError(f"no call with the id {id!r} is waiting for your result")
+    return agent.resume(session, action.approvals, results=action.results, context=user)
+
+
+def _run_workflow(action: RunWorkflow, agent: Agent, session: Session, user: User) -> Turn[Any]:
+    if action.name not in (known := [workflow.name for workflow in agent.workflows]):
+        raise HarnessError(f"workflow: expected one of {known}, not {action.name[:64]!r}")
+
+    async def run_workflow(transcript: Transcript) -> events.Event:
+        async def show(event: events.Event) -> None:
+            if isinstance(event, events.Step | events.Surface | events.Progress):
+                await transcript.emit(event)
+
+        ended = await agent.run_workflow(
+            session, action.name, action.input, on_event=show, context=user
+        )
+        outcome = Outcome.COMPLETED if ended.accepted else Outcome.INCOMPLETE
+        output = pydantic_core.to_jsonable_python(ended, fallback=str)
+        return events.Done("", events.Usage(), "workflow", outcome, output)
+
+    return Turn(session, run_workflow)

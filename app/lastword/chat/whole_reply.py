@@ -1,0 +1,53 @@
+"""A turn as one JSON object, for `stream: false`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from lastword.chat.event_stream import until_disconnect
+from lastword.store.session_rows import Numbered
+from lastword_harness import events
+
+_PASSING = (events.Text, events.Thinking, events.Progress, events.Round, events.Discard)
+
+
+class WholeReply(BaseModel):
+    """The turn's last event, with the others that a client must act on."""
+
+    model_config = ConfigDict(extra="allow")
+
+    session_id: str = Field(alias="sessionId")
+    type: Literal["done", "error"] | None = Field(None, description="Absent if no turn was run.")
+    events: list[dict[str, Any]]
+
+
+async def whole_reply(
+    batches: AsyncIterator[list[Numbered]] | None, session_id: str, receive: Receive
+) -> dict[str, Any]:
+    """A client that leaves stops listening at once, since that frees its session."""
+    reading = asyncio.create_task(_lasting_events(batches))
+    leaving = asyncio.create_task(until_disconnect(receive))
+    try:
+        await asyncio.wait([reading, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not reading.done():
+            raise ClientDisconnect
+    finally:
+        reading.cancel()
+        leaving.cancel()
+    kept = reading.result()
+    return {"sessionId": session_id, **(kept[-1] if kept else {}), "events": kept[:-1]}
+
+
+async def _lasting_events(batches: AsyncIterator[list[Numbered]] | None) -> list[dict[str, Any]]:
+    if batches is None:
+        return []
+    return [
+        events.to_json(event)
+        async for batch in batches
+        for _, event in batch
+        if not isinstance(event, _PASSING)
+    ]
