@@ -49,8 +49,20 @@ def test_the_wheel_holds_the_three_typed_packages_and_no_other(wheel):
     assert {f"{package}/py.typed" for package in PACKAGES} <= names
 
 
+@pytest.mark.parametrize("folder", ["web/static", "store/migrations"])
+def test_the_wheel_holds_the_files_that_nothing_imports(wheel, folder):
+    files = [
+        path for path in (ROOT / "app/lastword" / folder).rglob("*.*") if path.suffix != ".pyc"
+    ]
+    assert files
+    with zipfile.ZipFile(wheel) as archive:
+        assert {file.relative_to(ROOT / "app").as_posix() for file in files} <= {
+            *archive.namelist()
+        }
+
+
 @pytest.mark.parametrize("source", ["wheel", "git_url"])
-def test_an_install_relays_and_audits(source, request, uv, tmp_path):
+def test_an_install_relays_audits_and_chats(source, request, uv, tmp_path):
     # The lock only chooses versions here, so a new release elsewhere cannot fail this test.
     venv, versions = tmp_path / "venv", tmp_path / "constraints.txt"
     versions.write_text(uv("export", "--frozen", "--no-hashes", "--no-emit-project"))
@@ -62,11 +74,17 @@ def test_an_install_relays_and_audits(source, request, uv, tmp_path):
     with Upstream() as provider:
         provider.script(Reply([ANSWER]))
         serve = ["serve", "--port", str(port), "--upstream", f"local={provider.url}"]
+        serve += ["--model", "local/small"]
         with running(venv / "bin/lastword", *serve, ready_url=f"{url}/healthz", cwd=tmp_path):
             body = {"model": "small", "messages": [], "stream": True}
             reply = httpx.post(f"{url}/local/v1/chat/completions", json=body, timeout=30)
             assert reply.content == ANSWER
             wait_until(lambda: counted_outcomes(url) == {"completed": 1})
+
+            for path in ("/chat", "/static/chat/main.js"):
+                assert httpx.get(url + path).status_code == 200
+            body = {"message": "Hello", "stream": False}
+            assert httpx.post(f"{url}/api/chat", json=body, timeout=30).json()["text"] == "Hi"
 
 
 def counted_outcomes(url):

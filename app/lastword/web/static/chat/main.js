@@ -7,13 +7,14 @@ import { whenChanged } from "./block_views.js";
 import { Composer } from "./composer.js";
 import { Conversation, newId } from "./conversation.js";
 import { clearNotice, showNotice } from "./notice.js";
+import { endFollower } from "./scrolling.js";
 import { SessionList, sessionUrl } from "./session_list.js";
 import { turnsView } from "./turns_view.js";
 import { verdictOf } from "./verdict.js";
 
-const NEAR_END_PX = 60;
 const byId = (id) => document.getElementById(id);
-const [scroller, drawerButton] = [byId("scroller"), byId("show-sessions")];
+const drawerButton = byId("show-sessions");
+const scrolling = endFollower(byId("scroller"));
 
 let conversation;
 let outgoing = null; // the message that the server has not yet shown back
@@ -39,6 +40,7 @@ async function open() {
   composer.open(id);
   composer.focus();
   showTurns([]);
+  scrolling.toEnd();
   try {
     await Promise.all([sessions.refresh().then(repaint), id && opened.load()]);
   } catch (error) {
@@ -73,7 +75,7 @@ async function ask(body) {
   if (asked.state !== "idle") return;
   clearNotice();
   composer.focus();
-  scroller.scrollTop = scroller.scrollHeight;
+  scrolling.toEnd();
   try {
     await asked.ask(body, asked.agent ?? agents.chosen);
     refreshList();
@@ -103,7 +105,6 @@ function refreshList() {
 
 function paint() {
   const { state, exists, agent, transcript } = conversation;
-  const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < NEAR_END_PX;
   const focused = document.activeElement;
   const title = transcript.turns[0]?.question.slice(0, 80) || (exists ? "Chat" : "New chat");
   if (byId("title").textContent !== title) fill(byId("title"), title);
@@ -115,7 +116,7 @@ function paint() {
   });
   showTurns(transcript.turns, state);
   announce(transcript.last, state);
-  if (isAtEnd) scroller.scrollTop = scroller.scrollHeight;
+  scrolling.keepUp();
   if (!focused.getClientRects().length) composer.focus(); // it has just been hidden or removed
 }
 

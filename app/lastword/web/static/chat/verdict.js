@@ -20,7 +20,7 @@ export function verdictOf({ blocks, ending, stage }, state) {
   const failed = ending?.type === "error";
   const outcome = ending?.outcome ?? (failed ? "error" : "unknown");
   if (calledLast && ["unknown", "tool_use"].includes(outcome)) {
-    return { outcome: "tool_use", label: "Ended at a tool call, with no answer" };
+    return { outcome: "tool_use", label: "No answer", meaning: "The turn ended at a tool call." };
   }
   const { successful, label, meaning } = describe(outcome);
   if (successful) return { outcome, label };

@@ -63,7 +63,9 @@ function list(lines, at, depth) {
     // Models indent by two under "1. " as well, so two is enough to belong to an item.
     const [prefix, indent] = item;
     const end = until(lines, at + 1, (line) => !isBlank(line) && indentOf(line) < indent.length + 2);
-    const rest = lines.slice(at + 1, end).map((line) => outdent(line, prefix.length));
+    const below = lines.slice(at + 1, end);
+    const margin = Math.min(prefix.length, indentOf(below.find((line) => !isBlank(line)) ?? ""));
+    const rest = below.map((line) => outdent(line, margin));
     items.push(el("li", {}, nested([lines[at].slice(prefix.length), ...rest], depth)));
     at = end;
     item = ITEM.exec(lines[at] ?? "");
