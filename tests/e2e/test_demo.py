@@ -61,6 +61,7 @@ def test_it_shows_every_verdict_and_ends_whatever_the_users_settings(tmp_path):
     counted = re.findall(r"^  (\w+) +(\d+)$", output, re.MULTILINE)
     assert {outcome: int(count) for outcome, count in counted} == Counter(expected)
     assert "8 of 18 replies were the provider's failure" in output
+    assert re.search("--keep-running .* chat page", output)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,29 @@ def test_kept_running_it_shows_a_users_own_request():
         assert line_with("your own request", demo.stdout).split()[-1] == "transport_closed"
         demo.terminate()
         assert_ends_cleanly(demo, 128 + signal.SIGTERM)
+
+
+def test_kept_running_it_has_a_chat_page_with_agents_that_need_no_key(tmp_path):
+    with running_demo("--keep-running", cwd=tmp_path) as demo:
+        page = line_with("The chat page is at", demo.stdout).split()[-1]
+        with httpx.Client(base_url=page.removesuffix("/chat"), trust_env=False, timeout=30) as site:
+            assert "<title>Chat" in site.get(page).text
+
+            def turn(agent, **ask):
+                body = {"sessionId": agent, "stream": False, **(ask or {"message": "Hello"})}
+                return site.post("/api/chat", params={"agent": agent}, json=body).json()
+
+            answer = turn("default")
+            assert answer["outcome"] == "completed"
+            assert "shipped" in answer["events"][-1]["output"]
+            asked = turn("needs-approval")["events"][-1]
+            answer = turn("needs-approval", approval={"id": asked["id"], "approved": True})
+            assert "1042 is refunded" in answer["events"][-1]["output"]
+            assert turn("token-limit")["outcome"] == "incomplete"
+            assert turn("cut-stream")["outcome"] == "transport_closed"
+        demo.terminate()
+        assert_ends_cleanly(demo, 128 + signal.SIGTERM)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_it_feeds_a_running_proxy_and_outlives_it():

@@ -13,10 +13,12 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
+from lastword.demo import agents
 from lastword.demo.traffic import PATIENCE_SECONDS, UPSTREAMS
 
 IDLE_SECONDS = 1
 STOP_SECONDS = 3
+WORD_SECONDS = 0.06  # slow enough to watch on the chat page
 
 
 class DemoFailed(Exception):
@@ -48,9 +50,10 @@ class Child:
 @asynccontextmanager
 async def proxy_and_drill(client: httpx.AsyncClient) -> AsyncIterator[tuple[str, Child]]:
     """The URL and the process of a proxy, all of whose upstreams are one drill."""
-    # An empty working directory, so that the proxy finds no lastword.toml.
+    # A working directory of its own, for the demo's lastword.toml and its database.
     with TemporaryDirectory(prefix="lastword-demo-") as scratch:
-        async with _child(Path(scratch), "drill", "--port=0") as drill:
+        Path(scratch, "lastword.toml").write_text(agents.SETTINGS, encoding="utf-8")
+        async with _child(Path(scratch), "drill", "--port=0", f"--pause={WORD_SECONDS}") as drill:
             drill_url = (await drill.line()).split()[-1]
             port = _free_port()
             flags = [f"--port={port}", f"--idle-timeout={IDLE_SECONDS}"]
@@ -87,7 +90,9 @@ async def _child(directory: Path, name: str, *flags: str) -> AsyncIterator[Child
 
 
 def _is_setting(variable: str) -> bool:
-    return variable.startswith(("LASTWORD_", "PROMETHEUS_")) or variable.endswith("_PROXY")
+    """The user's own keys included: the drill needs none."""
+    prefixes, suffixes = ("LASTWORD_", "PROMETHEUS_"), ("_PROXY", "_API_KEY")
+    return variable.startswith(prefixes) or variable.endswith(suffixes)
 
 
 def _free_port() -> int:

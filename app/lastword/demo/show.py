@@ -6,6 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import httpx
@@ -41,9 +42,10 @@ DEEDS = {
     Fault.BAD_ARGUMENTS: "garbled a tool call",
 }
 BOLD, RED, GREEN, YELLOW = "1", "31", "32", "33"
+ROWS_BETWEEN_REMINDERS = 20
 NEXT_STEPS = """\
 What to try next:
-  lastword demo --keep-running   keep this going, and look at /metrics yourself
+  lastword demo --keep-running   keep this going, with a chat page that needs no key
   lastword drill                 see what your own client does with the model "fault-cut"
   lastword serve                 audit real traffic: base_url="http://localhost:8080/openai/v1"\
 """
@@ -58,8 +60,11 @@ async def show(keep_running: bool) -> None:
             _say(NEXT_STEPS)
             return
         _say(f"Running until Ctrl-C. The metrics are at {url}/metrics")
-        _say(f'Try your own client with base_url="{url}/openai/v1" and model="fault-cut".\n')
-        await _table(client, url, proxy, everyday_calls())
+        _say(f'Try your own client with base_url="{url}/openai/v1" and model="fault-cut".')
+        calls = everyday_calls()
+        while True:  # or the address would scroll away
+            _say(_paint(f"\nThe chat page is at {url}/chat\n", BOLD))
+            await _table(client, url, proxy, islice(calls, ROWS_BETWEEN_REMINDERS))
 
 
 async def _table(client: httpx.AsyncClient, url: str, proxy: Child, calls: Iterable[Call]) -> None:
