@@ -2,6 +2,7 @@
 
     python3 scripts/run.py demo              the demo
     python3 scripts/run.py test [ARG...]     pytest, from the top of the checkout
+    python3 scripts/run.py bench [ARG...]    the benchmarks
     python3 scripts/run.py COMMAND [ARG...]  any other `lastword` command, such as `serve`
 
 Each installs what it needs first: uv in .tools/uv, and the locked dependencies in .venv.
@@ -81,11 +82,11 @@ def main(words: list[str]) -> int:
     if not words:
         print(__doc__, file=sys.stderr)
         return 2
-    testing = words[0] == "test"
-    install_dependencies(dev=testing)
-    if testing:
+    module = {"test": "pytest", "bench": "benchmarks"}.get(words[0])
+    install_dependencies(dev=module is not None)
+    if module:
         os.chdir(ROOT)
-        command = [str(program(VENV, "python")), "-m", "pytest", *words[1:]]
+        command = [str(program(VENV, "python")), "-m", module, *words[1:]]
     else:
         command = [str(program(VENV, "lastword")), *words]
     if not WINDOWS:

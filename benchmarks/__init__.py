@@ -1,0 +1,1 @@
+"""What Lastword costs, beside its peers. See docs/performance.md. Linux only."""

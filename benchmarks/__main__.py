@@ -1,0 +1,62 @@
+"""`python -m benchmarks`."""
+
+import argparse
+import re
+import resource
+from pathlib import Path
+
+import uvloop
+
+from benchmarks import auditor, extremes, relay, turns
+from benchmarks.figures import Figures
+from benchmarks.plot import plot
+from benchmarks.processes import ROOT
+from benchmarks.report import report
+
+PARTS = {
+    "peers": relay.side_by_side,
+    "fresh": relay.fresh_processes,
+    "many": extremes.many_streams,
+    "large": extremes.large_streams,
+    "turns": turns.agent_turns,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="benchmarks", description="Compare Lastword with its peers."
+    )
+    add = parser.add_argument
+    add(
+        "--only",
+        nargs="*",
+        choices=PARTS,
+        help="run these parts, and keep the others' last figures",
+    )
+    add("--runs", type=int, default=5)
+    add("--corpus", type=Path, help="recorded streams, for the auditor's part")
+    add("--write", action="store_true", help="put the figures into docs/performance.md")
+    args = parser.parse_args()
+
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    saved = ROOT / ".tools" / "benchmarks.json"
+    saved.parent.mkdir(exist_ok=True)
+    if args.only is None:
+        saved.unlink(missing_ok=True)
+    figures = Figures(saved)
+    for part in PARTS if args.only is None else args.only:
+        uvloop.run(PARTS[part](figures, args.runs))
+    if args.corpus:
+        auditor.on_recordings(figures, args.runs, args.corpus)
+
+    print(tables := report(figures))
+    if args.write:
+        page = ROOT / "docs" / "performance.md"
+        between = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end -->)", re.DOTALL)
+        page.write_text(between.sub(lambda _: f"{tables}\n", page.read_text()))
+        (ROOT / "docs" / "images" / "performance.svg").write_text(plot(figures))
+
+
+if __name__ == "__main__":
+    main()

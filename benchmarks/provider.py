@@ -1,0 +1,106 @@
+"""A provider that costs little, and sends each paced event in a write of its own.
+
+python -m benchmarks.provider PORT [CERTIFICATE]
+"""
+
+import asyncio
+import re
+import ssl
+import sys
+from typing import cast
+
+import httptools
+import uvloop
+
+from benchmarks.replies import SHAPES, WORD, Shape, chat_chunk
+
+_ORDER = re.compile(rb"order (\d+) ([\d.]+) (\d+);")
+_HEAD = (
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ncache-control: no-cache\r\n"
+    b"x-request-id: req_%d\r\ntransfer-encoding: chunked\r\n\r\n"
+)
+_CALL = {
+    "index": 0,
+    "id": "call_1",
+    "type": "function",
+    "function": {"name": "look", "arguments": "{}"},
+}
+_TOOL_ROUND = chat_chunk({"role": "assistant", "tool_calls": [_CALL]}) + chat_chunk(
+    {}, "tool_calls"
+)
+
+
+class Provider(asyncio.Protocol):
+    served = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._parser = httptools.HttpRequestParser(self)
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._url, self._body = b"", bytearray()
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._writable.set()
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_body(self, piece: bytes) -> None:
+        self._body += piece
+
+    def on_message_complete(self) -> None:
+        url, body, self._url, self._body = self._url.decode(), self._body, b"", bytearray()
+        shape = next((shape for shape in SHAPES.values() if url.endswith(shape.path)), None)
+        if shape is None or (order := _ORDER.search(body)) is None:
+            self._transport.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+            return
+        Provider.served += 1
+        self._transport.write(_HEAD % Provider.served)
+        if b'"tools"' in body[-2000:] + body[:2000] and b'"tool_call_id"' not in body:
+            self._send(_TOOL_ROUND + b"data: [DONE]\n\n", last=True)
+        else:
+            reply = self._reply(shape, int(order[1]), float(order[2]), int(order[3]))
+            self._task = asyncio.create_task(reply)
+
+    async def _reply(self, shape: Shape, events: int, pause: float, event_bytes: int) -> None:
+        clock = asyncio.get_running_loop().time
+        word = WORD.encode()
+        # Two in turn, because LiteLLM ends a stream that repeats itself.
+        tokens = [shape.token.replace(word, word + b"-" * (event_bytes + n)) for n in (0, 1)]
+        began = clock()
+        if shape.opening:
+            self._send(shape.opening)
+        for number in range(events):
+            if pause and number:
+                await asyncio.sleep(began + number * pause - clock())
+            await self._writable.wait()
+            self._send(tokens[number % 2].replace(b":-1}", b":%d}" % number))
+        self._send(shape.closing, last=True)
+
+    def _send(self, data: bytes, last: bool = False) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(b"%x\r\n%s\r\n%s" % (len(data), data, b"0\r\n\r\n" * last))
+
+
+async def serve(port: int, certificate: str | None) -> None:
+    context = None
+    if certificate:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate)
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(Provider, "127.0.0.1", port, ssl=context, backlog=4096)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(serve(int(sys.argv[1]), sys.argv[2] if sys.argv[2:] else None))

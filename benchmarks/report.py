@@ -1,0 +1,161 @@
+"""The tables in docs/performance.md."""
+
+import math
+import os
+import platform
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.extremes import LARGE
+from benchmarks.figures import Figures
+from benchmarks.relay import PEERS
+from benchmarks.replies import SHAPES
+from benchmarks.turns import LENGTHS
+
+OURS, TLS = "Lastword", "Lastword, TLS"
+_SIDE_BY_SIDE = {
+    "event": "CPU for each event, µs",
+    "request": "CPU for each short request, µs",
+    "large request": "The same with a 200 kB prompt, µs",
+    "first byte p50": "Added time to first byte, p50, ms",
+    "first byte p99": "The same, p99, ms",
+    "memory": "Memory for each open stream, kB",
+    "idle memory": "Memory when idle, MB",
+    "start": "Start-up, s",
+}
+
+
+def report(figures: Figures) -> str:
+    median = figures.median
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    runs = len(figures.samples("event", OURS))
+    machine = (
+        f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores, Linux, "
+        f"Python {platform.python_version()}. Medians of {runs} runs."
+    )
+    peers = (
+        [label, *(median(figure, name) for name in PEERS)]
+        for figure, label in _SIDE_BY_SIDE.items()
+    )
+    kinds = [OURS, *(f"{OURS}, {dialect}" for dialect in list(SHAPES)[1:]), f"{OURS}, guard", TLS]
+    events = (
+        [
+            name,
+            median("event", name),
+            _spread(figures.samples("event", name)),
+            median("events in a read", name),
+        ]
+        for name in (*kinds, "nginx", "nginx, TLS", "Portkey", "LiteLLM")
+    )
+    alone = [
+        [label, median(figure, name)]
+        for label, figure, name in (
+            ("CPU for each event with 100 streams, µs", "event, 100 streams", OURS),
+            ("The same with 5,000, µs", "event, 5000 streams", OURS),
+            ("The same with 5,000 over TLS, µs", "event, 5000 streams", TLS),
+            *((f"CPU for {name}, ms", f"{name}, CPU", "observe") for name in LARGE),
+            ("The auditor, events a second", "events a second", "the auditor"),
+            ("The official SDKs, events a second", "events a second", "the SDKs"),
+            ("CPU for a tool conversation in the harness, ms", "turn", "the harness"),
+            ("The same in pydantic-ai, ms", "turn", "pydantic-ai"),
+            (
+                "CPU for each event of a hosted turn, storage included, µs",
+                "hosted event",
+                f"{LENGTHS[1]:,} events",
+            ),
+        )
+    ]
+    tables = (
+        _table(["", *PEERS], peers),
+        _table(["target", "limit", "measured", ""], _targets(figures)),
+        _table(
+            ["one event, in chat unless named", "µs", "lowest to highest", "events in a read"],
+            events,
+        ),
+        _table(["Lastword alone", ""], alone),
+    )
+    return "\n\n".join([machine, *tables])
+
+
+def _targets(figures: Figures) -> Iterator[list[str]]:
+    median = figures.median
+
+    def ratio(figure: str, other: str, ours: str = OURS) -> float:
+        return median(figure, ours) / median(figure, other)
+
+    def worst(ending: str) -> float:
+        return max(
+            median(f"{name}, {ending}", mode) for name in LARGE for mode in ("observe", "guard")
+        )
+
+    def crowding(name: str) -> float:
+        return median("event, 5000 streams", name) / median("event, 100 streams", name)
+
+    short, long = (f"{length:,} events" for length in LENGTHS)
+    for label, limit, value in (
+        ("An event, against nginx", 2.5, ratio("event", "nginx")),
+        ("An event, against Portkey", 1 / 2, ratio("event", "Portkey")),
+        ("An event, against LiteLLM", 1 / 10, ratio("event", "LiteLLM")),
+        ("A request, against Portkey", 1 / 4, ratio("request", "Portkey")),
+        ("A request, against LiteLLM", 1 / 50, ratio("request", "LiteLLM")),
+        ("A 200 kB request, against Portkey", 1 / 4, ratio("large request", "Portkey")),
+        ("A 200 kB request, against LiteLLM", 1 / 50, ratio("large request", "LiteLLM")),
+        ("Added time to first byte, against LiteLLM", 1 / 20, ratio("first byte p50", "LiteLLM")),
+        ("An event in `guard`, against `observe`", 1.15, ratio("event", OURS, f"{OURS}, guard")),
+        ("kB for each of 5,000 streams", 40, median("memory, 5000 streams", OURS)),
+        ("The same over TLS", 100, median("memory, 5000 streams", TLS)),
+        ("An event with 5,000 streams, against 100", 1.5, crowding(OURS)),
+        ("The same over TLS", 1.5, crowding(TLS)),
+        (
+            "The auditor's time, against the SDKs'",
+            1 / 10,
+            ratio("events a second", "the auditor", "the SDKs"),
+        ),
+        (
+            "A huge event, request or stream, against one half its size (linear is 2)",
+            2.5,
+            worst("growth"),
+        ),
+        ("ms for which it stalls another stream, at worst", 100, worst("stall")),
+        (
+            "A turn in the harness, against pydantic-ai",
+            1,
+            ratio("turn", "pydantic-ai", "the harness"),
+        ),
+        (
+            f"An event of a hosted turn of {long}, against {short}",
+            1.25,
+            ratio("hosted event", short, long),
+        ),
+    ):
+        verdict = "not run" if math.isnan(value) else "met" if value <= limit else "**missed**"
+        yield [label, _ratio(limit).removesuffix(".0"), _ratio(value), verdict]
+
+
+def number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 20
+        else f"{value:.1f}"
+        if abs(value) >= 3
+        else f"{value:.2f}"
+    )
+
+
+def _ratio(value: float) -> str:
+    return f"1/{number(1 / value)}" if 0 < value < 0.3 else number(value)
+
+
+def _spread(samples: Sequence[float]) -> str:
+    return f"{number(min(samples))} to {number(max(samples))}" if samples else "-"
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [
+        [number(cell) if isinstance(cell, float) else str(cell) for cell in row] for row in rows
+    ]
+    rule = ["---", *["--:"] * (len(head) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *cells))
