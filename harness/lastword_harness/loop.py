@@ -13,7 +13,7 @@ from lastword_harness.messages import Part, calls_of, parts_of, text_of
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, Reply
 from lastword_harness.output import Output
 from lastword_harness.rounds import Rounds
-from lastword_harness.session import INTERRUPTED, Session, awaits_approval, waiting_calls
+from lastword_harness.session import DENIED, INTERRUPTED, Session, awaits_approval, waiting_calls
 from lastword_harness.tools.running import Toolbox
 from lastword_harness.transcript import Transcript
 
@@ -159,7 +159,7 @@ class Loop:
                 if decision.approved:
                     approved.append(use)
                 else:
-                    words = f"The user denied this call. {decision.reason}".strip()
+                    words = f"{DENIED} {decision.reason}".strip()
                     await emit(self.toolbox.result(use, words, is_error=True))
             elif awaits_approval(session, use.id):
                 continue

@@ -26,6 +26,7 @@ from lastword_harness.messages import (
     text_of,
 )
 
+DENIED = "The user denied this call."
 NOT_APPROVED = "Not run: the conversation went on before anyone approved this call."
 INTERRUPTED = "No result: the turn ended first. The tool may or may not have run."
 

@@ -22,8 +22,6 @@ from lastword_harness.messages import (
 )
 from lastword_harness.session import Session, awaits_approval, waiting_calls
 
-DENIED = "The user denied this call."  # how the loop's result for a denial begins
-
 
 @dataclass(slots=True)
 class Round:

@@ -5,9 +5,9 @@ from typing import Any
 
 from lastword_auditor import Outcome
 from lastword_harness.frontends.base import Note, Scene
-from lastword_harness.frontends.exchanges import DENIED, Exchange, Round, exchanges, structured
+from lastword_harness.frontends.exchanges import Exchange, Round, exchanges, structured
 from lastword_harness.messages import Part, ToolUsePart, inline_image, parts_of
-from lastword_harness.session import awaits_approval
+from lastword_harness.session import DENIED, awaits_approval
 
 REPLY = ":reply"  # after the id of the user's message
 

@@ -9,14 +9,13 @@ from lastword_harness.frontends.ai_sdk.history import REPLY, has_browser_call
 from lastword_harness.frontends.base import Scene, dump
 from lastword_harness.frontends.exchange_encoder import Chunks, ExchangeEncoder
 from lastword_harness.frontends.exchanges import (
-    DENIED,
     due_in_browser,
     exchanges,
     structured,
     verdict,
 )
 from lastword_harness.messages import calls_of, parts_of, text_of
-from lastword_harness.session import awaits_approval, waiting_calls
+from lastword_harness.session import DENIED, awaits_approval, waiting_calls
 
 # Version 6 can't take text back, and a page that knows nothing of our mark shows every text part.
 WITHDRAWN = "\n\n[This draft broke off. It is not part of the answer.]\n\n"
