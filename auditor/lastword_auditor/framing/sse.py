@@ -10,6 +10,9 @@ import re
 
 from lastword_auditor.framing.frames import OVERSIZE, STRAY, Frame
 
+_CR, _LF = b"\r\n"
+# A line's end, a blank line's, and the length of that.
+_CRLF, _LF_ONLY = (b"\r\n", b"\r\n\r\n", 4), (b"\n", b"\n\n", 2)
 _FIELDS = (b"data", b"event", b"id", b"retry", b"error")
 _UNKNOWN_FIELD = re.compile(rb"[A-Za-z][\w-]*:")
 
@@ -38,11 +41,35 @@ class SseDecoder:
         return line_end + b"\n" if self.in_event else line_end
 
     def feed(self, chunk: bytes) -> list[Frame]:
+        """An event that is just a name and one line of data is taken whole. Others go by lines."""
         frames: list[Frame] = []
-        if self._after_cr and chunk.startswith(b"\n"):
+        if self._after_cr and chunk:
             chunk = self._skip_second_half_of_crlf(chunk)
+        line_end, blank, width = _CRLF if _CR in chunk else _LF_ONLY
+        blocks = chunk.split(blank)
+        rest = blocks.pop()
+        for block in blocks:
+            name, line = b"", block
+            if _LF in block:
+                name, _, line = block.partition(line_end)
+                is_plain = name[:7] == b"event: " and _LF not in name and _LF not in line
+            else:
+                is_plain = True
+            if is_plain and line[:6] == b"data: " and self.settled == self._offset:
+                size = len(block)
+                if size <= self._limit and (width == 2 or not (_CR in line or _CR in name)):
+                    self.settled = self._offset = end = self._offset + size + width
+                    frames.append((name[7:], line[6:], end))
+                    continue
+            self._read_lines(block + blank, frames)
+        if rest:
+            self._read_lines(rest, frames)
+            self._after_cr = rest[-1] == _CR
+        return frames
+
+    def _read_lines(self, text: bytes, frames: list[Frame]) -> None:
         # Unlike str.splitlines, this splits at CR, LF and CRLF alone.
-        for piece in chunk.splitlines(True):
+        for piece in text.splitlines(True):
             self._offset += len(piece)
             line = piece.rstrip(b"\r\n")
             if len(line) == len(piece):
@@ -55,9 +82,6 @@ class SseDecoder:
                 self._read_line(line, frames)
             else:
                 self._dispatch(frames)
-        if chunk:
-            self._after_cr = chunk[-1] == 13
-        return frames
 
     def close(self) -> list[Frame]:
         """What was under way when the body ended. It may be whole, or cut anywhere."""
@@ -69,10 +93,12 @@ class SseDecoder:
         return frames
 
     def _skip_second_half_of_crlf(self, chunk: bytes) -> bytes:
+        self._after_cr = False
+        if chunk[0] != _LF:
+            return chunk
         if self.settled == self._offset:
             self.settled += 1
         self._offset += 1
-        self._after_cr = False
         return chunk[1:]
 
     def _keep_unfinished(self, piece: bytes, frames: list[Frame]) -> None:
@@ -85,10 +111,6 @@ class SseDecoder:
         self._size += len(line)
         if self._dropping or self._size > self._limit:
             self._drop_event(frames)
-        elif self._data is None and line.startswith(b"data: ") and not self._stray:
-            self._data = line[6:]
-        elif line.startswith(b"event: ") and not self._stray:
-            self._name = line[7:]
         else:
             self._read_field(line, frames)
 
