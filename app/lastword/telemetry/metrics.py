@@ -11,6 +11,7 @@ from lastword.telemetry.labels import OTHER, LabelSet
 from lastword.telemetry.record import AttemptRecord, Fault, Record
 from lastword.telemetry.workers import forget_dead_workers, shared_folder
 from lastword_auditor import Outcome, Report
+from lastword_auditor.dialects.provider_errors import read_error
 from lastword_auditor.report import ANSWERS
 
 MAX_CALLER_SERIES = 1000  # combinations of upstream, model and caller
@@ -63,6 +64,11 @@ class Metrics:
             "silent_failures_total",
             "Attempts that failed through the upstream's fault, though HTTP reported success.",
             "upstream model outcome",
+        )
+        self._lost_answers = counter(
+            "lost_answers_total",
+            "Client requests left with no answer, neither by the client's fault nor by a shutdown.",
+            "upstream model outcome silent",
         )
         self._errors = counter("errors_total", "Errors and timeouts, by type.", "upstream type")
         self._diagnostics = counter("diagnostics_total", "The auditor's findings.", "upstream code")
@@ -173,6 +179,9 @@ class Metrics:
             caller = OTHER
         self._start_deliveries(upstream, model, caller)
         self._deliveries(upstream, model, caller, record.outcome, _flag(record.rescued)).inc()
+        if _is_lost(record):
+            silent = _flag(record.attempts[-1].accepted)
+            self._lost_answers(upstream, model, record.outcome, silent).inc()
 
     def known_model(self, upstream: str, model: str | None) -> str:
         """The model's label, for any other tally that must stay bounded."""
@@ -192,6 +201,8 @@ class Metrics:
                 self._outcomes(upstream, dialect, model, streamed, source, outcome, fault)
         for outcome in _FAILURES:
             self._silent_failures(upstream, model, outcome)
+            for silent in ("true", "false"):
+                self._lost_answers(upstream, model, outcome, silent)
 
     def _start_deliveries_at_zero(self, upstream: str, model: str, caller: str) -> None:
         for outcome in Outcome:
@@ -201,6 +212,19 @@ class Metrics:
 
     def _label_set(self, name: str, cap: int) -> LabelSet:
         return LabelSet(cap, self._folder / f"{name}.labels" if self._folder else None)
+
+
+def _is_lost(record: Record) -> bool:
+    if not record.attempts or record.error_type == "shutdown":
+        return False
+    last = record.attempts[-1]
+    # The outcomes differ if the client left while it waited for a retry.
+    if last.fault is not Fault.UPSTREAM or not last.report or last.report.outcome != record.outcome:
+        return False
+    # Inside a 200, a prompt that is too long has `fault="upstream"` like any other error.
+    code = (last.error_type or "").removeprefix("http_")
+    in_a_200 = last.accepted and record.outcome is Outcome.ERROR
+    return not (in_a_200 and read_error({"code": code}).bad_request)
 
 
 def _flag(value: bool) -> str:

@@ -1,0 +1,86 @@
+"""What the alerts count as a lost answer, and what must page nobody."""
+
+import json
+
+import httpx
+import pytest
+
+from lastword.telemetry.metrics import Metrics
+from lastword.telemetry.record import AttemptRecord, Fault, Record
+from lastword_auditor import FinishCause, StreamAuditor
+from tests.support.service import Service, eventually
+from tests.support.upstream import Reply, Upstream
+
+PATH, BODY = "/openai/v1/chat/completions", {"model": "m", "stream": True}
+
+
+def event(**data):
+    return f"data: {json.dumps(data)}\n\n"
+
+
+TEXT = event(choices=[{"index": 0, "delta": {"content": "Hi"}}])
+LIMIT = event(choices=[{"index": 0, "delta": {}, "finish_reason": "length"}])
+
+
+@pytest.fixture(scope="module")
+def servers():
+    with Upstream() as upstream, Service(upstream=upstream.url) as lastword:
+        yield upstream, lastword
+
+
+@pytest.mark.parametrize(
+    ("reply", "silent", "loud"),
+    [
+        (Reply([TEXT]), 1, 0),
+        (Reply([TEXT, event(error={"code": "server_error"})]), 1, 0),
+        (Reply(status=503), 0, 1),
+        (Reply(status=400), 0, 0),
+        (Reply(status=429), 0, 0),
+        (Reply([TEXT, LIMIT]), 0, 0),
+        (Reply([event(error={"code": "context_length_exceeded"})]), 0, 0),
+        (Reply([event(error={"code": 400})]), 0, 0),
+    ],
+)
+def test_only_the_upstreams_failures_count(servers, reply, silent, loud):
+    upstream, lastword = servers
+
+    def lost():
+        return [lastword.total("lost_answers_total", silent=flag) for flag in ("true", "false")]
+
+    before = lost()
+    upstream.script(reply)
+    lastword.record(httpx.post(lastword.url + PATH, json=BODY))
+    assert lost() == [before[0] + silent, before[1] + loud]
+
+
+def test_a_client_that_leaves_while_it_waits_for_a_retry_does_not_count():
+    with Upstream() as upstream:
+        upstream.script(Reply(status=503))
+        with Service(
+            "--retries", 1, upstream=upstream.url, config="retry_backoff = 60"
+        ) as lastword:
+            with httpx.Client(timeout=1) as client, pytest.raises(httpx.ReadTimeout):
+                client.post(lastword.url + PATH, json=BODY)
+            eventually(lambda: lastword.total("deliveries_total", outcome="cancelled"))
+            assert lastword.total("lost_answers_total") == 0
+
+
+@pytest.mark.parametrize(("error_type", "lost"), [("connection_reset", 1), ("shutdown", 0)])
+def test_a_shutdown_does_not_count(error_type, lost):
+    """In process, because a server that has shut down can't be asked for its metrics."""
+    report = StreamAuditor("openai-chat").finish(FinishCause.TRANSPORT_ERROR)
+    both = {
+        "upstream": "a",
+        "model": "m",
+        "status": 200,
+        "error_type": error_type,
+        "duration_seconds": 1,
+    }
+    unknown = dict.fromkeys(["request_id", "first_content_seconds", "longest_gap_seconds"])
+    attempt = AttemptRecord(report=report, fault=Fault.UPSTREAM, **both, **unknown)
+    request = {"id": "1", "started_at": 0, "source": "relay", "caller": None, "method": "POST"}
+    request |= {"path": PATH, "mode": "observe", "dialect": report.dialect, "streamed": True}
+    metrics = Metrics(["a"], max_models=1)
+    metrics.count(Record(outcome=report.outcome, attempts=(attempt,), **both, **request))
+    lines = metrics.exposition().decode().splitlines()
+    assert sum(float(x.split()[-1]) for x in lines if x.startswith("lastword_lost_")) == lost
