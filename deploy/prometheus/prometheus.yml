@@ -2,7 +2,11 @@ global:
   # Grafana's data source repeats this as timeInterval.
   scrape_interval: 15s
 
+rule_files:
+  - rules.yml
+
 scrape_configs:
+  # The rules look for this job's name.
   - job_name: lastword
     static_configs:
       - targets: ["lastword:8080"]

@@ -1,0 +1,247 @@
+"""Writes dashboards/outcomes.json. Run `python -m deploy.grafana.build_dashboard`."""
+
+import json
+from pathlib import Path
+
+from deploy.grafana.parts import (
+    NOT_WHOLE,
+    SHARE,
+    UPSTREAM,
+    bars,
+    count,
+    dashboard,
+    graded,
+    graph,
+    lay_out,
+    quantiles,
+    rate,
+    series,
+    stat,
+    table,
+    whole_share,
+)
+
+FILE = Path(__file__).parent / "dashboards" / "outcomes.json"
+ATTEMPTS, DELIVERIES = "outcomes_total", "deliveries_total"
+SILENT, LOST = series("silent_failures_total"), series("lost_answers_total")
+RESCUED, NOT_DELIVERED = series(DELIVERIES, 'rescued="true"'), series(DELIVERIES, NOT_WHOLE)
+IN_FLIGHT = series("streams_in_flight", scope=UPSTREAM)
+PAIR, TRIPLE = "upstream, model", "upstream, model, outcome"
+TROUBLE = {"noValue": "0", **graded("green", red=1)}
+PLAIN = {"noValue": "0", **graded("text")}
+
+
+def in_use(metric: str, by: str, columns: dict[str, str]) -> dict[str, str]:
+    """Leaves out the rows that had no traffic in the time range."""
+    return {name: f"{query} and {count(series(metric), by)} > 0" for name, query in columns.items()}
+
+
+HEADLINE = [
+    stat(
+        "Whole answers",
+        "Requests that ended as completed, tool_use or paused. Clients' mistakes lower it too.",
+        whole_share(DELIVERIES),
+        SHARE | {"noValue": "No traffic"},
+    ),
+    stat(
+        "Failures that HTTP called 200",
+        "Attempts that failed though their status was a success, rescued or not.",
+        count(SILENT),
+        TROUBLE,
+    ),
+    stat("Rescued", "Answers that a retry or a fallback saved.", count(RESCUED), PLAIN),
+    stat(
+        "Lost answers",
+        "Requests left with no answer, through no fault of the client. The alerts watch these.",
+        count(LOST),
+        TROUBLE,
+    ),
+    stat(
+        "Requests",
+        "Generation requests, however many attempts each took.",
+        count(series(DELIVERIES)),
+        PLAIN,
+    ),
+    stat(
+        "Streams in flight",
+        "At the end of the time range, for all models.",
+        f"sum({IN_FLIGHT})",
+        PLAIN,
+    ),
+]
+OVER_TIME = [
+    graph(
+        "Outcomes",
+        "Attempts a second, by how they ended.",
+        "reqps",
+        {"{{outcome}}": rate(series(ATTEMPTS), "outcome")},
+        stack=True,
+    ),
+    graph(
+        "Failures, as a share of attempts",
+        "The unsuccessful outcomes alone, so that a rare one still shows.",
+        "percentunit",
+        {
+            "{{outcome}}": rate(series(ATTEMPTS, NOT_WHOLE), "outcome")
+            + f" / on () group_left () ({rate(series(ATTEMPTS))} > 0)"
+        },
+        stack=True,
+    ),
+]
+BY_MODEL = table(
+    "By upstream and model",
+    "Attempts, with the lowest share of whole answers first. A model links to its requests.",
+    PAIR,
+    {"Whole": whole_share(ATTEMPTS, PAIR)}
+    | in_use(
+        ATTEMPTS,
+        PAIR,
+        {
+            "Attempts": count(series(ATTEMPTS), PAIR),
+            "Upstream's fault": count(series(ATTEMPTS, 'fault="upstream"'), PAIR),
+            "Failed under a 200": count(SILENT, PAIR),
+            "Hit a token limit": count(series(ATTEMPTS, 'outcome="incomplete"'), PAIR),
+            "Client's fault": count(series(ATTEMPTS, 'fault="client"'), PAIR),
+        },
+    ),
+    link=True,
+)
+NOT_WHOLE_TABLE = table(
+    "What clients got instead",
+    "Requests that ended with no whole answer. An outcome links to their request ids.",
+    TRIPLE,
+    {"Requests": f"{count(NOT_DELIVERED, TRIPLE)} > 0"},
+    link=True,
+)
+CALLERS = [
+    table(
+        "By caller",
+        "A caller names itself with the header x-lastword-caller. An agent has its own name.",
+        "caller",
+        {"Whole": whole_share(DELIVERIES, "caller")}
+        | in_use(
+            DELIVERIES,
+            "caller",
+            {
+                "Requests": count(series(DELIVERIES), "caller"),
+                "Not whole": count(NOT_DELIVERED, "caller"),
+                "Rescued": count(RESCUED, "caller"),
+            },
+        ),
+    ),
+    graph(
+        "Not whole, by caller",
+        "Requests a second that ended with no whole answer, for the ten callers with most.",
+        "reqps",
+        {"{{caller}}": f"topk(10, {rate(NOT_DELIVERED, 'caller')} > 0)"},
+    ),
+]
+WASTED = series("tokens_total", 'kind="output"', NOT_WHOLE)
+PACE = [
+    graph(
+        "Time to first content",
+        "Until the first text, reasoning or tool call.",
+        "s",
+        quantiles("first_content_seconds"),
+    ),
+    graph(
+        "Longest gap",
+        "Each stream's longest pause once content began.",
+        "s",
+        quantiles("longest_gap_seconds"),
+    ),
+    graph(
+        "Tokens a second",
+        "As the providers report them. A reply that broke before its usage arrived adds nothing.",
+        "short",
+        {
+            "{{kind}}": rate(series("tokens_total"), "kind"),
+            "output of failed replies": rate(WASTED),
+        },
+    ),
+    graph(
+        "Streams in flight by upstream",
+        "For all models.",
+        "short",
+        {"{{upstream}}": f"sum by (upstream) ({IN_FLIGHT})"},
+        stack=True,
+    ),
+]
+CAUSES = [
+    bars(
+        "Errors",
+        "The ten commonest types, for all models.",
+        series("errors_total", scope=UPSTREAM),
+        "type",
+    ),
+    bars(
+        "Diagnostics",
+        "The auditor's ten commonest findings, for all models.",
+        series("diagnostics_total", scope=UPSTREAM),
+        "code",
+    ),
+    bars(
+        "Retries and failover",
+        "What was done about a failing upstream, or why nothing was. For all models.",
+        series("retry_decisions_total", scope=UPSTREAM),
+        "decision",
+    ),
+]
+AGENT_GRAPHS = [
+    graph(
+        "Turns",
+        "Turns a second, by how they ended.",
+        "ops",
+        {"{{outcome}}": rate("lastword_turns_total", "outcome")},
+        stack=True,
+    ),
+    graph(
+        "Length of a turn",
+        "With its model calls and tools.",
+        "s",
+        quantiles("turn_seconds", scope=""),
+    ),
+]
+AGENT_TABLES = [
+    table(
+        "By agent",
+        "Turns, and the model calls inside them.",
+        "agent",
+        {
+            "Turns": count("lastword_turns_total", "agent"),
+            "Not whole": count(series("turns_total", NOT_WHOLE, scope=""), "agent"),
+            "Model calls": count("lastword_rounds_total", "agent"),
+            "Retried": count('lastword_rounds_total{outcome="retried"}', "agent"),
+        },
+    ),
+    table(
+        "Tool calls",
+        "The result is ok, error or denied.",
+        "agent, tool, result",
+        {"Calls": f"{count('lastword_tool_calls_total', 'agent, tool, result')} > 0"},
+    ),
+]
+
+
+def build() -> str:
+    panels = lay_out(
+        HEADLINE,
+        OVER_TIME,
+        "Where",
+        [BY_MODEL],
+        [NOT_WHOLE_TABLE],
+        "Who was hit",
+        CALLERS,
+        "Why",
+        CAUSES,
+        "Pace and tokens",
+        PACE,
+        "Agents (all upstreams and models)",
+        AGENT_GRAPHS,
+        AGENT_TABLES,
+    )
+    return json.dumps(dashboard(panels), indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    FILE.write_text(build())
