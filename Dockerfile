@@ -7,7 +7,8 @@ WORKDIR /src
 
 # Dependencies first, so that a change to the source reuses this layer.
 COPY pyproject.toml uv.lock ./
-RUN uv export --quiet --locked --no-dev --no-emit-project --output-file requirements.txt \
+RUN uv export --quiet --locked --no-dev --extra mcp --no-emit-project \
+        --output-file requirements.txt \
     && uv venv /opt/lastword \
     && uv pip install --python /opt/lastword --require-hashes --requirement requirements.txt
 

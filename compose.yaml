@@ -1,5 +1,6 @@
 # docker compose up --build                   Lastword, Prometheus and Grafana
 # docker compose --profile demo up --build    the same, with traffic to look at
+# LASTWORD_POSTGRES_PASSWORD=… docker compose --profile postgres up --build    with PostgreSQL
 name: lastword
 
 x-lastword: &lastword
@@ -14,12 +15,42 @@ services:
     <<: *lastword
     command: [serve]
     environment:
-      # `drill` answers only under the demo profile.
-      LASTWORD_UPSTREAM: drill=http://drill:8090 ${LASTWORD_UPSTREAM:-}
+      # A profile can't change this service, so the password is what selects PostgreSQL.
+      LASTWORD_DATABASE: ${LASTWORD_DATABASE:-${LASTWORD_POSTGRES_PASSWORD:+postgresql://lastword@postgres/lastword}}
+      PGPASSWORD: ${LASTWORD_POSTGRES_PASSWORD:-}
+      # To a container, its own host is another machine. Before you publish the port beyond
+      # loopback, set LASTWORD_ACCESS_TOKENS, which overrides this.
+      LASTWORD_OPEN_ACCESS: "true"
+      # Passed on if they are set.
+      LASTWORD_ACCESS_TOKENS:
+      LASTWORD_MODEL:
+      LASTWORD_UPSTREAM:
+      OPENAI_API_KEY:
+      ANTHROPIC_API_KEY:
+      GEMINI_API_KEY:
     ports: ["127.0.0.1:8080:8080"]
-    volumes: ["lastword-data:/data"]
+    volumes:
+      - lastword-data:/data
+      - ./deploy/lastword.toml:/data/lastword.toml:ro
+    depends_on:
+      postgres: {condition: service_healthy, required: false}
     # Time for replies in flight to finish. Docker's own 10 s would cut them.
     stop_grace_period: 40s
+
+  postgres:
+    image: postgres:17.6-alpine
+    profiles: [postgres]
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: lastword
+      POSTGRES_DB: lastword
+      POSTGRES_PASSWORD: ${LASTWORD_POSTGRES_PASSWORD:-}
+    healthcheck:
+      # Over TCP, because the server that prepares a new volume listens on its socket alone.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, lastword]
+      interval: 5s
+      start_period: 30s
+    volumes: ["postgres-data:/var/lib/postgresql/data"]
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -63,5 +94,6 @@ services:
 
 volumes:
   lastword-data:
+  postgres-data:
   prometheus-data:
   grafana-data:

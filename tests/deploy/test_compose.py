@@ -6,25 +6,43 @@ import re
 from importlib import import_module
 from pathlib import Path
 
+import httpx
 import pytest
 import yaml
+from sqlalchemy import make_url
 
 from lastword import cli
 from lastword.server import FLUSH_SECONDS
 from lastword.settings import Settings
+from lastword.settings.schema import BUILT_IN_UPSTREAMS
+from lastword.settings.sources import load_settings
 from lastword.shutdown import LAST_WORDS_SECONDS
 from tests.deploy.processes import output_of
+from tests.support.drill import drill_request, running_drill
 from tests.support.programs import ROOT, require
+from tests.support.service import Service, eventually
 
 
-def read_services(*flags):
+def read_services(*flags, **variables):
+    env = {key: os.environ[key] for key in ("PATH", "HOME") if key in os.environ} | variables
     command = [require("docker-compose"), "--env-file", os.devnull, *flags]
-    return json.loads(output_of(*command, "config", "--format", "json", cwd=ROOT))["services"]
+    return json.loads(output_of(*command, "config", "--format", "json", cwd=ROOT, env=env))[
+        "services"
+    ]
 
 
 @pytest.fixture(scope="module")
 def services():
-    return read_services("--profile", "demo")
+    return read_services("--profile", "*")
+
+
+def environment(services):
+    return {k: v for k, v in services["lastword"]["environment"].items() if v is not None}
+
+
+def settings_of(services):
+    config = mounted(services["lastword"], "/data/lastword.toml")
+    return load_settings({"config": config}, environment(services))
 
 
 @pytest.fixture
@@ -47,13 +65,59 @@ def address(services, name):
 
 def mounted(service, path):
     """The file of the checkout that a container sees at this path."""
-    [mount] = [m for m in service["volumes"] if Path(path).is_relative_to(m["target"])]
+    binds = [mount for mount in service["volumes"] if mount["type"] == "bind"]
+    [mount] = [mount for mount in binds if Path(path).is_relative_to(mount["target"])]
     return Path(mount["source"]) / Path(path).relative_to(mount["target"])
 
 
-def test_demo_traffic_runs_only_under_its_profile(services):
-    assert set(read_services()) == {"lastword", "prometheus", "grafana"}
-    assert set(services) == {"lastword", "prometheus", "grafana", "drill", "traffic"}
+def test_the_demo_and_postgresql_run_only_under_their_profiles():
+    always = {"lastword", "prometheus", "grafana"}
+    assert set(read_services()) == always
+    assert set(read_services("--profile", "demo")) == always | {"drill", "traffic"}
+    assert set(read_services("--profile", "postgres")) == always | {"postgres"}
+
+
+def test_a_password_selects_postgresql(services):
+    assert not environment(services)["LASTWORD_DATABASE"]
+    password = "p@ss/word #1"
+    chosen = read_services("--profile", "postgres", LASTWORD_POSTGRES_PASSWORD=password)
+    postgres, url = chosen["postgres"], make_url(settings_of(chosen).database.get_secret_value())
+    given = postgres["environment"]
+    assert (url.host, url.username) == ("postgres", given["POSTGRES_USER"])
+    assert url.database == given["POSTGRES_DB"]
+    assert environment(chosen)["PGPASSWORD"] == given["POSTGRES_PASSWORD"] == password
+    assert chosen["lastword"]["depends_on"]["postgres"]["condition"] == "service_healthy"
+    assert "pg_isready" in postgres["healthcheck"]["test"]
+    assert [mount["type"] for mount in postgres["volumes"]] == ["volume"]
+    assert "ports" not in postgres
+
+
+def test_keys_and_settings_are_passed_on_only_if_set(services):
+    given = {f"{name.upper()}_API_KEY": f"key-of-{name}" for name in BUILT_IN_UPSTREAMS} | {
+        "LASTWORD_ACCESS_TOKENS": "0123456789abcdef",
+        "LASTWORD_MODEL": "local/small",
+        "LASTWORD_UPSTREAM": "local=http://127.0.0.1:8081",
+        "LASTWORD_DATABASE": "postgresql://me@127.0.0.1/mine",
+    }
+    assert not any(map(environment(services).get, given))
+    chosen = read_services(**given)
+    assert given.items() <= environment(chosen).items()
+    assert {"local", "drill"} <= set(settings_of(chosen).upstreams)
+
+
+def test_its_settings_rescue_demo_traffic_and_open_the_chat_to_the_host():
+    services = read_services(LASTWORD_MODEL="drill/demo-small")
+    config = mounted(services["lastword"], "/data/lastword.toml").read_text()
+    with running_drill() as drill:
+        config = config.replace("http://drill:8090", drill.url)
+        with Service(upstream=drill.url, config=config, env=environment(services)) as lastword:
+            call = drill_request(f"{lastword.url}/drill", "gemini", fault="unavailable")
+            assert lastword.record(httpx.request(**call))["rescued"]
+            # The header stands for Docker's bridge: either shows that a request is not local.
+            remote = {"x-forwarded-for": "192.0.2.1"}
+            turn = httpx.post(f"{lastword.url}/api/chat", json={"message": "Hi"}, headers=remote)
+            assert turn.status_code == 200
+            eventually(lambda: lastword.total("turns_total", outcome="completed"))
 
 
 def test_ports_are_published_on_loopback_only(services):
@@ -65,7 +129,9 @@ def test_images_are_pinned(services):
     images = [service["image"] for service in services.values() if "build" not in service]
     assert images
     for image in images:
-        assert re.search(r":v?\d+\.\d+\.\d+$", image)
+        assert re.search(
+            r":v?\d+\.\d+\.\d+$|^postgres:\d+\.\d+-", image
+        )  # its versions have two parts
 
 
 def test_mounted_files_exist_and_are_read_only(services):
@@ -87,13 +153,14 @@ def test_commands_parse_and_point_at_each_other(services, parse):
     assert parse("traffic").proxy == f"http://{address(services, 'lastword')}"
     drill = parse("drill")
     assert drill.host == "0.0.0.0"
-    upstreams = services["lastword"]["environment"]["LASTWORD_UPSTREAM"]
-    assert upstreams.split() == [f"drill=http://drill:{drill.port}"]
+    for name in ("drill", "drill-spare"):
+        assert settings_of(services).upstreams[name].base_url == f"http://drill:{drill.port}"
 
 
 def test_grafana_reads_the_prometheus_that_scrapes_lastword(services):
     config_file = mounted(services["prometheus"], "/etc/prometheus/prometheus.yml")
     config = yaml.safe_load(config_file.read_text())
+    assert [(config_file.parent / name).exists() for name in config["rule_files"]] == [True]
     [job] = config["scrape_configs"]
     assert job["static_configs"] == [{"targets": [address(services, "lastword")]}]
 

@@ -48,6 +48,14 @@ def test_the_base_image_and_uv_are_pinned():
     assert re.findall(r"uv==(\S+)", DOCKERFILE) == [UV_VERSION]
 
 
+def test_every_extra_is_installed():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    [export] = [line for line in arguments("RUN") if line.startswith("uv export")]
+    assert set(re.findall(r"--extra (\S+)", export)) == set(extras)
+
+
 def test_it_does_not_run_as_root():
     assert int(arguments("USER")[-1].split(":")[0]) > 0
 
