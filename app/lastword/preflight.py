@@ -35,17 +35,19 @@ def check(settings: Settings) -> list[str]:
 
 
 def _migrate(settings: Settings) -> list[str]:
-    databases = (
-        [Database(settings.database.get_secret_value(), "sessions")] if settings.agents else []
-    )
+    databases = {}
+    if settings.agents:
+        databases["only the relay will work"] = Database(
+            settings.database.get_secret_value(), "sessions"
+        )
     if settings.stream_log:
-        databases.append(stream_log.open_database(settings))
-    for database in databases:
+        databases["the stream log will drop its records"] = stream_log.open_database(settings)
+    for consequence, database in databases.items():
         with closing(database):
             try:
                 database.transact(lambda connection: None, writes=False)
             except NewerDatabaseError as error:
                 raise SettingsError(f"{database}: {error}") from None
             except DatabaseError as error:
-                return [f"only the relay will work until the database can be used: {error}"]
+                return [f"{consequence} until the database can be used: {error}"]
     return []

@@ -50,6 +50,7 @@ class StreamLog(Sink):
         self._max_records = settings.max_stream_records
         self._prune_at = 0.0
         self._unpruned = 0
+        self._cutoff: str | None = None  # the last id to go, while pruning is under way
         self._complained_at = -float("inf")
         super().__init__(metrics.dropped_records("streams").inc)
 
@@ -87,18 +88,23 @@ class StreamLog(Sink):
         self._unpruned += len(batch)
 
     def do_chores(self) -> None:
-        if time.monotonic() < self._prune_at and self._unpruned <= self._max_records // 20:
-            return
+        """Prunes one transaction's worth, so that batches are written in between."""
+        is_due = time.monotonic() >= self._prune_at or self._unpruned > self._max_records // 20
+        cutoff = self._cutoff or (is_due and self._find_cutoff())
+        if cutoff and self._try(lambda connection: self._prune(connection, cutoff, time.time())):
+            self._cutoff = cutoff
+            self._work.set()
+        else:
+            self._cutoff = None
+
+    def _find_cutoff(self) -> str:
+        """It walks the index of every id that stays: too slow to repeat for each transaction."""
         self._prune_at, self._unpruned = time.monotonic() + min(MINUTE, self._max_age), 0
-        now = time.time()
         beyond_count = (
             sql.select(streams.c.id).order_by(streams.c.id.desc()).offset(self._max_records)
         )
         last = self._try(lambda connection: connection.scalar(beyond_count.limit(1)), writes=False)
-        cutoff = max(last or "", first_id_at(now - self._max_age))
-        if self._try(lambda connection: self._prune(connection, cutoff, now)):
-            self._prune_at = 0  # there is more, after the next batch
-            self._work.set()
+        return max(last or "", first_id_at(time.time() - self._max_age))
 
     def _prune(self, connection: sql.Connection, cutoff: str, now: float) -> bool:
         oldest = sql.select(streams.c.id).where(streams.c.id <= cutoff).order_by(streams.c.id)

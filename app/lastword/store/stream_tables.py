@@ -3,11 +3,13 @@
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
 
 metadata = MetaData()
+# Ids sort by time only byte by byte: in Danish, "aa" comes after "ff".
+Id = Text().with_variant(Text(collation="C"), "postgresql")
 
 streams = Table(
     "lastword_streams",
     metadata,
-    Column("id", Text, primary_key=True),  # ids sort by time
+    Column("id", Id, primary_key=True),
     Column("upstream", Text),
     Column("model", Text),
     Column("caller", Text),
@@ -37,7 +39,7 @@ streams = Table(
 earlier_requests = Table(
     "lastword_earlier_requests",
     metadata,
-    Column("stream", Text, primary_key=True),
+    Column("stream", Id, primary_key=True),
     Column("request_id", Text, primary_key=True),
     Index("lastword_earlier_requests_id", "request_id"),
 )

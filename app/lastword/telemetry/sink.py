@@ -4,6 +4,7 @@ A reader or a database that stalls must never stall the relay, so what doesn't f
 counted.
 """
 
+import logging
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
@@ -14,6 +15,7 @@ from lastword.telemetry.record import Record
 
 MAX_WAITING_RECORDS = 10_000
 MAX_BATCH = 500
+logger = logging.getLogger(__name__)
 
 
 class Sink(ABC):
@@ -32,7 +34,7 @@ class Sink(ABC):
 
     @abstractmethod
     def write(self, batch: list[Record]) -> None:
-        """It must not raise."""
+        """It counts what it has to drop."""
 
     def do_chores(self) -> None:  # noqa: B027
         """Called after every batch."""
@@ -60,7 +62,11 @@ class Sink(ABC):
             self._work.clear()
             self._hurry.clear()
             if count := min(len(self._waiting), MAX_BATCH):
-                self.write([self._waiting.popleft() for _ in range(count)])
+                try:
+                    self.write([self._waiting.popleft() for _ in range(count)])
+                except Exception as error:  # or the thread would die, and every later record too
+                    logger.error("%s dropped a batch: %s", self._thread.name, type(error).__name__)
+                    self._on_drop(count)
                 self.settled += count
             if not self._is_closing:
                 self.do_chores()

@@ -8,9 +8,10 @@ down_revision = None
 
 
 def upgrade() -> None:
+    id_type = sql.Text().with_variant(sql.Text(collation="C"), "postgresql")
     op.create_table(
         "lastword_streams",
-        sql.Column("id", sql.Text, primary_key=True),
+        sql.Column("id", id_type, primary_key=True),
         sql.Column("upstream", sql.Text),
         sql.Column("model", sql.Text),
         sql.Column("caller", sql.Text),
@@ -31,7 +32,7 @@ def upgrade() -> None:
         op.create_index(index, table, columns.split(), sqlite_where=only, postgresql_where=only)
     op.create_table(
         "lastword_earlier_requests",
-        sql.Column("stream", sql.Text, primary_key=True),
+        sql.Column("stream", id_type, primary_key=True),
         sql.Column("request_id", sql.Text, primary_key=True),
     )
     op.create_index("lastword_earlier_requests_id", "lastword_earlier_requests", ["request_id"])
