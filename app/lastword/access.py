@@ -62,6 +62,8 @@ class Access:
 
     def _check_local(self, scope: Scope) -> None:
         forwarded = any(_FORWARDING.match(name) for name, _ in scope["headers"])
+        # Unless told otherwise nginx adds no such header, but speaks HTTP/1.0, which no SDK does.
+        forwarded |= scope.get("http_version") == "1.0"
         if (forwarded or not _is_loopback(scope)) and not self._settings.open_access:
             message = (
                 "with no access tokens, only this machine may use this, and not through a proxy: "

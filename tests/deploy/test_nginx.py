@@ -1,0 +1,226 @@
+"""Two replicas behind a real nginx: with deploy/nginx.conf, and with nginx's defaults."""
+
+import re
+import tempfile
+import threading
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from lastword.drill.answers import PROSE
+from tests.deploy.processes import free_port, running
+from tests.e2e.conftest import ANSWER, CHAT, DONE, JSON, STOP, WORD, question, unique
+from tests.e2e.hosted import COMPLETED, Client, Site, ending, held, of, refusal, says
+from tests.matrix.calls import OFFICIAL, Call, make_all, wishes
+from tests.support.drill import running_drill
+from tests.support.postgres import Postgres
+from tests.support.programs import ROOT, require
+from tests.support.service import Service, eventually
+from tests.support.upstream import Reply, Upstream
+
+TOKEN = {"x-lastword-token": "a-token-of-the-operator"}
+COMMITTED = (ROOT / "deploy" / "nginx.conf").read_text()
+DEFAULTS = """
+events {}
+http {
+    access_log /var/log/nginx/access.log;
+    server { listen 127.0.0.1:8080; location / { proxy_pass http://127.0.0.1:8081; } }
+}
+"""
+RELAYED = f"/openai{CHAT}"
+
+
+@contextmanager
+def nginx(config, *urls, headers=None):
+    """A client of an nginx whose config differs only in its addresses, files and processes."""
+    program, url = require("nginx"), f"http://127.0.0.1:{free_port()}"
+    addresses = dict(zip(("8080", "8081", "8082"), (url, urls[0], urls[-1]), strict=True))
+    config = re.sub(r"127\.0\.0\.1:(808\d)", lambda found: addresses[found[1]][7:], config)
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    config = config.replace("http {", "http {" + "".join(f"{k}_temp_path {k};" for k in kinds))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "nginx.conf").write_text(config.replace("/var/log/nginx", folder))
+        alone = "daemon off; master_process off; pid nginx.pid; error_log stderr;"
+        command = (program, "-p", folder, "-c", "nginx.conf", "-e", "stderr", "-g", alone)
+        place = SimpleNamespace(url=url, log=Path(folder, "access.log"))
+        with (
+            running(*command, ready_url=f"{url}/healthz"),
+            Client(place, headers=headers) as client,
+        ):
+            yield client
+
+
+@pytest.fixture(scope="module")
+def up():
+    require("nginx")
+    with Upstream() as up:
+        yield up
+
+
+@pytest.fixture(scope="module")
+def replicas(tmp_path_factory, up):
+    settings = f'access_tokens = ["{TOKEN["x-lastword-token"]}"]'
+    with Postgres() as postgres, running_drill() as drill:
+        site = Site(tmp_path_factory.mktemp("site"), up, settings, postgres.new_database())
+        flags = ("--upstream", f"drill={drill.url}")
+        with site.serve(*flags) as a, site.serve(*flags) as b:
+            yield [a.service, b.service]
+
+
+@pytest.fixture(scope="module")
+def front(replicas):
+    with nginx(COMMITTED, *(replica.url for replica in replicas), headers=TOKEN) as front:
+        yield front
+
+
+@pytest.fixture(scope="module")
+def plain(replicas):
+    with nginx(DEFAULTS, replicas[0].url, headers=TOKEN) as plain:
+        yield plain
+
+
+@pytest.fixture(scope="module")
+def tokenless(up):
+    with Service(upstream=up.url) as service:
+        yield service
+
+
+@pytest.fixture(params=["front", "plain"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize("mode", ["observe", "guard"])
+def test_each_event_arrives_before_the_next_is_sent(either, up, mode):
+    gates = [threading.Event() for _ in range(3)]
+    up.script(Reply([WORD, gates[0], WORD, gates[1], WORD, gates[2], STOP, DONE]))
+    with either.stream(
+        "POST", RELAYED, json=question(), headers={"x-lastword-mode": mode}
+    ) as reply:
+        pieces = reply.iter_raw()
+        for gate in gates:
+            assert next(pieces) == WORD
+            gate.set()
+        assert b"".join(pieces) == STOP + DONE
+
+
+def test_the_sdks_see_what_they_would_see_without_it(either):
+    cells = [
+        *product(["guard"], ["none", "cut", "cut-mid-event", "reset", "bad-arguments"]),
+        *product(["observe"], ["none", "reset"]),
+    ]
+    url = f"{either.service.url}/drill"
+    calls = {
+        (client, mode, fault): Call(client, url, wishes(fault=fault) | {"x-lastword-mode": mode})
+        for client, (mode, fault) in product(OFFICIAL, cells)
+    }
+    wrong = {}
+    for (client, mode, fault), seen in make_all(calls).items():
+        if fault == "none":
+            is_right = (seen.text, seen.errors) == (PROSE, "")
+        else:
+            is_right = seen.reaction == "raises" and (mode == "guard") == (
+                "Lastword: " in seen.errors
+            )
+        if not is_right:
+            wrong[str(client), mode, fault] = seen
+    assert wrong == {}
+
+
+def test_a_client_that_leaves_closes_the_upstream(either, front, up):
+    up.script(Reply([WORD], ending="stall"))
+    with either.stream("POST", RELAYED, json=question()) as reply:
+        next(reply.iter_raw())
+    assert up.requests[-1].peer_closed.wait(30)
+    path = f"/api/streams/{reply.headers['x-lastword-stream-id']}"
+    assert eventually(lambda: front.get(path).json().get("outcome")) == "cancelled"
+
+
+def test_a_turn_streams_even_under_the_defaults(either, up):
+    reply, gate = held()
+    up.script(reply)
+    stream = either.begin(unique(), message="Count.").until("text")
+    gate.set()
+    assert ending(stream.rest()) == COMPLETED
+
+
+def test_a_turn_is_resumed_on_both_replicas(front, replicas, up):
+    (reply, gate), id = held(), unique()
+    up.script(reply)
+    last = front.begin(id, message="Count.").until("text").drop()
+    listeners = [front.resume(id, last) for _ in range(4)]
+    gate.set()
+    for listener in listeners:
+        events = listener.rest()
+        assert (of(events, "text", "text"), ending(events)) == (["two."], COMPLETED)
+
+    def served_by():
+        found = re.findall(rf"{id}/stream 200 \S+ (\S+)", front.service.log.read_text())
+        return len(found) == len(listeners) and set(found)
+
+    assert eventually(served_by) == {replica.url.removeprefix("http://") for replica in replicas}
+
+
+def test_large_bodies_and_many_headers_pass(front, up):
+    text = "x" * (20 << 20)
+    headers = JSON | {f"x-limit-{number}": "9" * 100 for number in range(80)}
+    up.script(Reply([text], headers=headers))
+    reply = front.post("/openai/v1/embeddings", json={"input": text})
+    assert (reply.status_code, len(reply.text)) == (200, len(text))
+    up.script(Reply(ANSWER))
+    assert front.post(RELAYED, json=question(user=text)).content == b"".join(ANSWER)
+    assert len(up.requests[-1].json()["user"]) == len(text)
+
+
+def test_by_default_nginx_refuses_them(plain, up):
+    up.script(Reply(ANSWER, headers={"x-limits": "9" * 20_000}))
+    assert plain.post(RELAYED, json=question()).status_code == 502
+    assert plain.post(RELAYED, json=question(user="x" * (1 << 20))).status_code == 413
+
+
+def test_the_path_is_left_alone_and_a_key_in_the_query_is_not_logged(front, up):
+    up.script(Reply(["{}"], headers=JSON))
+    target = "/v1beta/files/a%2Fb?key=the-clients-key"
+    id = front.get(f"/gemini{target}").headers["x-lastword-stream-id"]
+    assert up.requests[-1].target == target.encode()
+    eventually(lambda: id in front.service.log.read_text())
+    assert "the-clients-key" not in front.service.log.read_text()
+
+
+def test_a_replica_that_is_gone_is_passed_over(replicas, up):
+    up.script(says("Hi."))
+    with nginx(COMMITTED, f"http://127.0.0.1:{free_port()}", replicas[0].url) as front:
+        assert [front.post(RELAYED, json=question()).status_code for _ in range(4)] == [200] * 4
+
+
+@pytest.mark.parametrize("config", [COMMITTED, DEFAULTS], ids=["committed", "defaults"])
+def test_a_local_proxy_does_not_make_its_clients_local(tokenless, up, config):
+    up.script(Reply(ANSWER))
+    assert httpx.get(f"{tokenless.url}/api/streams").status_code == 200
+    with nginx(config, tokenless.url) as front:
+        assert refusal(front.get("/api/streams")) == (403, "not_local")
+        assert refusal(front.get("/api/sessions")) == (403, "not_local")
+        assert refusal(front.post("/api/chat", json={"message": "Hi."})) == (403, "not_local")
+        assert front.post(RELAYED, json=question()).status_code == 200
+
+
+def test_a_proxy_that_leaves_no_trace_does_as_the_manual_warns(tokenless):
+    config = DEFAULTS.replace("proxy_pass", "proxy_http_version 1.1; proxy_pass")
+    with nginx(config, tokenless.url) as front:
+        assert front.get("/api/streams").status_code == 200
+
+
+def test_a_pages_cookie_works_from_the_proxys_origin_if_host_is_kept(front, plain):
+    url, cookie = front.service.url, {"cookie": f"lastword_token={TOKEN['x-lastword-token']}"}
+    assert httpx.get(f"{url}/api/streams").status_code == 401
+    assert httpx.get(f"{url}/api/streams", headers=cookie | {"origin": url}).status_code == 200
+    url = plain.service.url
+    assert httpx.get(f"{url}/api/streams", headers=cookie | {"origin": url}).status_code == 403
+
+
+def test_metrics_are_not_passed_on(front):
+    assert front.get("/metrics").status_code == 404
