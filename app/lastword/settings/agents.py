@@ -2,12 +2,22 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from lastword.settings.fields import Count, Listed, ModelTarget, Number, Seconds, Section, one_of
+from lastword.settings.fields import (
+    Count,
+    Listed,
+    ModelTarget,
+    Number,
+    Seconds,
+    Section,
+    Switch,
+    one_of,
+)
 
 Schema = dict[str, Any]
 NonNegative = Annotated[int, Field(ge=0), Number]
+Verbatim = Annotated[str, StringConstraints(strip_whitespace=False)]
 
 
 class Text(Section):
@@ -26,7 +36,7 @@ class Text(Section):
 
 class LayerSettings(Text):
     name: str | None = None
-    cache: bool = False
+    cache: Switch = False
 
 
 class ResourceSettings(Text):
@@ -67,7 +77,17 @@ def _layers(value: Any) -> Any:
 def _thinking(value: Any) -> Any:
     if not isinstance(value, bool | int | str):
         raise ValueError('expected true, a number of tokens, or an effort such as "low"')
-    return value
+    if not isinstance(value, str):
+        return value
+    # Any other word goes to the provider as an effort.
+    word = value.strip().lower()
+    return int(word) if word.isdecimal() else {"true": True, "false": False}.get(word, word)
+
+
+def _tool_choice(value: Any) -> Any:
+    """Anything but these three is a tool's name, whose case matters."""
+    word = value.strip().lower() if isinstance(value, str) else None
+    return word if word in ("auto", "none", "required") else value
 
 
 class AgentSettings(Section):
@@ -82,15 +102,15 @@ class AgentSettings(Section):
     mcp: list[McpSettings] = []
     resources: list[ResourceSettings] = []
     needs_approval: Annotated[list[str], Listed] = []
-    reset_step: bool = False
+    reset_step: Switch = False
 
     # The harness's `ModelOptions`.
     max_tokens: Count | None = None
     temperature: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] | None = None
     top_p: Annotated[float, Field(ge=0, le=1), Number] | None = None
-    stop: list[str] | None = None
+    stop: list[Verbatim] | None = None
     thinking: Annotated[bool | int | str, BeforeValidator(_thinking)] | None = None
-    tool_choice: str | None = None
+    tool_choice: Annotated[str, BeforeValidator(_tool_choice)] | None = None
     extra: dict[str, Any] | None = None
 
     # The harness's `Limits`.

@@ -14,6 +14,9 @@ def find_mistakes(settings: Settings, environ: Mapping[str, str]) -> Iterator[st
             *_fallback_mistakes(name, upstream, settings),
         )
         yield from (f"upstreams.{name}.{mistake}" for mistake in mistakes)
+        # Or the built-in one would stay as it is, and send its traffic to the provider.
+        if name != name.lower() and name.lower() in settings.upstreams:
+            yield f"upstreams.{name}: only its case differs from {name.lower()}: write it so"
 
 
 def find_surprises(settings: Settings, environ: Mapping[str, str]) -> Iterator[str]:

@@ -144,7 +144,7 @@ def _jwt_secret(value: Any) -> SecretStr:
 
 def _jwks_url(text: str) -> str:
     loopback = r"http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/"
-    if not re.match(rf"https://[\w.-]+(:\d+)?/|{loopback}", text):
+    if not re.match(rf"https://[\w.-]+(:\d+)?/|{loopback}", text, re.IGNORECASE):
         raise ValueError("expected an https:// URL: whoever can change the keys can be any user")
     return text
 
@@ -181,12 +181,14 @@ def _host(text: str) -> str:
 
 Listed = BeforeValidator(_as_list)
 Number = BeforeValidator(_not_a_boolean)
+Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
+Switch = Annotated[bool, Trimmed]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 Count = Annotated[int, Field(ge=1), Number]
 Size = Annotated[ByteSize, Field(gt=0), Number]
 UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
-CaFile = Annotated[Path, AfterValidator(_ca_file)]
+CaFile = Annotated[Path, Trimmed, AfterValidator(_ca_file)]
 DialectName = Annotated[str, one_of(DIALECTS)]
 Targets = Annotated[tuple[Annotated[Target, BeforeValidator(to_target)], ...], Listed]
 VariableName = Annotated[str, AfterValidator(_variable_name)]

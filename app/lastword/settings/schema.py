@@ -27,6 +27,7 @@ from lastword.settings.fields import (
     Seconds,
     Section,
     Size,
+    Switch,
     Targets,
     Token,
     UpstreamName,
@@ -61,7 +62,7 @@ class Policy(Section):
     """What can be set at the top for all upstreams, and again for any one of them."""
 
     mode: Annotated[str, one_of(MODES)] = "observe"
-    allow_hold: bool = False
+    allow_hold: Switch = False
     keep_alive: Seconds | None = None
     max_hold_bytes: Size = ByteSize(128 << 20)
 
@@ -74,7 +75,7 @@ class Policy(Section):
     ca_file: CaFile | None = None
 
     retries: Annotated[int, Field(ge=0, le=20), Number] = 0
-    retry_empty: bool = False
+    retry_empty: Switch = False
     retry_backoff: Seconds = 0.25
     max_retry_wait: Seconds = 60
     retry_deadline: Seconds = 900
@@ -86,10 +87,10 @@ class Policy(Section):
 class UpstreamSettings(Policy):
     base_url: BaseUrl
     dialect: DialectName | None = None
-    trust_done: bool = False
+    trust_done: Switch = False
     stop_reasons: dict[str, SaidOutcome] = {}
     api_key_env: VariableName | None = None
-    lend_key: bool = False
+    lend_key: Switch = False
     models: Annotated[tuple[str, ...], Listed] = ()
     fallbacks: Annotated[Targets, Field(max_length=10)] = ()
 
@@ -113,7 +114,7 @@ class Settings(Policy):
     shutdown_grace: Annotated[float, Field(ge=0, allow_inf_nan=False), Number] = 30
 
     access_tokens: Annotated[tuple[Token, ...], Listed] = ()
-    open_access: bool = False
+    open_access: Switch = False
     allowed_hosts: Annotated[tuple[HostName, ...], Listed] = ()
     allowed_origins: Annotated[tuple[Origin, ...], Listed] = ()
     jwt_secret: JwtSecret | None = None
@@ -123,7 +124,7 @@ class Settings(Policy):
 
     database: Annotated[DatabaseUrl, Field(validate_default=True)] = "lastword.db"  # type: ignore[assignment]
     session_retention_days: Seconds | None = None
-    stream_log: bool = True
+    stream_log: Switch = True
     stream_retention_days: Seconds = 14
     max_stream_records: Count = 1_000_000
     turn_lease: Seconds = 10
