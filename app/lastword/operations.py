@@ -1,15 +1,18 @@
 """The routes for Prometheus and for health checks."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from lastword.relay.service import Relay
 from lastword.telemetry.metrics import CONTENT_TYPE, Metrics
+
+_EXPOSITION = {"content": {"text/plain": {"schema": {"type": "string"}}}}
+_SHUTTING_DOWN = {"description": "It is shutting down.", "model": dict[str, str]}
 
 
 def operations_routes(metrics: Metrics, relay: Relay) -> APIRouter:
     routes = APIRouter(tags=["operations"])
 
-    @routes.get("/metrics", response_class=Response)
+    @routes.get("/metrics", response_class=Response, responses={200: _EXPOSITION})
     def prometheus_metrics() -> Response:  # not async, so that a long scrape runs in a thread
         """The metrics, in Prometheus's text format."""
         return Response(metrics.exposition(), media_type=CONTENT_TYPE)
@@ -19,17 +22,12 @@ def operations_routes(metrics: Metrics, relay: Relay) -> APIRouter:
         """The process is serving."""
         return {"status": "ok"}
 
-    @routes.get("/readyz", responses={503: {"description": "It is shutting down."}})
+    @routes.get("/readyz", responses={503: _SHUTTING_DOWN})
     async def readiness(response: Response) -> dict[str, str]:
         """It takes new requests. No upstream is asked: their failures are for the metrics."""
         if relay.shutdown.is_ready:
             return {"status": "ok"}
         response.status_code = 503
         return {"status": "shutting down"}
-
-    @routes.get("/", include_in_schema=False)
-    async def directions(request: Request) -> dict[str, object]:
-        upstreams = {name: f"{request.base_url}{name}" for name in relay.upstreams}
-        return {"service": "lastword", "upstreams": upstreams}
 
     return routes

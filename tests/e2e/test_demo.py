@@ -88,6 +88,8 @@ def test_kept_running_it_shows_a_users_own_request():
 
 def test_kept_running_it_has_a_chat_page_with_agents_that_need_no_key(tmp_path):
     with running_demo("--keep-running", cwd=tmp_path) as demo:
+        status = line_with("The status page is at", demo.stdout).split()[-1]
+        assert "<title>Status" in httpx.get(status, trust_env=False, timeout=30).text
         page = line_with("The chat page is at", demo.stdout).split()[-1]
         with httpx.Client(base_url=page.removesuffix("/chat"), trust_env=False, timeout=30) as site:
             assert "<title>Chat" in site.get(page).text

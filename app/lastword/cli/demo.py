@@ -22,7 +22,7 @@ STOP_SIGNALS = [
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     ways = parser.add_mutually_exclusive_group()
     ways.add_argument(
-        "--keep-running", action="store_true", help="go on until Ctrl-C, and serve the chat page"
+        "--keep-running", action="store_true", help="go on until Ctrl-C, and serve the pages"
     )
     ways.add_argument(
         "--proxy",

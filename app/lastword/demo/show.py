@@ -45,7 +45,7 @@ BOLD, RED, GREEN, YELLOW = "1", "31", "32", "33"
 ROWS_BETWEEN_REMINDERS = 20
 NEXT_STEPS = """\
 What to try next:
-  lastword demo --keep-running   keep this going, with a chat page that needs no key
+  lastword demo --keep-running   keep this going, with the status page and a chat page
   lastword drill                 see what your own client does with the model "fault-cut"
   lastword serve                 audit real traffic: base_url="http://localhost:8080/openai/v1"\
 """
@@ -63,7 +63,8 @@ async def show(keep_running: bool) -> None:
         _say(f'Try your own client with base_url="{url}/openai/v1" and model="fault-cut".')
         calls = everyday_calls()
         while True:  # or the address would scroll away
-            _say(_paint(f"\nThe chat page is at {url}/chat\n", BOLD))
+            _say(_paint(f"\nThe status page is at {url}/", BOLD))
+            _say(_paint(f"The chat page is at {url}/chat\n", BOLD))
             await _table(client, url, proxy, islice(calls, ROWS_BETWEEN_REMINDERS))
 
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from lastword.refusal import Refusal
 
 STATIC = Path(__file__).with_name("static")
-ALIASES = {"/chat": "chat/index.html", "/favicon.ico": "shared/icon.svg"}
+ALIASES = {"/": "status/index.html", "/chat": "chat/index.html", "/favicon.ico": "shared/icon.svg"}
 # Not `mimetypes`, which believes the system's tables: Windows may call a script text/plain.
 MEDIA_TYPES = {
     ".css": "text/css",

@@ -113,8 +113,8 @@ export function newId(prefix) {
   return `${prefix}_${bytes.map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 }
 
-/** False for a failure that waiting may cure. */
+/** False for a failure that waiting, or reading the history anew, may cure. */
 function passing(error) {
-  if (error.status === 0 || error.status >= 500) return false;
+  if (error.status === 0 || error.status >= 500 || error.code === "events_expired") return false;
   throw error;
 }

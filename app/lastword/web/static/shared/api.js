@@ -15,13 +15,13 @@ export class ApiError extends Error {
 
 let asking = null; // one form for all the calls that wait
 
-/** The response, if it is a success. `body` is sent as JSON. */
-export async function api(path, { method = "GET", body, headers = {}, signal } = {}) {
+/** The response, if it is a success. `body` is sent as JSON. `patience` is in ms, and replaces `signal`. */
+export async function api(path, { method = "GET", body, headers = {}, signal, patience } = {}) {
   for (;;) {
     const token = recall("token");
     const response = await fetch(path, {
       method,
-      signal,
+      signal: patience ? AbortSignal.timeout(patience) : signal,
       cache: "no-store",
       body: body && JSON.stringify(body),
       headers: {

@@ -14,6 +14,8 @@ const OUTCOMES = {
 };
 const UNKNOWN = [false, "No verdict", "Nothing shows that the model finished."];
 
+export const OUTCOME_NAMES = Object.keys(OUTCOMES);
+
 export function describe(outcome) {
   const [successful, label, meaning] = Object.hasOwn(OUTCOMES, outcome) ? OUTCOMES[outcome] : UNKNOWN;
   return { successful, label, meaning };

@@ -1,0 +1,57 @@
+// Numbers, times and the small parts that several views have.
+
+import { el } from "../shared/dom.js";
+import { describe } from "../shared/outcomes.js";
+
+const HOUR = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const DAY = { month: "short", day: "numeric" };
+
+export const count = (number) => number.toLocaleString("en");
+export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
+export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+
+/** Rounded down, so that only a clean record reads 100%. */
+export function share(part, total) {
+  if (!total) return "–";
+  return part === total ? "100%" : `${(Math.floor((part * 1000) / total) / 10).toFixed(1)}%`;
+}
+
+export function duration(seconds) {
+  return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
+}
+
+export function clock(date, { day = false, seconds = false } = {}) {
+  return date.toLocaleString("en", { ...HOUR, ...(day && DAY), ...(seconds && { second: "2-digit" }) });
+}
+
+export function moment(text) {
+  const date = new Date(text);
+  const day = date.toDateString() !== new Date().toDateString();
+  return el("time", { datetime: text, title: text }, clock(date, { day, seconds: true }));
+}
+
+/** How many replies there were, and how many were whole. */
+export function tally(outcomes) {
+  const pairs = Object.entries(outcomes);
+  const whole = sum(pairs.map(([outcome, number]) => (describe(outcome).successful ? number : 0)));
+  return { whole, total: sum(Object.values(outcomes)) };
+}
+
+export function badge(outcome, label = describe(outcome).label) {
+  const mark = { class: "badge", "data-outcome": outcome ?? "none", title: outcome };
+  return el("span", mark, el("span", { class: "dot" }), label);
+}
+
+export function copyable(text, what) {
+  const copy = { type: "button", class: "quiet", "data-copy": true, "aria-label": `Copy ${what}` };
+  return el("span", { class: "copyable" }, el("code", {}, text), el("button", copy, "Copy"));
+}
+
+/** Rows are {key, cells, current}. Each cell knows its heading, to stand alone on a phone. */
+export function table(label, headings, rows) {
+  const cell = (content, at) => el("td", { "data-heading": headings[at] }, el("div", {}, content));
+  const row = ({ key, cells, current }) =>
+    el("tr", { "data-key": key, class: current && "current" }, cells.map(cell));
+  const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
+  return el("table", { "aria-label": label }, el("thead", {}, head), el("tbody", {}, rows.map(row)));
+}

@@ -1,0 +1,125 @@
+// Wires the page: URL ─▶ source ─▶ views ─▶ patch, and again every few seconds.
+
+import { fill } from "../shared/dom.js";
+import { header } from "../shared/header.js";
+import { chartView } from "./chart.js";
+import { clock } from "./format.js";
+import { filters, listTitle, streamList } from "./list.js";
+import { mayPass, notice } from "./notice.js";
+import { figures, modelTable, welcome, windowLinks } from "./overview.js";
+import { patch, patchGently } from "./patch.js";
+import { FILTERS, href, value } from "./place.js";
+import { load } from "./source.js";
+import { streamView } from "./stream.js";
+
+const REFRESH_MS = 5000;
+const VIEWS = ["welcome", "overview", "stream"];
+
+const byId = (id) => document.getElementById(id);
+const chart = chartView(byId("chart"));
+
+let latest = 0; // the only load whose answer is still wanted
+let timer;
+let isPaused = false;
+let shownQuery = null; // the URL's query that the view on show belongs to
+
+/** Shows what the URL asks for. Resolves to whether it did. */
+async function refresh({ byItself = false } = {}) {
+  const mine = ++latest;
+  clearTimeout(timer);
+  const { data, error } = await load().then((data) => ({ data }), (error) => ({ error }));
+  if (mine !== latest) return false;
+  if (error ? mayPass(error) : !data.stream) timer = setTimeout(tick, REFRESH_MS);
+  if (error) {
+    const keepsView = mayPass(error) && shownQuery === location.search;
+    if (!keepsView) reveal(null);
+    patch(byId("notice"), notice(error, keepsView));
+    return false;
+  }
+  patch(byId("notice"));
+  const found = !byItself && value("q") && !value("before") && data.page?.streams;
+  if (found?.length === 1) history.replaceState(null, "", href({ stream: found[0].id }));
+  show(found?.length === 1 ? { stream: found[0] } : data, byItself ? patchGently : patch);
+  return true;
+}
+
+function tick() {
+  if (isPaused || document.hidden) timer = setTimeout(tick, REFRESH_MS / 5);
+  else refresh({ byItself: true });
+}
+
+function show({ stream, summary, page }, put) {
+  const view = stream ? "stream" : summary.has_streams ? "overview" : "welcome";
+  if (view === "stream") put(byId("stream"), streamView(stream));
+  if (view === "welcome") put(byId("welcome"), welcome(summary));
+  if (view === "overview") {
+    patch(byId("windows"), windowLinks());
+    patch(byId("updated"), `Updated ${clock(new Date(), { seconds: true })}`);
+    patch(byId("list-title"), listTitle());
+    patch(byId("filters"), filters());
+    put(byId("figures"), figures(summary));
+    put(byId("chart"), chart(summary));
+    put(byId("models"), modelTable(summary));
+    put(byId("list"), streamList(page));
+  }
+  patch(byId("title"), stream ? "What happened to this reply?" : "Are answers whole?");
+  document.title = `${stream ? `Stream ${stream.id}` : "Status"} · Lastword`;
+  reveal(view);
+}
+
+function reveal(view) {
+  for (const name of VIEWS) byId(name).hidden = name !== view;
+  shownQuery = view && location.search;
+}
+
+async function go(url, toList) {
+  history.pushState(null, "", url);
+  if (await refresh()) settleFocus(toList);
+}
+
+function settleFocus(toList) {
+  if (value("stream")) {
+    byId("title").focus();
+    scrollTo(0, 0);
+  } else if (toList || document.activeElement === document.body) {
+    byId("list-title").focus({ preventScroll: true });
+    byId("recent").scrollIntoView();
+  }
+}
+
+/** Plain HTTP has no clipboard, so there the text is selected instead. */
+async function copy(button) {
+  const text = button.previousElementSibling;
+  let news = "Copied";
+  try {
+    await navigator.clipboard.writeText(text.textContent);
+  } catch {
+    getSelection().selectAllChildren(text);
+    news = "Selected";
+  }
+  for (const node of [button, byId("announcer")]) fill(node, news);
+  setTimeout(() => [fill(button, "Copy"), fill(byId("announcer"))], 2000);
+}
+
+document.querySelector("main").addEventListener("click", (event) => {
+  const target = event.target.closest("a, button");
+  if (target?.matches("[data-copy]")) copy(target);
+  if (target?.matches("[data-retry]")) refresh();
+  if (!target?.matches("a") || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(target.href, target.matches("[data-to-list]"));
+});
+byId("search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const q = byId("query").value.trim() || null;
+  go(href({ q }), q !== null);
+});
+byId("pause").addEventListener("click", () => {
+  isPaused = !isPaused;
+  fill(byId("pause"), isPaused ? "Paused. Resume" : "Pause");
+});
+addEventListener("popstate", () => refresh());
+
+document.body.prepend(header("Status"));
+byId("query").value = value("q") ?? "";
+if ((await refresh()) && !value("stream") && [...FILTERS, "q"].some(value)) settleFocus(true);

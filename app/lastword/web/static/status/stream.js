@@ -1,0 +1,93 @@
+// One stream: its account, its facts, its attempts and its diagnostics.
+
+import { el } from "../shared/dom.js";
+import { describe } from "../shared/outcomes.js";
+import { whatHappened, whoMustAct } from "./account.js";
+import { advise } from "./diagnostics.js";
+import { badge, copyable, count, duration, moment, plural, table } from "./format.js";
+import { href, value } from "./place.js";
+
+export function streamView(stream) {
+  const [who, advice] = whoMustAct(stream);
+  const label = describe(stream.outcome).label + (stream.rescued ? ", after a rescue" : "");
+  const found = diagnostics(stream);
+  return [
+    el("p", {}, el("a", { href: href({ before: value("before") }), "data-to-list": true }, "← Back to the list")),
+    el(
+      "section",
+      { class: "card account", "data-outcome": stream.outcome ?? "none" },
+      el("h2", {}, badge(stream.outcome, label), stream.outcome && el("code", { class: "muted" }, stream.outcome)),
+      el("p", {}, whatHappened(stream).join(" ")),
+      el("p", {}, el("strong", {}, `Who must act: ${who}. `), advice),
+    ),
+    card("The request", el("dl", { class: "facts" }, facts(stream))),
+    stream.attempts.length > 0 && card("Attempts", attemptTable(stream.attempts)),
+    found.length > 0 && card("Diagnostics", el("ul", { class: "diagnostics" }, found)),
+  ];
+}
+
+function card(title, content) {
+  return el("section", { class: "card" }, el("h2", {}, title), content);
+}
+
+function facts(stream) {
+  const timed = (seconds) => (typeof seconds === "number" ? duration(seconds) : null);
+  const tokens = Object.entries(stream.usage ?? {})
+    .filter(([, number]) => number)
+    .map(([kind, number]) => `${count(number)} ${kind.replace("_tokens", "").replace("_", " ")}`);
+  return Object.entries({
+    "Provider's request id": stream.request_id && copyable(stream.request_id, "the provider's request id"),
+    "Stream id": copyable(stream.id, "the stream id"),
+    Began: moment(stream.time),
+    Upstream: stream.upstream,
+    Model: stream.model,
+    Caller: stream.caller,
+    Path: el("code", {}, `${stream.method} ${stream.path}`),
+    Dialect: stream.dialect && `${stream.dialect}, ${stream.streamed ? "streamed" : "not streamed"}`,
+    Mode: stream.mode,
+    "HTTP status to the client": stream.status,
+    Duration: timed(stream.duration_seconds),
+    "First content": timed(stream.first_content_seconds),
+    "Longest gap": timed(stream.longest_gap_seconds),
+    Tokens: tokens.join(", "),
+  }).map(([name, fact]) => (fact ? el("div", {}, el("dt", {}, name), el("dd", {}, fact)) : null));
+}
+
+function attemptTable(attempts) {
+  const rows = attempts.map((attempt, at) => ({
+    key: at,
+    cells: [
+      [`${at + 1}. `, badge(attempt.outcome), attempt.error_type && el("code", { class: "cause" }, attempt.error_type)],
+      [attempt.upstream, attempt.model].filter(Boolean).join(" / "),
+      attempt.status ?? "–",
+      duration(attempt.duration_seconds),
+      attempt.request_id ? copyable(attempt.request_id, `the request id of attempt ${at + 1}`) : "–",
+    ],
+  }));
+  return table("Attempts", ["Outcome", "Upstream and model", "HTTP", "Took", "Provider's request id"], rows);
+}
+
+/** Of the earlier attempts, a record keeps only the codes. */
+function diagnostics({ attempts, diagnostics: found, dropped_diagnostics: dropped }) {
+  const attempt = (at) => attempts.length > 1 && `attempt ${at + 1}`;
+  const earlier = attempts
+    .slice(0, -1)
+    .flatMap((each, at) => each.diagnostic_codes.map((code) => diagnostic(code, [attempt(at)])));
+  const last = (found ?? []).map(({ code, severity, index, event_type: type, details }) =>
+    diagnostic(code, [severity, attempt(attempts.length - 1), index !== null && `event ${index + 1}`, type], details),
+  );
+  const rest = dropped ? [el("li", { class: "muted" }, `Not kept: ${plural(dropped, "more diagnostic")}.`)] : [];
+  return [...earlier, ...last, ...rest];
+}
+
+function diagnostic(code, where, details) {
+  const { meaning, advice } = advise(code);
+  const addsDetail = details && `${details}.`.toLowerCase() !== meaning.toLowerCase();
+  return el(
+    "li",
+    {},
+    el("p", {}, el("code", {}, code), el("span", { class: "muted" }, where.filter(Boolean).map((each) => ` · ${each}`))),
+    el("p", {}, meaning, addsDetail && el("span", { class: "muted" }, ` (${details})`)),
+    el("p", {}, el("strong", {}, "What to do: "), advice),
+  );
+}
