@@ -1,6 +1,7 @@
 """The ASGI application: relayed paths go straight to the relay, and the rest to FastAPI."""
 
 import asyncio
+import gc
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable
@@ -43,6 +44,7 @@ def create_app(settings: Settings) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         relay.shutdown.take_signals()
+        gc.freeze()  # or every full collection would stall all streams to walk the imported code
         sweeping = asyncio.create_task(host.sweep_forever())
         yield
         sweeping.cancel()

@@ -50,11 +50,11 @@ class Audit:
 
     def feed(self, chunk: bytes) -> list[Judged]:
         judged = []
-        body = self.body
+        body, findings = self.body, self.findings
         start = body.decoder.settled
         for name, data, end in (body.decoder if body.form else body).feed(chunk):
             judged.append((self._judge(name, data), end, data))
-            if self.findings.broken and self.broken_at is None:
+            if findings.broken and self.broken_at is None:
                 self.broken_at = start
             start = end
         return judged
@@ -173,12 +173,11 @@ class Audit:
     def _judge(self, name: bytes, data: bytes) -> Kind:
         if name in _SPECIAL_NAMES:
             return self._judge_special(name, data)
-        label = name.decode(errors="replace") if name else ""
         try:
             event = self._decode(data)
         except _UNDECODABLE:
-            return self._judge_unusual(label, data)
-        return self.tracker.take(event, label)
+            return self._judge_unusual(name.decode(errors="replace"), data)
+        return self.tracker.take(event, name.decode("utf-8", "replace") if name else "")
 
     def _judge_special(self, name: bytes, data: bytes) -> Kind:
         findings = self.findings

@@ -24,14 +24,14 @@ class Findings:
 
     def count(self, event_type: str) -> None:
         counts = self.event_types
-        if event_type not in counts:
-            fits = len(counts) < MAX_EVENT_TYPES and name_of(event_type)
-            event_type = fits or "other"
-            counts.setdefault(event_type, 0)
-        counts[event_type] += 1
+        if event_type in counts:
+            counts[event_type] += 1
+        else:
+            event_type = (len(counts) < MAX_EVENT_TYPES and name_of(event_type)) or "other"
+            counts[event_type] = counts.get(event_type, 0) + 1
         self.event_type = event_type
-        self.event_count += 1
-        if self.event_count > self._options.max_events:
+        self.event_count = count = self.event_count + 1
+        if count > self._options.max_events:
             self.limit("max_events", f"more than {self._options.max_events} events")
 
     def error(self, code: str, details: str) -> None:

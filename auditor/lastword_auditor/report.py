@@ -49,10 +49,11 @@ _PRECEDENCE = (
     Outcome.TOOL_USE,
     Outcome.COMPLETED,
 )
+_rank = _PRECEDENCE.index
 
 
 def worst(*outcomes: Outcome) -> Outcome:
-    return min(outcomes, key=_PRECEDENCE.index)
+    return min(outcomes, key=_rank)
 
 
 @dataclass(frozen=True, slots=True)

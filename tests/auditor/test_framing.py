@@ -1,6 +1,7 @@
 """The SSE decoder's rules, and what the relay is told about each event."""
 
 import json
+import random
 from itertools import accumulate
 
 import pytest
@@ -10,6 +11,7 @@ from lastword_auditor.audit import Audit
 from lastword_auditor.dialects import DIALECTS
 from lastword_auditor.dialects.base import Kind
 from lastword_auditor.framing.body import BodyDecoder
+from lastword_auditor.framing.sse import SseDecoder
 from lastword_auditor.options import Options
 from tests.auditor.streams import DONE, GEMINI, bytewise, frame, sse
 
@@ -116,3 +118,32 @@ def test_giving_up_is_never_a_success(dialect):
         audit.give_up("auditor_fault", "it raised")
         report = audit.finish(FinishCause.ITERATOR_END)
         assert (report.outcome, report.diagnostics[0].code) == ("invalid", "auditor_fault")
+
+
+PIECES = [
+    b"data: ",
+    b"data:",
+    b"event: ",
+    b"x",
+    b"\n",
+    b"\n\n",
+    b"\r",
+    b"\r\n",
+    b"\r\n\r\n",
+    b"{",
+    b": c",
+]
+PIECES += [b"data: a\n\n", b"event: e\r\ndata: b\r\n\r\n", b"event: e\ndata: b\n\n"]
+
+
+@pytest.mark.parametrize("limit", [12, 1000])
+def test_an_event_taken_whole_is_the_one_that_its_lines_give(limit):
+    """Fed a byte at a time, no event is ever taken whole."""
+    chance = random.Random(7)
+    for _ in range(3000):
+        body = b"".join(chance.choices(PIECES, k=chance.randint(1, 8)))
+        whole, by_lines = SseDecoder(limit), SseDecoder(limit)
+        expected = [frame for at in range(len(body)) for frame in by_lines.feed(body[at : at + 1])]
+        frames = whole.feed(body) + whole.close()
+        assert [f[:2] for f in frames] == [f[:2] for f in expected + by_lines.close()], body
+        assert whole.settled == by_lines.settled, body

@@ -12,6 +12,7 @@ import httpx
 from lastword.compression import CorruptBodyError, Inflater, UnknownEncodingError
 from lastword.relay import headers
 from lastword.relay.call import Call
+from lastword.relay.interrupts import Interrupt
 from lastword.relay.pace import Pace
 from lastword.relay.tap import Tap
 from lastword.telemetry.metrics import Metrics
@@ -52,7 +53,7 @@ class Attempt:
         audit = self.tap.audit if self.tap else None
         self._pace = Pace(upstream.settings, call.ask.streamed, audit)
         self._metrics = metrics
-        self._scope: asyncio.Timeout | None = None
+        self._interrupt = Interrupt()
 
     @property
     def accepted(self) -> bool:
@@ -95,7 +96,7 @@ class Attempt:
         if tap:
             in_flight.inc()
         try:
-            async with asyncio.timeout(None) as self._scope:
+            with self._interrupt:
                 pace.watch(self._miss)
                 response = await self._send()
                 stream = cast(httpx.AsyncByteStream, response.stream)
@@ -110,7 +111,7 @@ class Attempt:
                         pace.listening_since = monotonic()
                     self.cause = FinishCause.ITERATOR_END
                 finally:
-                    self._stop_clock()
+                    self._interrupt.disarm()
                     await stream.aclose()
         except TimeoutError:
             pass  # whoever cut it short has said why
@@ -119,14 +120,14 @@ class Attempt:
         except httpx.TransportError as error:
             self._break(error)
         finally:
-            self._stop_clock()
+            pace.stop()
             if tap:
                 in_flight.dec()
             self.record = self._finish()
 
     def stop(self, reason: str) -> None:
         """End it from outside, if it is running."""
-        if self._cut_short():
+        if self._interrupt.fire():
             self._note_stop(reason)
 
     def _send(self) -> Awaitable[httpx.Response]:
@@ -159,18 +160,8 @@ class Attempt:
 
     # The ways to end
 
-    def _stop_clock(self) -> None:
-        self._pace.stop()
-        self._scope = None
-
-    def _cut_short(self) -> bool:
-        scope, self._scope = self._scope, None
-        if scope is not None:
-            scope.reschedule(0)
-        return scope is not None
-
     def _miss(self, deadline: str) -> None:
-        if self._cut_short():
+        if self._interrupt.fire():
             self.failure = deadline
             if deadline != "client_timeout":
                 self.cause = FinishCause.TIMEOUT

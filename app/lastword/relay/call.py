@@ -13,7 +13,7 @@ from lastword_auditor.values import parse
 NOT_GENERATION = Ask(model=None, streamed=False)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)  # never changed, but a frozen one is slow to make
 class Call:
     upstream: Upstream
     method: str

@@ -10,6 +10,7 @@ from starlette.types import Receive, Send
 
 from lastword.refusal import Refusal
 from lastword.relay.headers import STREAM_ID, Headers, without
+from lastword.relay.interrupts import Patience
 from lastword_auditor.dialects.base import Dialect
 
 _NO_BODY = (204, 304)
@@ -33,6 +34,7 @@ class Client(httpx.AsyncByteStream):
         self.status: int | None = None  # once the reply has started
         self.notes: Headers = []  # our own headers, for whichever reply it gets
         self.may_retry = True  # its SDK may, that is
+        self.has_stalled = False
         self.written_at = monotonic()
         self._receive = receive
         self._send = send
@@ -50,14 +52,40 @@ class Client(httpx.AsyncByteStream):
                 yield piece
         self.watch()
 
+    async def read(self, limit: int, patience: Patience) -> bytes | None:
+        """The whole body, or None if it is over the limit."""
+        pieces, size, more = [], 0, True
+        try:
+            while more:
+                patience.begin(self._give_up)
+                message = await self._receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientLeft
+                pieces.append(message.get("body", b""))
+                if (size := size + len(pieces[-1])) > limit:
+                    return None
+                more = message.get("more_body", False)
+        finally:
+            patience.end(self._give_up)
+        self.watch()
+        return b"".join(pieces)
+
+    async def patiently(self, writing: Awaitable[None], patience: Patience) -> None:
+        patience.begin(self._give_up)
+        try:
+            await writing
+        finally:
+            patience.end(self._give_up)
+
     def watch(self) -> None:
         """From now on, notice at once if the client leaves. A write alone would be too late."""
         if self._watcher is None:
             self._watcher = asyncio.create_task(self._wait_until_gone())
 
-    def stop_watching(self) -> None:
+    def close(self) -> None:
         if self._watcher is not None:
             self._watcher.cancel()
+        del self._on_leaving  # it refers back to us, and would leave the request to the collector
 
     async def start(self, status: int, headers: Headers) -> None:
         self.watch()
@@ -76,8 +104,8 @@ class Client(httpx.AsyncByteStream):
         self.written_at = monotonic()
         return self._send({"type": "http.response.body", "body": data, "more_body": True})
 
-    async def end(self, data: bytes = b"") -> None:
-        await self._send({"type": "http.response.body", "body": data})
+    def end(self, data: bytes = b"") -> Awaitable[None]:
+        return self._send({"type": "http.response.body", "body": data})
 
     def sign(self, refusal: Refusal) -> str:
         return f"Lastword: {refusal.message} (stream {self.stream_id})"
@@ -94,6 +122,10 @@ class Client(httpx.AsyncByteStream):
             headers.append((b"connection", b"close"))  # so that a retry finds another instance
         await self.start(refusal.status, headers)
         await self.end(body)
+
+    def _give_up(self) -> None:
+        self.has_stalled = True
+        self._on_leaving()
 
     async def _wait_until_gone(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":

@@ -16,6 +16,7 @@ from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.keep_alive import KeepAlive
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
+from lastword.relay.interrupts import Interrupt
 from lastword.relay.retry.plan import Plan
 from lastword.relay.routes import route
 from lastword.relay.service import Relay
@@ -26,6 +27,7 @@ from lastword_auditor import Outcome
 
 MAX_RECORDED_PATH = 300
 HOLD_KEEP_ALIVE_SECONDS = 20  # well inside the 60 s after which load balancers cut a silence
+_STALLED = "the request's body stopped for longer than client_timeout"
 
 
 class Exchange:
@@ -39,7 +41,7 @@ class Exchange:
         self._started_at, self._started = time.time(), time.monotonic()
         self._intake = Intake(scope)
         self._client = Client(new_id(self._started_at), receive, send, self.abandon)
-        self._scope = asyncio.timeout(None)
+        self._interrupt = Interrupt()
         self._upstream: Upstream | None = None
         self._mode: str | None = None
         self._call: Call | None = None
@@ -48,14 +50,14 @@ class Exchange:
         self._keep_alive: KeepAlive | None = None
         self._refusal: Refusal | None = None
         self._stopped = False
-        self._backoff: asyncio.Timeout | None = None
+        self._backoff: Interrupt | None = None
         self._was_left = False
 
     async def run(self) -> None:
         relay, client = self._relay, self._client
         relay.shutdown.under_way.add(self)
         try:
-            async with self._scope:
+            with self._interrupt:
                 try:
                     await self._deliver(await self._take_call())
                 except Refusal as refusal:
@@ -65,9 +67,12 @@ class Exchange:
             self._was_left = True
             if self._stopped and client.status is None:
                 await client.refuse(closing(), self._intake.error_dialect(self._upstream))
+            elif client.has_stalled and client.status is None:
+                self._refusal = Refusal(408, "client_timeout", _STALLED)
+                await client.refuse(self._refusal, self._intake.error_dialect(self._upstream))
         finally:
             relay.shutdown.under_way.discard(self)
-            client.stop_watching()
+            client.close()
             if self._keep_alive:
                 self._keep_alive.stop()
             if self._delivery:
@@ -77,14 +82,14 @@ class Exchange:
     def stop(self) -> None:
         self._stopped = True
         if self._backoff is not None:
-            _expire(self._backoff)
+            self._backoff.fire()
         elif self._attempts:
             self._attempts[-1].stop("shutdown")
         else:  # its request is still arriving
             self.abandon()
 
     def abandon(self) -> None:
-        _expire(self._scope)
+        self._interrupt.fire()
 
     async def _take_call(self) -> Call:
         relay, intake = self._relay, self._intake
@@ -153,9 +158,9 @@ class Exchange:
 
     async def _wait(self, seconds: float) -> bool:
         """False if a shutdown came first."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None) as self._backoff:
-                await asyncio.sleep(seconds)
+        self._backoff = Interrupt()
+        with suppress(TimeoutError), self._backoff:
+            await asyncio.sleep(seconds)
         self._backoff = None
         return not self._stopped
 
@@ -195,8 +200,3 @@ class Exchange:
             duration_seconds=time.monotonic() - self._started,
             attempts=attempts,
         )
-
-
-def _expire(scope: asyncio.Timeout) -> None:
-    if not scope.expired():
-        scope.reschedule(0)

@@ -1,7 +1,5 @@
 """Turns a client's request into a call, or refuses it."""
 
-import asyncio
-
 import httpx
 from starlette.types import Scope
 
@@ -85,7 +83,10 @@ class Intake:
                 body=upload,
             )
 
-        body = await self._read_body(client, limit, upstream.settings.client_timeout)
+        fits = int(length or 0) <= limit
+        if not fits or (body := await client.read(limit, upstream.client_patience)) is None:
+            message = f"the request's body is larger than max_request_bytes ({limit} bytes)"
+            raise Refusal(413, "request_too_large", message)
         if body or length is not None:
             sent.append((b"content-length", b"%d" % len(body)))
         if mode != "observe":
@@ -108,25 +109,3 @@ class Intake:
     @property
     def _has_body(self) -> bool:
         return bool(self.header(b"transfer-encoding") or int(self.header(b"content-length", b"0")))
-
-    async def _read_body(self, client: Client, limit: int, patience: float) -> bytes:
-        pieces: list[bytes] = []
-        size = 0
-        if int(self.header(b"content-length", b"0")) > limit:
-            raise _too_large(limit)
-        try:
-            async with asyncio.timeout(patience) as deadline:
-                async for piece in client:
-                    deadline.reschedule(asyncio.get_running_loop().time() + patience)
-                    pieces.append(piece)
-                    if (size := size + len(piece)) > limit:
-                        raise _too_large(limit)
-        except TimeoutError:
-            message = f"the request's body stopped for longer than client_timeout ({patience:g} s)"
-            raise Refusal(408, "client_timeout", message) from None
-        return b"".join(pieces)
-
-
-def _too_large(limit: int) -> Refusal:
-    message = f"the request's body is larger than max_request_bytes ({limit} bytes)"
-    return Refusal(413, "request_too_large", message)

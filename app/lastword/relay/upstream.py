@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import httpx
 
+from lastword.relay.interrupts import Patience
 from lastword.relay.retry.health import Breaker, Budget
 from lastword.settings import UpstreamSettings
 from lastword.transport import make_ssl_context, open_transport
@@ -20,6 +21,7 @@ class Upstream:
         self.base_path = self.url.raw_path.rstrip(b"/")
         self.dialect = DIALECTS.get(settings.dialect or "")
         self.key = settings.key_in(environ)
+        self.client_patience = Patience(settings.client_timeout)
         self.budget = Budget(settings.retry_budget)
         self.breaker = Breaker(settings.skip_after, settings.skip_for)
         self.transport = open_transport(self.url, make_ssl_context(settings.ca_file))

@@ -1,8 +1,10 @@
 """One connection to an upstream: bytes in, bytes out, and an exact account of how it ended."""
 
 import asyncio
+import os
 import socket
 import ssl
+import sys
 from typing import Protocol, cast
 
 from lastword.transport.tls import TlsSession
@@ -76,7 +78,7 @@ class Connection(asyncio.Protocol):
         if self.is_closed or self._transport.get_write_buffer_size():
             return False
         try:
-            self._receive_now(socket.MSG_PEEK)
+            self._receive_now()
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
@@ -136,14 +138,16 @@ class Connection(asyncio.Protocol):
         else:
             self.receiver.feed(data)
 
-    def _receive_now(self, flags: int = 0) -> bytes:
+    def _receive_now(self) -> bytes:
         # The loop's wrapper has no recv(), so borrow its descriptor.
         if (fileno := self.socket.fileno()) < 0:
             return b""
+        if sys.platform != "win32":
+            return os.read(fileno, 16 * 1024)
         borrowed = socket.socket(self.socket.family, socket.SOCK_STREAM, 0, fileno)
         try:
             borrowed.setblocking(False)
-            return borrowed.recv(64 * 1024, flags)
+            return borrowed.recv(16 * 1024)
         finally:
             borrowed.detach()
 

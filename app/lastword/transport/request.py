@@ -8,7 +8,7 @@ import httpx
 from lastword.transport.connection import Connection
 from lastword.transport.reply import Reply
 
-_WRITE_BYTES = 64 * 1024
+_WRITE_BYTES = 512 * 1024  # a long prompt goes out in one write
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 
 _TOKEN = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"

@@ -126,7 +126,9 @@ class Tracker(ABC, Generic[E]):
             return
         for field, paths in self.usage_paths.items():
             for path in paths:
-                count = dig(usage, *path) if path[0] in usage else None
+                count = usage.get(path[0])
+                if count is not None and len(path) > 1:
+                    count = dig(count, *path[1:])
                 if type(count) is int and 0 <= count < MAX_TOKEN_COUNT:
                     self._tokens[field] = count
                     break

@@ -143,9 +143,10 @@ class ChatTracker(ChoicesTracker[Chunk]):
             self.note_usage(event.usage or dig(event.x_groq, "usage"))
         if failed:
             self.fail(event.error or {"code": event.code, "type": event.type})
-        kind = PREAMBLE
-        for position, choice in enumerate(event.choices or ()):
+        kind, position = PREAMBLE, 0
+        for choice in event.choices or ():
             kind = self._take_choice(choice, position) or kind
+            position += 1  # noqa: SIM113 (`enumerate` is slow to make for one item)
         return Kind.ERROR if failed else kind
 
     def _take_choice(self, wire: WireChoice, position: int) -> Kind | None:

@@ -278,7 +278,11 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             key = self._aliases.get(alias := small_key(named)) or (_ITEM, alias)
         else:
             key = self._latest
-        if 0 <= (event.output_index or 0) < self._adopts_below and self.units.is_new(key):
+        if (
+            self._resumed
+            and 0 <= (event.output_index or 0) < self._adopts_below
+            and self.units.is_new(key)
+        ):
             self.units.start(key, Unit(must_close=False, adopted=True))
         return key
 
@@ -313,12 +317,11 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     def extend_part(self, event: Event) -> Kind:
         self.units.extend(self._open_part_key(event))
-        return CONTENT if event.delta else PREAMBLE
-
-    def extend_text(self, event: Event) -> Kind:
-        if event.delta:
+        if not event.delta:
+            return PREAMBLE
+        if self.findings.event_type == "response.output_text.delta":
             self.answered = True
-        return self.extend_part(event)
+        return CONTENT
 
     def extend_refusal(self, event: Event) -> Kind:
         self._take_part(Part(refusal=event.delta))
@@ -371,7 +374,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             **dict.fromkeys(_events(f"{_VALUES}: done"), fill_value),
             **dict.fromkeys(_events("content_part reasoning_summary_part: added"), add_part),
             **dict.fromkeys(_events("content_part reasoning_summary_part: done"), close_part),
-            "response.output_text.delta": extend_text,
+            "response.output_text.delta": extend_part,
             "response.refusal.delta": extend_refusal,
             "response.reasoning_summary_text.delta": extend_part,
             **dict.fromkeys(_events("output_text refusal reasoning_summary_text: done"), fill_part),
@@ -398,8 +401,8 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
 def _part_key(item_key: Key, event: Event) -> Key:
     if event.summary_index is not None or "summary" in (event.type or ""):
-        return *item_key, "summary part", event.summary_index or 0
-    return *item_key, "content part", event.content_index or 0
+        return item_key + ("summary part", event.summary_index or 0)  # noqa: RUF005 (it is faster)
+    return item_key + ("content part", event.content_index or 0)  # noqa: RUF005
 
 
 _STORED_RESPONSE = re.compile(r"/responses/[^/]+$")

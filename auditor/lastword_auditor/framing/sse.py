@@ -11,10 +11,25 @@ import re
 from lastword_auditor.framing.frames import OVERSIZE, STRAY, Frame
 
 _CR, _LF = b"\r\n"
-# A line's end, a blank line's, and the length of that.
-_CRLF, _LF_ONLY = (b"\r\n", b"\r\n\r\n", 4), (b"\n", b"\n\n", 2)
 _FIELDS = (b"data", b"event", b"id", b"retry", b"error")
 _UNKNOWN_FIELD = re.compile(rb"[A-Za-z][\w-]*:")
+_NAME_LINE = re.compile(rb"(?:event: ([\w.-]{1,80})\r?\n)?")
+MAX_KNOWN_NAMES = 128
+
+
+class _Names(dict[bytes, bytes | None]):
+    """The name in what stands before an event's data, or None if that is more than a name."""
+
+    def __missing__(self, head: bytes) -> bytes | None:
+        if (line := _NAME_LINE.fullmatch(head)) is None:
+            return None
+        if len(self) >= MAX_KNOWN_NAMES:
+            self.clear()
+        name = self[head] = line[1] or b""
+        return name
+
+
+_NAMES = _Names()
 
 
 class SseDecoder:
@@ -45,23 +60,23 @@ class SseDecoder:
         frames: list[Frame] = []
         if self._after_cr and chunk:
             chunk = self._skip_second_half_of_crlf(chunk)
-        line_end, blank, width = _CRLF if _CR in chunk else _LF_ONLY
+        blank = b"\r\n\r\n" if _CR in chunk else b"\n\n"
         blocks = chunk.split(blank)
         rest = blocks.pop()
         for block in blocks:
-            name, line = b"", block
-            if _LF in block:
-                name, _, line = block.partition(line_end)
-                is_plain = name[:7] == b"event: " and _LF not in name and _LF not in line
+            head, found, data = block.partition(b"data: ")
+            if (
+                found
+                and (name := _NAMES[head]) is not None
+                and _LF not in data
+                and _CR not in data
+                and self.settled == self._offset
+                and (size := len(block)) <= self._limit
+            ):
+                self.settled = self._offset = end = self._offset + size + len(blank)
+                frames.append((name, data, end))
             else:
-                is_plain = True
-            if is_plain and line[:6] == b"data: " and self.settled == self._offset:
-                size = len(block)
-                if size <= self._limit and (width == 2 or not (_CR in line or _CR in name)):
-                    self.settled = self._offset = end = self._offset + size + width
-                    frames.append((name[7:], line[6:], end))
-                    continue
-            self._read_lines(block + blank, frames)
+                self._read_lines(block + blank, frames)
         if rest:
             self._read_lines(rest, frames)
             self._after_cr = rest[-1] == _CR
@@ -86,6 +101,8 @@ class SseDecoder:
     def close(self) -> list[Frame]:
         """What was under way when the body ended. It may be whole, or cut anywhere."""
         frames: list[Frame] = []
+        if self.settled == self._offset:
+            return frames
         line, self._line = bytes(self._line), bytearray()
         if not any(field.startswith(line) for field in _FIELDS):
             self._read_line(line, frames)

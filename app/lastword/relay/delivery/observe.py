@@ -41,19 +41,20 @@ class Observe:
             raise failure_of(attempt)
         if attempt.failure == "client_timeout":
             return
-        await self._commit()
-        sized = headers.find(attempt.headers, b"content-length")
-        lingered = attempt.failure == "trailing_timeout" or attempt.was_stopped
-        if attempt.cause is FinishCause.ITERATOR_END or (
-            lingered and not sized and self._is_over()
-        ):
+        if not self.committed:
+            await self._commit()
+        if attempt.cause is FinishCause.ITERATOR_END or self._only_lingered():
             await self._patiently(self._client.end())
 
     def discard(self) -> None:
         self._held.release()
 
-    def _is_over(self) -> bool:
-        return self._attempt.tap is not None and self._attempt.tap.audit.claim is not None
+    def _only_lingered(self) -> bool:
+        """We stopped waiting for a reply that had its last word, and promised no length."""
+        attempt = self._attempt
+        gave_up = attempt.failure == "trailing_timeout" or attempt.was_stopped
+        had_last_word = attempt.tap is not None and attempt.tap.audit.claim is not None
+        return gave_up and had_last_word and not headers.find(attempt.headers, b"content-length")
 
     async def _keep(self, chunk: bytes, ready: bytes, events: list[Judged]) -> None:
         passed_cap = self._held.book(len(chunk))
@@ -100,7 +101,6 @@ class Observe:
         held.release()
         self.is_behind = False
 
-    async def _patiently(self, writing: Awaitable[None]) -> None:
+    def _patiently(self, writing: Awaitable[None]) -> Awaitable[None]:
         """For a write that the attempt's clock no longer watches."""
-        async with asyncio.timeout(self._attempt.call.upstream.settings.client_timeout):
-            await writing
+        return self._client.patiently(writing, self._attempt.call.upstream.client_patience)
