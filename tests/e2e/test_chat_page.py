@@ -5,7 +5,6 @@ import re
 import select
 import socket
 import threading
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -14,16 +13,14 @@ from playwright.sync_api import expect
 from lastword.web.routes import STATIC
 from lastword_auditor import Outcome
 from tests.e2e.conftest import DONE, STOP, chunk, event, unique
+from tests.e2e.pages import HOSTILE, PHONE, TOKEN, button, visit
 from tests.support.browser import chromium
 from tests.support.programs import ROOT
 from tests.support.service import Service, eventually
 from tests.support.upstream import LoopbackServer, Reply
 
-TOKEN = "a-token-of-enough-length"
-PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
-HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
 TOOLS = '''
-from lastword_harness import ToolContext
+from lastword_harness import Agent, ToolContext, Workflow, WorkflowStep
 
 def echo(text: str, context: ToolContext) -> str:
     """Say it back."""
@@ -33,6 +30,11 @@ def echo(text: str, context: ToolContext) -> str:
 def refund(order: int) -> str:
     """Pay back."""
     return f"refunded {order}"
+
+async def tidy(context):
+    return "tidied"
+
+patient = Agent("local/patient", workflows=[Workflow("tidy", [WorkflowStep(tidy)])])
 '''
 CONFIG = """
 [upstreams.local]
@@ -44,8 +46,10 @@ tools = ["{tools}:echo", "{tools}:refund"]
 needs_approval = ["refund"]
 browser_tools = [{{ name = "locate", description = "Pin", input_schema = {{ type = "object" }} }}]
 retries = 0
+max_tool_rounds = 3
 
 [agents.patient]
+object = "{tools}:patient"
 model = "local/patient"
 retries = 1
 """
@@ -69,26 +73,6 @@ def config(provider, tmp_path_factory):
 def site(provider, config):
     with Service(upstream=provider.url, config=config) as service:
         yield service
-
-
-@contextmanager
-def visit(browser, url, refusals=False, **options):
-    """It fails on a console error or an outside request. Chromium logs each refusal as one."""
-    faults = []
-
-    def on_console(message):
-        expected = refusals and message.text.startswith("Failed to load resource")
-        if message.type == "error" and not expected:
-            faults.append(message.text)
-
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda sent: sent.url.startswith(f"{url}/") or faults.append(sent.url))
-        page.goto(f"{url}/chat")
-        yield page
-    assert faults == []
 
 
 @pytest.fixture
@@ -119,10 +103,6 @@ def calls(name, **arguments):
     return says(delta(tool_calls=[call]), finish="tool_calls")
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def send(page, text="Hello"):
     page.locator("#message").fill(text)
     button(page, "Send").click()
@@ -148,7 +128,7 @@ def post(site, message, **fields):
 
 
 def test_files_are_locked_down_and_revalidated(site):
-    for path in ("/chat", "/favicon.ico", "/static/chat/main.js"):
+    for path in ("/", "/chat", "/favicon.ico", "/static/chat/main.js"):
         reply = httpx.get(site.url + path).raise_for_status()
         policy = reply.headers["content-security-policy"]
         assert "default-src 'none'" in policy
@@ -318,6 +298,48 @@ def test_a_reply_that_was_cut_short_says_so(page, up, reply, outcome, words, kep
         first = page.locator(".turn").first
         expect(first.locator(f".verdict.short[data-outcome={outcome}]")).to_contain_text(words)
         expect(first.locator(".markdown")).to_have_text(kept)
+
+
+def test_a_turn_that_ends_with_no_text_keeps_its_verdict(page, site, up):
+    up.script(*(calls("echo", text=str(n)) for n in range(3)), says())
+    send(page)
+    expect(verdict(page)).to_contain_text("Cut short")
+    send(page, "And?")
+    for _ in before_and_after_a_reload(page):
+        expect(page.locator(".verdict")).to_contain_text(["Cut short", "Finished"])
+    session = f"{site.url}/api/sessions/{httpx.URL(page.url).params['session']}"
+    limited = httpx.get(session, params={"format": "ai-sdk"}).json()["messages"][1]
+    assert limited["metadata"]["outcome"] == "incomplete"
+    assert [part["type"] for part in limited["parts"]].count("data-surface") == 3
+    asked = httpx.get(session, params={"format": "ag-ui"}).json()["messages"][0]
+    assert asked["metadata"] == limited["metadata"]
+
+
+def test_a_workflow_leaves_the_verdict_of_the_turn_before(page, site, up):
+    up.script(says("Half", finish="length"))
+    url, id = f"{site.url}/api/chat?agent=patient", unique()
+    for ask, outcome in (({"message": "Hi"}, "incomplete"), ({"workflow": "tidy"}, "completed")):
+        reply = httpx.post(url, json={"sessionId": id, "stream": False, **ask}, timeout=60)
+        assert reply.json()["outcome"] == outcome
+    page.goto(f"{site.url}/chat?session={id}")
+    expect(verdict(page)).to_contain_text("Cut short")
+
+
+def test_expired_events_make_it_read_the_session_again(browser, site, up, gate):
+    up.script(says("one ", gate, "two"))
+
+    def expire(route):
+        route.fulfill(status=410, json={"error": {"code": "events_expired", "message": "gone"}})
+        gate.set()
+
+    with visit(browser, site.url, refusals=True) as page:
+        send(page)
+        expect(page.locator(".markdown")).to_have_text(["one"])
+        page.route("**/stream", expire, times=1)
+        page.reload()
+        finished(page)
+        expect(page.locator(".markdown")).to_have_text(["one two"])
+        expect(page.locator("#notice")).to_be_empty()
 
 
 def test_the_chosen_agent_withdraws_a_broken_draft(page, up, gate):

@@ -46,6 +46,7 @@ class LiveTurn:
         self._events: list[events.Event] = []
         self._shown = self._written = self._folded = 0  # counts of `_events`
         self._stored = session
+        self._earlier_messages = session["messages"]
         self._has_opened = False
         self._news = asyncio.Event()
         self._writing = asyncio.Lock()
@@ -113,7 +114,7 @@ class LiveTurn:
             for id, event in self._numbered(self._folded, count):
                 if not isinstance(event, events.Text):
                     session = reduce(session, event)
-                if isinstance(event, events.Surface | events.Error):
+                if self._needs_note(event, session):
                     notes.append((id, Note(len(session["messages"]), events.to_json(event))))
             if (
                 session is not self._stored
@@ -123,6 +124,14 @@ class LiveTurn:
                 await self._write(session, notes, count)
                 self._stored, self._written, self._folded = session, count, count
             self._show(count)
+
+    def _needs_note(self, event: events.Event, session: Session) -> bool:
+        """Whether the messages alone would lose what this event said."""
+        if not isinstance(event, events.Done):
+            return isinstance(event, events.Surface | events.Error)
+        # A workflow adds no message, so its verdict would be taken for that of the turn before.
+        has_spoken = session["messages"] is not self._earlier_messages
+        return has_spoken and not event.text and "pending" not in session
 
     async def _write(self, session: Session, notes: list[tuple[int, Note]], count: int) -> None:
         pairs = zip(self._stored["messages"], session["messages"], strict=False)

@@ -43,17 +43,18 @@ class Exchange:
     id: str  # the user's message's. Every other id derives from it, so streams and history agree.
     asked: Message
     rounds: list[Round] = field(default_factory=list)
-    failure: dict[str, Any] | None = None  # the verdict, if it ended in an error
+    failure: dict[str, Any] | None = None  # the verdict, if it ended badly and with no text
 
 
 def exchanges(session: Session, notes: Sequence[Note] = ()) -> list[Exchange]:
     surfaces: dict[int, list[Mapping[str, Any]]] = defaultdict(list)
     failures: dict[int, dict[str, Any]] = {}
     for position, noted in notes:
-        if isinstance(event := events.from_json(noted), events.Error):
-            failures[position] = verdict(event)
-        else:
-            surfaces[position].append(noted)
+        match event := events.from_json(noted):
+            case events.Surface():
+                surfaces[position].append(noted)
+            case events.Error() | events.Done(outcome=Outcome.INCOMPLETE | Outcome.REFUSAL):
+                failures[position] = verdict(event)
     messages = list(session["messages"])
     if pending := session.get("pending"):
         messages += [pending["message"], Message(role="tool", content=list(pending["results"]))]
