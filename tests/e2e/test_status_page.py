@@ -122,6 +122,9 @@ def test_from_no_traffic_to_the_request_id_of_a_cut(browser, up, config, call):
         button(page, "Copy the base_url of openai").click()
         expect(page.get_by_role("status")).to_have_text("Copied")
         assert page.evaluate("navigator.clipboard.readText()") == f"{site.url}/openai/v1"
+        call(to=site, upstream="mistyped")
+        page.clock.fast_forward(6000)
+        expect(page.locator("#models")).to_contain_text(f"{site.url}/openai/v1")
 
         for _ in range(3):
             call(ANSWER, to=site, model="sound")
@@ -135,7 +138,7 @@ def test_from_no_traffic_to_the_request_id_of_a_cut(browser, up, config, call):
         expect(bar).to_have_css("fill", "rgb(255, 133, 192)")
         worst = page.locator("#models tbody tr").first.locator("td")
         expect(worst).to_contain_text(["openai / shaky", "2", "0.0%", "1", "0", "Cut off 1"])
-        expect(rows(page)).to_contain_text(["req_first", "req_cut", "Cut short"])
+        expect(rows(page)).to_contain_text(["req_first", "req_cut", "Cut short", "404"])
 
         link(page, "7 days").click()
         expect(page.get_by_role("slider")).to_have_attribute("aria-valuemax", "56")
@@ -248,7 +251,7 @@ def test_markup_stays_text_wherever_it_comes_from(browser, site, call):
     views = [
         ({"model": HOSTILE}, "#models, #filters, #list", HOSTILE),
         ({"q": f"{HOSTILE}?"}, "#filters", HOSTILE),
-        ({"stream": id}, ".account", f"{record['caller']} called {HOSTILE}"),
+        ({"stream": id}, ".account", f"“{record['caller']}” called {HOSTILE}"),
         ({"stream": id}, ".facts .copyable >> nth=0", HOSTILE),
         ({"stream": odd}, ".facts", path),
     ]

@@ -6,7 +6,8 @@ import { duration, plural } from "./format.js";
 export function whatHappened(stream) {
   const { attempts, status, outcome } = stream;
   const last = attempts.at(-1);
-  const asker = stream.caller ?? (stream.source === "agent" ? "An agent" : "A client");
+  const kind = stream.source === "agent" ? "agent" : "client";
+  const asker = `The ${kind}${stream.caller ? ` “${stream.caller}”` : ""}`;
   const target = stream.upstream ?? "an unknown upstream";
   const asked = `${asker} called ${stream.model ? `${stream.model} at ${target}` : target}.`;
   if (!last) return [asked, `No provider was asked: the request ended in Lastword${code(stream.error_type)}.`];

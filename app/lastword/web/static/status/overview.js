@@ -30,8 +30,9 @@ export function figures({ models }) {
   ];
 }
 
-export function modelTable({ models }) {
-  if (!models.length) return el("p", { class: "empty" }, "No replies in this window.");
+export function modelTable({ models, base_paths: paths }) {
+  // The log may hold nothing but a mistyped URL, and then the right ones are what is needed.
+  if (!models.length) return [el("p", { class: "empty" }, "No replies in this window."), baseUrls(paths)];
   const trouble = (row) => tally(row.outcomes).total - tally(row.outcomes).whole + row.rescued;
   const name = (row) => `${row.upstream}/${row.model}`;
   const worstFirst = models.toSorted((a, b) => trouble(b) - trouble(a) || name(a).localeCompare(name(b)));
@@ -62,14 +63,14 @@ function modelRow({ upstream, model, outcomes, rescued, silent_failures: silent 
 }
 
 export function welcome({ base_paths: paths }) {
+  const words = "Give your client one of these as its base_url, and keep its own key. Its first reply will show here.";
+  return [el("h2", {}, "No traffic yet"), el("p", { class: "muted" }, words), baseUrls(paths)];
+}
+
+function baseUrls(paths) {
   const rows = Object.entries(paths).map(([name, path]) => ({
     key: name,
     cells: [name, copyable(location.origin + path, `the base_url of ${name}`)],
   }));
-  const words = "Give your client one of these as its base_url, and keep its own key. Its first reply will show here.";
-  return [
-    el("h2", {}, "No traffic yet"),
-    el("p", { class: "muted" }, words),
-    table("Base URLs", ["Upstream", "base_url"], rows),
-  ];
+  return table("Base URLs", ["Upstream", "base_url"], rows);
 }
