@@ -1,0 +1,1 @@
+"""A check against a running llama.cpp server. See docs/real-model.md."""
