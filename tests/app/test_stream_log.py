@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from contextlib import closing
+from datetime import datetime
 from itertools import combinations
 from pathlib import Path
 
@@ -338,3 +339,12 @@ def test_format_0001_opens_whole(url):
         assert ("openai", "m", "completed", 1, 1, 1) in counts
         log.take(new := record())
         assert new.id in log.ids()
+
+
+def test_a_records_own_time_is_an_exact_bound_for_its_id():
+    for step in range(16):  # a clock's floats are a quarter of a microsecond apart
+        each = msgspec.structs.replace(record(), started_at=1_800_000_000.25 + step * 2**-22)
+        shown = msgspec.json.decode(each.json, type=dict)["time"]
+        assert first_id_at(datetime.fromisoformat(shown).timestamp()) == first_id_at(
+            each.started_at
+        )
