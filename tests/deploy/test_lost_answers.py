@@ -38,6 +38,8 @@ def servers():
         (Reply(status=429), 0, 0),
         (Reply([TEXT, LIMIT]), 0, 0),
         (Reply([event(error={"code": "context_length_exceeded"})]), 0, 0),
+        (Reply([event(error={"code": "rate_limit_exceeded"})]), 0, 0),
+        (Reply([event(error={"code": "insufficient_quota"})]), 0, 0),
         (Reply([event(error={"code": 400})]), 0, 0),
     ],
 )

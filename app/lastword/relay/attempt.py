@@ -197,7 +197,12 @@ class Attempt:
             first_content_seconds=pace.first_content,
             longest_gap_seconds=pace.longest_gap if self.call.ask.streamed else None,
             duration_seconds=monotonic() - pace.started_at,
+            is_clients_own=self.accepted and self._is_about_the_client(self.provider_error),
         )
+
+    def _is_about_the_client(self, error: ProviderError) -> bool:
+        about_key = error.quota_spent or error.rate_limited
+        return error.bad_request or (about_key and not self.call.on_server_key)
 
     def _fault(self, report: Report) -> Fault:
         if report.outcome in ANSWERS:

@@ -11,7 +11,6 @@ from lastword.telemetry.labels import OTHER, LabelSet
 from lastword.telemetry.record import AttemptRecord, Fault, Record
 from lastword.telemetry.workers import forget_dead_workers, shared_folder
 from lastword_auditor import Outcome, Report
-from lastword_auditor.dialects.provider_errors import read_error
 from lastword_auditor.report import ANSWERS
 
 MAX_CALLER_SERIES = 1000  # combinations of upstream, model and caller
@@ -221,10 +220,7 @@ def _is_lost(record: Record) -> bool:
     # The outcomes differ if the client left while it waited for a retry.
     if last.fault is not Fault.UPSTREAM or not last.report or last.report.outcome != record.outcome:
         return False
-    # Inside a 200, a prompt that is too long has `fault="upstream"` like any other error.
-    code = (last.error_type or "").removeprefix("http_")
-    in_a_200 = last.accepted and record.outcome is Outcome.ERROR
-    return not (in_a_200 and read_error({"code": code}).bad_request)
+    return not last.is_clients_own
 
 
 def _flag(value: bool) -> str:

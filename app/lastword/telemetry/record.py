@@ -34,6 +34,8 @@ class AttemptRecord(msgspec.Struct, frozen=True, kw_only=True):
     first_content_seconds: float | None
     longest_gap_seconds: float | None
     duration_seconds: float
+    # Inside a 200 every error has `fault="upstream"`, even a bad request, or a limit on its key.
+    is_clients_own: bool = False
 
     @property
     def accepted(self) -> bool:
@@ -133,7 +135,8 @@ def new_id(now: float) -> str:
 
 
 def first_id_at(moment: float) -> str:
-    return f"{min(max(0, round(moment * 1e6)), 16**14 - 1):014x}"
+    microseconds = int(moment // 1) * 10**6 + round(moment % 1 * 1e6)  # as `datetime` rounds
+    return f"{min(max(0, microseconds), 16**14 - 1):014x}"
 
 
 def _add_report(summary: Stream, report: Report) -> None:

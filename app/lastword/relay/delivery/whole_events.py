@@ -19,6 +19,12 @@ class WholeEvents:
         self._settled = 0
         self._missing_end = b""
 
+    @property
+    def gave_a_value(self) -> bool:
+        """Whether more of a JSON body has been let through than a BOM or leading white space."""
+        decoder = self._audit.body.decoder
+        return isinstance(decoder, JsonSplitter) and self.given > decoder.start
+
     def take(self, chunk: bytes, events: list[Judged]) -> bytes:
         """What may go to the client now."""
         audit, given = self._audit, self.given

@@ -35,14 +35,11 @@ def can_pass(attempt: Attempt) -> bool:
 def blames_upstream(attempt: Attempt) -> bool:
     """Whether a failure speaks for a fallback, and against the upstream's health.
 
-    Inside a 200 every error has `fault="upstream"`. But one client's bad request or spent quota
-    must neither spend a fallback's key, nor have the upstream skipped for everyone.
+    One client's bad request or spent quota must neither spend a fallback's key, nor have the
+    upstream skipped for everyone.
     """
-    error = attempt.provider_error
-    about_key = error.quota_spent or error.rate_limited
-    clients_own = error.bad_request or (about_key and not attempt.call.on_server_key)
     at_fault = attempt.record.fault is Fault.UPSTREAM and has_failed(attempt)
-    return at_fault and not (attempt.accepted and clients_own)
+    return at_fault and not attempt.record.is_clients_own
 
 
 def wait_before(retry: int, attempt: Attempt) -> float:
