@@ -291,6 +291,14 @@ def test_a_json_array_that_is_broken_from_its_start_gets_a_json_error(relay):
     assert_names(got.json(), "transport_closed", got)
 
 
+def test_a_json_array_of_which_only_padding_went_out_is_still_json(relay, mode):
+    padding = (b" " * 999 + b"\n") * 1000  # more than one read takes
+    body = padding + b"[{oops}," + candidate("a") + b"]"
+    got = relay(Reply([body], headers=SSE), path=ARRAY)  # this type commits it at the head
+    [error] = got.json() if mode == "guard" else [got.json()]
+    assert_names(error, "transport_closed", got)
+
+
 def test_geminis_bare_json_error_is_followed_by_an_event(relay, mode):
     first = b"data: " + candidate("a") + b"\r\n\r\n"
     bare = json.dumps({"error": {"code": 503, "message": "it melted"}}, indent=2) + "\n"

@@ -16,6 +16,7 @@ _QUOTE = ord('"')
 
 class JsonSplitter:
     def __init__(self, max_event_bytes: int, offset: int = 0) -> None:
+        self.start = offset  # only a BOM or white space came before
         self.settled = offset  # no object is under way at this offset
         self.in_array = False
         self._offset = offset

@@ -83,7 +83,7 @@ class Guard(Observe):
         dialect, message = audit.dialect, client.sign(failure)
         if self._is_array(given):
             error = msgspec.json.encode(dialect.error_body(502, failure.code, message))
-            ending = (b"," if given else b"[") + error + b"]"
+            ending = (b"," if given and self._events.gave_a_value else b"[") + error + b"]"
         else:
             ending = dialect.error_event(failure.code, message, audit.tracker.next_sequence_number)
             if given and (audit.blind or audit.body.form is Form.JSON_OBJECT):
