@@ -12,23 +12,23 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from lastword import openapi
-from lastword.api import handle_errors
+from lastword.api import openapi
+from lastword.api.chat import SESSION_HEADER, chat_routes
+from lastword.api.errors import handle_errors
+from lastword.api.operations import operations_routes
+from lastword.api.sessions import session_routes
+from lastword.api.streams import stream_routes
 from lastword.chat.agents import load_agents
 from lastword.chat.host import Host
-from lastword.chat.routes import SESSION_HEADER, chat_routes
-from lastword.chat.session_routes import session_routes
-from lastword.operations import operations_routes
+from lastword.chat.users import Users
 from lastword.relay.exchange import Exchange
 from lastword.relay.headers import STREAM_ID
 from lastword.relay.routes import is_relayed
 from lastword.relay.service import Relay
 from lastword.settings import Settings
 from lastword.store.stream_log import StreamLog
-from lastword.stream_routes import stream_routes
 from lastword.telemetry.log import ReplyLog
 from lastword.telemetry.metrics import Metrics
-from lastword.users import Users
 from lastword.web.routes import web_routes
 
 

@@ -11,8 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastword import captures
-from lastword.cli import main
+from lastword.cli import captures, main
 from tests.auditor.streams import CHAT, DIALECTS, DONE, MESSAGES, sse
 
 COMMAND = [sys.executable, "-m", "lastword", "audit"]

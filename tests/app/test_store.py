@@ -12,7 +12,7 @@ import sqlalchemy as sql
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from lastword import preflight
+from lastword.cli import preflight
 from lastword.settings import SettingsError, load_settings
 from lastword.store import session_tables as tables
 from lastword.store.database import Database, DatabaseError

@@ -18,7 +18,7 @@ from alembic.migration import MigrationContext
 from jsonschema import validate
 
 from benchmarks.stream_log import report
-from lastword import preflight
+from lastword.cli import preflight
 from lastword.settings import Settings, SettingsError
 from lastword.store import stream_log, stream_queries, stream_tables
 from lastword.store.stream_log import DAY, HOUR, MINUTE, StreamLog, open_database

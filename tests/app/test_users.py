@@ -7,11 +7,11 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from lastword import users as users_module
 from lastword.access import Access
+from lastword.chat import users as users_module
+from lastword.chat.users import Users
 from lastword.refusal import Refusal
 from lastword.settings import Settings
-from lastword.users import Users
 from tests.support.upstream import Reply, Upstream
 
 KEYS = {

@@ -7,8 +7,8 @@ from typing import Any
 import pydantic_core
 
 from lastword.chat.agents import HostedAgent
+from lastword.chat.users import User
 from lastword.refusal import Refusal
-from lastword.users import User
 from lastword_auditor import Outcome
 from lastword_harness import Agent, HarnessError, Session, Tool, Turn, events
 from lastword_harness.frontends.base import Resume, RunWorkflow, Scene, Send, StaleRequestError

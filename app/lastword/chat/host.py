@@ -11,6 +11,7 @@ from lastword.chat.agents import HostedAgent
 from lastword.chat.live_turn import LiveTurn
 from lastword.chat.model import UpstreamModel
 from lastword.chat.turns import Turns
+from lastword.chat.users import User
 from lastword.refusal import Refusal
 from lastword.relay.service import Relay
 from lastword.settings.schema import DEFAULT_AGENT
@@ -20,7 +21,6 @@ from lastword.store.migrate import NewerDatabaseError
 from lastword.store.session_rows import Numbered, Stored
 from lastword.store.sessions import Sessions
 from lastword.telemetry.turn_metrics import TurnTally
-from lastword.users import User
 from lastword_harness import Agent, Session, Tool, create_session
 from lastword_harness.frontends.base import (
     ChatRequest,

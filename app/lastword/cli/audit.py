@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from lastword.captures import MAX_CAPTURE_BYTES, CaptureError, read_capture
+from lastword.cli.captures import MAX_CAPTURE_BYTES, CaptureError, read_capture
 from lastword_auditor import Outcome, Report, StreamAuditor
 from lastword_auditor.dialects import DIALECTS
 from lastword_auditor.options import SAYABLE

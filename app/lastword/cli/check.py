@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from lastword import preflight
+from lastword.cli import preflight
 from lastword.cli.serve import BAD_SETTINGS, add_arguments, origin_of, read_settings, say
 from lastword.settings import Settings, SettingsError
 

@@ -5,7 +5,7 @@ import os
 import sys
 
 from lastword import server
-from lastword.preflight import prepare
+from lastword.cli.preflight import prepare
 from lastword.settings import Settings, SettingsError, load_settings
 from lastword.settings.fields import DEFAULT_SEGMENTS
 from lastword.settings.schema import DEFAULT_UPSTREAM, MODES

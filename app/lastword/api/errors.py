@@ -1,8 +1,6 @@
-"""What Lastword's own JSON routes share: their errors, and how they read a body."""
+"""The errors of Lastword's own routes: their one shape, and how OpenAPI describes them."""
 
-import json
 import logging
-import math
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -10,13 +8,13 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
+from lastword.api.bodies import json_reply
 from lastword.refusal import Refusal
 from lastword.store.database import DatabaseError
 from lastword.store.migrate import NewerDatabaseError
 from lastword_harness import HarnessError
-from lastword_harness.frontends.base import StaleRequestError, dump
+from lastword_harness.frontends.base import StaleRequestError
 
-MAX_DEPTH = 100
 logger = logging.getLogger(__name__)
 
 
@@ -57,33 +55,6 @@ def or_json(described: dict[str, Any], *models: type[BaseModel]) -> dict[str, An
     return described | {"content": content | {"application/json": {"schema": schema}}}
 
 
-def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    headers = {"cache-control": "no-store", "x-content-type-options": "nosniff", **(headers or {})}
-    return Response(dump(value), status, headers, "application/json")
-
-
-async def read_json(request: Request, limit: int) -> dict[str, Any]:
-    too_large = Refusal(
-        413, "request_too_large", f"the body is over max_chat_bytes ({limit} bytes)"
-    )
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > limit:
-            raise too_large
-    try:
-        value = json.loads(body, parse_constant=_finite, parse_float=_finite)
-    except (ValueError, RecursionError) as error:
-        raise HarnessError(f"the body is not JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise HarnessError("the body must be a JSON object")
-    if _is_too_deep(value):
-        raise HarnessError(f"the body is nested more than {MAX_DEPTH} deep")
-    return value
-
-
 def handle_errors(api: FastAPI) -> None:
     async def handle(request: Request, error: Exception) -> Response:
         refusal = _as_refusal(error)
@@ -111,19 +82,3 @@ def _as_refusal(error: Exception) -> Refusal:
             logger.warning("the database can't be used: %s", error)
             return Refusal(503, "database_unavailable", "the database can't be used: see the log")
     return Refusal(400, "invalid_request", str(error) or "the request was cut short")
-
-
-def _finite(text: str) -> float:
-    """Python would write the others back as words that no client can parse."""
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:32]} is not a finite number")
-    return number
-
-
-def _is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        inner = (item.values() if isinstance(item, dict) else item for item in level)
-        if not (level := [x for items in inner for x in items if isinstance(x, dict | list)]):
-            return False
-    return True

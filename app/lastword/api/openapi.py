@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from lastword.api import ErrorReply
+from lastword.api.errors import ErrorReply
 from lastword.chat.whole_reply import WholeReply
 from lastword.telemetry.summary import Stream
 from lastword_harness.frontends import FRONTENDS

@@ -6,11 +6,12 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from lastword.api import errors, json_reply
+from lastword.api.bodies import json_reply
+from lastword.api.chat import require
+from lastword.api.errors import errors
 from lastword.chat.host import Host
-from lastword.chat.routes import require
+from lastword.chat.users import Users
 from lastword.store.leases import Lease
-from lastword.users import Users
 from lastword_harness import HarnessError
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.native import NativeRequest, public

@@ -7,17 +7,18 @@ from urllib.parse import quote
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel
 
-from lastword.api import errors, json_reply, or_json, read_json
+from lastword.api.bodies import json_reply, read_json
+from lastword.api.errors import errors, or_json
+from lastword.api.openapi import ProviderReply
 from lastword.chat.completion import Completion, is_completion
 from lastword.chat.event_stream import EventStream
 from lastword.chat.host import Host
+from lastword.chat.users import User, Users
 from lastword.chat.whole_reply import WholeReply, whole_reply
-from lastword.openapi import ProviderReply
 from lastword.refusal import Refusal
 from lastword.relay.service import Relay
 from lastword.store.leases import Lease
 from lastword.store.session_rows import Stored
-from lastword.users import User, Users
 from lastword_harness import HarnessError
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.base import ChatRequest, is_session_id

@@ -9,7 +9,8 @@ import sqlalchemy as sql
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from lastword.api import errors
+from lastword.api.bodies import JSON_HEADERS
+from lastword.api.errors import errors
 from lastword.refusal import Refusal
 from lastword.relay.service import Relay
 from lastword.store import stream_queries as queries
@@ -23,7 +24,6 @@ WINDOWS = {
     "24h": (DAY, HOUR),
     "7d": (7 * DAY, 3 * HOUR),
 }
-_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _STREAM = {"$ref": "#/components/schemas/Stream"}
 _PAGE = {
     "type": "object",
@@ -113,7 +113,7 @@ def stream_routes(relay: Relay, log: StreamLog | None) -> APIRouter:
         log: OpenLog, response: Response, window: Literal["1h", "6h", "24h", "7d"] = "1h"
     ) -> Summary:
         """What clients got, over time and by upstream and model."""
-        response.headers.update(_HEADERS)
+        response.headers.update(JSON_HEADERS)
         return await log.database.read(lambda c: _summary(c, *WINDOWS[window], relay))
 
     @routes.get("/{id}", response_class=Response, responses=_giving(_STREAM))
@@ -156,7 +156,7 @@ def _seconds(moment: datetime | None) -> float | None:
 
 
 def _json(text: str) -> Response:
-    return Response(text, headers=_HEADERS, media_type="application/json")
+    return Response(text, headers=JSON_HEADERS, media_type="application/json")
 
 
 def _giving(schema: dict[str, Any]) -> dict[int | str, dict[str, Any]]:

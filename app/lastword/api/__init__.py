@@ -1,0 +1,1 @@
+"""Lastword's own HTTP routes, under FastAPI. Relayed requests never come here."""
