@@ -1,5 +1,6 @@
 """A label set is bounded, also when workers share it."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -62,3 +63,18 @@ def test_a_line_that_is_half_written_waits(file):
 
 def test_a_lost_folder_costs_only_the_name(tmp_path):
     assert LabelSet(2, tmp_path / "gone" / "models.labels").admit("a") == OTHER
+
+
+def test_a_second_reader_in_the_middle_of_a_read_costs_no_later_label(file, monkeypatch):
+    """The stream log's thread looks labels up while the event loop does."""
+    labels, loads = LabelSet(10, file), json.loads
+    file.write_bytes(b'"a"\n"b"\n')
+
+    def interrupted(line):
+        monkeypatch.setattr(json, "loads", loads)
+        labels.label("b")
+        return loads(line)
+
+    monkeypatch.setattr(json, "loads", interrupted)
+    assert labels.label("a") == "a"
+    assert labels.admit("c") == "c"

@@ -43,8 +43,9 @@ class LabelSet:
         if self._file is None or len(self._values) >= self._cap:
             return
         with contextlib.suppress(OSError, ValueError), self._file.open("rb") as file:
-            file.seek(self._read_to)
+            # Counted here, because the stream log's thread may be reading the same lines.
+            position = file.seek(self._read_to)
             for line in file:
                 if line.endswith(b"\n") and len(self._values) < self._cap:
-                    self._read_to += len(line)
+                    self._read_to = position = position + len(line)
                     self._values.add(json.loads(line))
