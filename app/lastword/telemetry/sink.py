@@ -9,6 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from lastword.telemetry.record import Record
@@ -62,15 +63,24 @@ class Sink(ABC):
             self._work.clear()
             self._hurry.clear()
             if count := min(len(self._waiting), MAX_BATCH):
-                try:
-                    self.write([self._waiting.popleft() for _ in range(count)])
-                except Exception as error:  # or the thread would die, and every later record too
-                    logger.error("%s dropped a batch: %s", self._thread.name, type(error).__name__)
+                if not self._survive("dropped a batch", partial(self._write_next, count)):
                     self._on_drop(count)
                 self.settled += count
             if not self._is_closing:
-                self.do_chores()
+                self._survive("failed at its chores", self.do_chores)
             if count < MAX_BATCH and not self._is_closing:
                 self._hurry.wait(self.batch_seconds)
                 if not (self._waiting or self._is_closing):
                     self._work.wait(self.chore_seconds)
+
+    def _write_next(self, count: int) -> None:
+        self.write([self._waiting.popleft() for _ in range(count)])
+
+    def _survive(self, failure: str, work: Callable[[], None]) -> bool:
+        """False if it raised. The thread must not die, or every later record would be lost."""
+        try:
+            work()
+        except Exception as error:
+            logger.error("%s %s: %s", self._thread.name, failure, type(error).__name__)
+            return False
+        return True

@@ -1,0 +1,37 @@
+"""A sink's thread outlives any fault in its work."""
+
+from queue import Queue
+
+import pytest
+
+from lastword.telemetry.sink import Sink
+
+
+class Faulty(Sink):
+    batch_seconds = 0
+
+    def __init__(self, failing):
+        self.failing = failing
+        self.batches = Queue()
+        self.dropped = []
+        super().__init__(self.dropped.append)
+
+    def write(self, batch):
+        self.batches.put(batch)
+        if self.failing == "write":
+            raise ValueError("a secret")
+
+    def do_chores(self):
+        if self.failing == "chores":
+            raise ValueError("a secret")
+
+
+@pytest.mark.parametrize(("failing", "dropped"), [("write", [1, 1, 1]), ("chores", [])])
+def test_later_records_are_still_written(failing, dropped, caplog):
+    sink = Faulty(failing)
+    for record in "abc":
+        sink.add(record)
+        assert sink.batches.get(timeout=10) == [record]
+    sink.close(patience=10)
+    assert sink.dropped == dropped
+    assert "ValueError" in caplog.text and "a secret" not in caplog.text
