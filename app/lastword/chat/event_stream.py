@@ -1,7 +1,7 @@
 """A turn's events as an HTTP reply."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 from time import monotonic
 from typing import Any, cast
@@ -25,6 +25,21 @@ async def until_disconnect(receive: Receive) -> None:
         pass
 
 
+async def with_ending(
+    batches: AsyncIterator[list[Numbered]], after: int = 0
+) -> AsyncGenerator[list[Numbered]]:
+    """The last event is always `done` or `error`: clients take any clean end for a whole answer."""
+    last = None
+    with suppress(DatabaseError):
+        async with aclosing(cast(Any, batches)):
+            async for batch in batches:
+                after, last = batch[-1]
+                yield batch
+    if not isinstance(last, events.Done | events.Error):
+        words = "the rest of the turn can't be read: reload its session"
+        yield [Numbered(after, events.Error(words, Outcome.ERROR))]
+
+
 class EventStream(Response):
     """It notices at once when the client leaves, since that frees the session for a new message."""
 
@@ -43,10 +58,9 @@ class EventStream(Response):
         self._batches = batches
         self._encoder = encoder
         self._relay = relay
-        self._has_ended = False
-        self._last_id = after
+        self._after = after
         self._written_at = monotonic()
-        self._scope = asyncio.timeout(None)
+        self._deadline = asyncio.timeout(None)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
@@ -55,7 +69,7 @@ class EventStream(Response):
         self._relay.shutdown.under_way.add(self)
         try:
             with suppress(TimeoutError):
-                async with self._scope:
+                async with self._deadline:
                     await self._stream()
                     await send({"type": "http.response.body"})
         finally:
@@ -67,8 +81,8 @@ class EventStream(Response):
         """A turn that runs here ends with its own error. One elsewhere can be resumed."""
 
     def abandon(self) -> None:
-        if not self._scope.expired():
-            self._scope.reschedule(0)
+        if not self._deadline.expired():
+            self._deadline.reschedule(0)
 
     async def _stream(self) -> None:
         encoder = self._encoder
@@ -76,17 +90,9 @@ class EventStream(Response):
             await self._write(encoder.start() + encoder.nothing())
             return
         await self._write(encoder.start())
-        with suppress(DatabaseError):
-            async with aclosing(cast(Any, self._batches)) as batches:
-                async for batch in batches:
-                    self._last_id, last = batch[-1]
-                    self._has_ended = isinstance(last, events.Done | events.Error)
-                    await self._write(b"".join([encoder.encode(*pair) for pair in batch]))
-        if not self._has_ended:  # most clients take a clean end for a whole answer
-            lost = events.Error(
-                "the rest of the turn can't be read: reload its session", Outcome.ERROR
-            )
-            await self._write(encoder.encode(self._last_id, lost))
+        async with aclosing(with_ending(self._batches, self._after)) as batches:
+            async for batch in batches:
+                await self._write(b"".join([encoder.encode(*pair) for pair in batch]))
 
     async def _write(self, data: bytes) -> None:
         if data:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from lastword.chat.event_stream import until_disconnect
+from lastword.chat.event_stream import until_disconnect, with_ending
 from lastword.store.session_rows import Numbered
 from lastword_harness import events
 
@@ -47,7 +47,7 @@ async def _lasting_events(batches: AsyncIterator[list[Numbered]] | None) -> list
         return []
     return [
         events.to_json(event)
-        async for batch in batches
+        async for batch in with_ending(batches)
         for _, event in batch
         if not isinstance(event, _PASSING)
     ]
