@@ -1,4 +1,4 @@
-"""Tools from an MCP server. With `serve`, this file is that server. It needs `lastword[mcp]`."""
+"""Tools from an MCP server. With `serve`, this file is that server. It needs the mcp extra."""
 
 import sys
 

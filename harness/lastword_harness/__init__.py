@@ -7,7 +7,7 @@ from lastword_harness.errors import HarnessError, ToolError, TurnError
 from lastword_harness.framing import frame_client_message, should_run_turn
 from lastword_harness.integrations import Integration, Integrations
 from lastword_harness.limits import Limits
-from lastword_harness.models.base import Model, ModelOptions
+from lastword_harness.models.base import Failure, Model, ModelOptions, ModelRequest, OnDelta, Reply
 from lastword_harness.models.http import HttpModel
 from lastword_harness.prompt import Layer, TurnContext
 from lastword_harness.resources import Resource
@@ -21,6 +21,7 @@ from lastword_harness.workflow import Workflow, WorkflowContext, WorkflowResult,
 
 __all__ = [
     "Agent",
+    "Failure",
     "HarnessError",
     "HttpModel",
     "Integration",
@@ -30,6 +31,9 @@ __all__ = [
     "McpServer",
     "Model",
     "ModelOptions",
+    "ModelRequest",
+    "OnDelta",
+    "Reply",
     "Resource",
     "Result",
     "Session",

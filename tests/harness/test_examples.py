@@ -45,3 +45,8 @@ async def test_the_manuals_code_runs():
 def test_the_manual_has_every_limit_with_its_default():
     for field in fields(Limits):
         assert f"| `{field.name}` | {field.default} |" in MANUAL
+
+
+def test_the_manuals_own_model_runs():
+    section = (ROOT / "docs/models.md").read_text("utf-8").split("## A model of your own")[1]
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], {"__name__": __name__})

@@ -8,6 +8,7 @@ from lastword_auditor import Outcome
 from lastword_harness import HarnessError, create_session, events
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.base import Resume, Scene, Send
+from lastword_harness.frontends.completion import CompletionRequest
 from lastword_harness.frontends.exchanges import structured
 from lastword_harness.session import closing_results, reduce_all
 
@@ -136,3 +137,10 @@ def test_a_turn_that_fails_before_it_begins_does_not_replace_the_last_reply():
 @pytest.mark.parametrize("text", ["7", "[NaN]", "[1e999]", "{", '{"__proto__": {}}', "[" * 5000])
 def test_a_result_that_a_page_could_not_parse_stays_text(text):
     assert structured(text) == text
+
+
+def test_a_system_message_in_parts_reaches_the_model_as_its_text():
+    parts = [{"type": "text", "text": "Be brief."}, {"type": "text", "text": "Be kind."}]
+    messages = [{"role": "system", "content": parts}, {"role": "user", "content": "Hi"}]
+    asked = CompletionRequest.parse({"provider": "openai", "model": "m", "messages": messages})
+    assert asked.model_request().system_text == "Be brief.\n\nBe kind."

@@ -187,4 +187,4 @@ def test_the_harness_imports_without_the_extra_and_says_how_to_get_it():
         text=True,
         check=False,
     )
-    assert 'needs the mcp extra: pip install "lastword[mcp]"' in run.stderr
+    assert 'needs the mcp extra: pip install ".[mcp]"' in run.stderr

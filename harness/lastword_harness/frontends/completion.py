@@ -41,6 +41,12 @@ class Said(Wire):
         | list[Annotated[SaidText | SaidCall | SaidResult, pydantic.Field(discriminator="type")]]
     )
 
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return "\n\n".join(part.text for part in self.content if isinstance(part, SaidText))
+
 
 class SystemBlock(Wire):
     text: str
@@ -73,7 +79,7 @@ class CompletionRequest(Wire):
         given = self.system or []
         blocks = [SystemBlock(text=given)] if isinstance(given, str) else given
         system = [PromptBlock(block.text, bool(block.cache_control)) for block in blocks]
-        system += [PromptBlock(str(m.content)) for m in self.messages if m.role == "system"]
+        system += [PromptBlock(m.text) for m in self.messages if m.role == "system"]
         said = (m.model_dump(by_alias=True) for m in self.messages if m.role != "system")
         return ModelRequest(
             system=[block for block in system if block.text.strip()],

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from lastword_auditor import Outcome
+from lastword_auditor.report import ANSWERS
+from lastword_harness.errors import HarnessError
 from lastword_harness.events import Usage
 from lastword_harness.messages import Message, Native, Part
 
@@ -41,6 +43,10 @@ class ModelOptions:
     tool_choice: str | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)  # merged into the request's body
 
+    def __post_init__(self) -> None:
+        if isinstance(self.stop, str):  # each of its letters would stop the model
+            raise HarnessError("stop must be a list of strings")
+
 
 @dataclass(frozen=True, slots=True)
 class Failure:
@@ -75,6 +81,12 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     tokens: int = 0  # all that were read and written, however the provider splits them up
     failure: Failure | None = None  # set unless the outcome is the provider's honest word
+
+    def __post_init__(self) -> None:
+        # The loop goes by `failure`, so a model that left it out would pass a fragment as whole.
+        object.__setattr__(self, "outcome", Outcome(self.outcome))
+        if self.outcome not in ANSWERS and self.failure is None:
+            object.__setattr__(self, "failure", Failure(self.outcome.value))
 
 
 class Model(ABC):

@@ -1,6 +1,7 @@
 """A model over httpx, with every reply audited."""
 
 import asyncio
+import math
 import os
 import re
 import time
@@ -10,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
-from lastword_auditor import FinishCause
+from lastword_auditor import AuditorError, FinishCause
 from lastword_auditor.audit import Audit
 from lastword_auditor.dialects import DIALECTS
 from lastword_auditor.dialects.base import PING
@@ -85,8 +86,13 @@ class HttpModel(Model):
             key = self._dialect.key_prefix.decode() + api_key.strip()
             self._headers[self._dialect.key_header.decode()] = key
         self._source = f"{self._url.netloc.decode()}{self._url.path.rstrip('/')}/{self.name}"
+        if not (type(timeout) in (int, float) and 0 < timeout < math.inf):
+            raise HarnessError("timeout must be a number of seconds above 0")
         self._timeout = timeout
-        self._options = Options(trust_done=trust_done, stop_reasons=stop_reasons or {})
+        try:
+            self._options = Options(trust_done=trust_done, stop_reasons=stop_reasons or {})
+        except AuditorError as error:
+            raise HarnessError(str(error)) from None
         self._given_client = client
         self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, httpx.AsyncClient]
         self._clients = WeakKeyDictionary()

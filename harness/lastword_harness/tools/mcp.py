@@ -62,7 +62,9 @@ class McpServer(ToolSource):
             raise HarnessError("McpServer: command is empty")
         check_timeout("McpServer", timeout)
         if importlib.util.find_spec("mcp") is None:
-            raise HarnessError('McpServer needs the mcp extra: pip install "lastword[mcp]"')
+            raise HarnessError(
+                'McpServer needs the mcp extra: pip install ".[mcp]" in the checkout'
+            )
         self._url, self._headers = url, dict(headers or {})
         self._command = [os.fspath(word) for word in command or ()]
         self._env, self._cwd = dict(env or {}), os.fspath(cwd) if cwd else None
