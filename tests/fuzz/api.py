@@ -3,8 +3,10 @@
 Every upstream is the drill and the one tool does no I/O, so the service has nowhere else to go.
 """
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import tests.conftest  # noqa: F401 (removes the machine's keys, proxies and settings)
 from tests.support.drill import running_drill
@@ -20,7 +22,7 @@ model = "local/drill"
 tools = ["tools.py:lookup"]
 """
 TOOLS = "def lookup(order: str) -> str:\n    return 'shipped'\n"
-KEYS = {f"{name}_API_KEY": "drill" for name in ("OPENAI", "ANTHROPIC", "GEMINI")}
+HOOKS = {"SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("api_hooks.py"))}
 CHECKS = [
     "not_a_server_error",
     "status_code_conformance",
@@ -32,15 +34,17 @@ CHECKS = [
 
 def fuzz(seconds, *flags):
     with running_drill() as drill:
-        config, keys = CONFIG.format(url=drill.url), KEYS | {"DRILL_KEY": "drill"}
-        service = Service(upstream=drill.url, config=config, env=keys)
+        config = CONFIG.format(url=drill.url)
+        service = Service(upstream=drill.url, config=config, env={"DRILL_KEY": "drill"})
         (service.folder / "tools.py").write_text(TOOLS)
         with service:  # fails on leaving, if the service logged a traceback
             command = [sys.executable, "-m", "schemathesis.cli", "run"]
             command += [f"{service.url}/openapi.json", "--checks", ",".join(CHECKS)]
             command += ["--max-time", seconds, "--request-timeout", "10", "--max-redirects", "0"]
-            done = subprocess.run([*command, "--continue-on-failure", *flags], cwd=service.folder)
-            print("The drill saw:", drill.stats())
+            command += ["--continue-on-failure", *flags]
+            done = subprocess.run(command, cwd=service.folder, env=os.environ | HOOKS)
+            print("The drill saw:", stats := drill.stats())
+            assert stats["outcomes"].get("tool_use"), "no request got as far as the agent's tool"
             return done.returncode
 
 
