@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from lastword_harness import events
-from lastword_harness.context import trim_oldest
+from lastword_harness.client_messages import frame_client_message, should_run_turn
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event
-from lastword_harness.framing import frame_client_message, should_run_turn
 from lastword_harness.limits import Limits
 from lastword_harness.loop import Answers, Loop
 from lastword_harness.messages import image, well_formed
@@ -31,6 +30,7 @@ from lastword_harness.tools.base import Tool, ToolSource
 from lastword_harness.tools.functions import tool
 from lastword_harness.tools.running import Gate, Toolbox
 from lastword_harness.transcript import Transcript
+from lastword_harness.trimming import trim_oldest
 from lastword_harness.turn import Result, Turn
 from lastword_harness.workflow import Workflow, WorkflowResult
 

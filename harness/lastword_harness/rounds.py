@@ -10,12 +10,12 @@ from typing import Any
 
 from lastword_harness import events
 from lastword_harness.calling import call
-from lastword_harness.context import BYTES_PER_TOKEN, acceptable, estimate, trim_oldest
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event, Stage, Usage
 from lastword_harness.limits import Limits
 from lastword_harness.messages import Message, well_formed
 from lastword_harness.models.base import DeltaKind, Model, ModelRequest, Reply
+from lastword_harness.trimming import BYTES_PER_TOKEN, acceptable, estimate, trim_oldest
 
 Emit = Callable[[Event], Awaitable[None]]
 Trim = Callable[[Sequence[Message], int], Any]

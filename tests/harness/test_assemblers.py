@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastword_harness.messages import text_of
-from lastword_harness.models.codecs import CODECS
+from lastword_harness.models.overflow import is_overflow
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, calls, read, shown
 
 
@@ -304,4 +304,4 @@ def test_gemini_leaves_a_signature_on_its_own_part():
     ],
 )
 def test_context_overflow_is_told_from_other_errors(error_type, message, expected):
-    assert {codec.is_too_long(error_type, message) for codec in CODECS.values()} == {expected}
+    assert is_overflow(error_type, message) == expected

@@ -10,7 +10,7 @@ import msgspec
 from lastword_auditor import Outcome
 from lastword_harness import events
 from lastword_harness.errors import HarnessError
-from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send
+from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send, StaleRequestError
 from lastword_harness.messages import (
     Message,
     ToolResultPart,
@@ -95,6 +95,17 @@ def send(session: Session, id: str, text: str, images: Sequence[str]) -> Send:
     """A message that the session has already is an edit, or is to be answered again."""
     replaces = id if has_message(session, id) else None
     return Send(text=text, images=images, message_id=id, replaces=replaces)
+
+
+def again(session: Session, message_id: str | None) -> Send:
+    """A user's message sent anew, as the session has it. With no id, the latest."""
+    for message in reversed(session["messages"]):
+        if message["role"] == "user" and "id" in message and message_id in (None, message["id"]):
+            parts = parts_of(message)
+            images = [part["url"] for part in parts if part["type"] == "image"]
+            id = message["id"]
+            return Send(text=text_of(parts), images=images, message_id=id, replaces=id)
+    raise StaleRequestError("the session has no such message to answer again")
 
 
 def due_in_browser(session: Session, runs_in_browser: frozenset[str]) -> list[ToolUsePart]:

@@ -6,8 +6,8 @@ from typing import Any, Self
 import pydantic
 
 from lastword_harness import events
+from lastword_harness.client_messages import frame_client_message, should_run_turn
 from lastword_harness.errors import HarnessError
-from lastword_harness.framing import frame_client_message, should_run_turn
 from lastword_harness.frontends.base import (
     Action,
     ChatRequest,
@@ -19,11 +19,11 @@ from lastword_harness.frontends.base import (
     Scene,
     Send,
     SessionId,
-    StaleRequestError,
     Wire,
     dump,
 )
-from lastword_harness.messages import Message, parts_of, text_of
+from lastword_harness.frontends.exchanges import again
+from lastword_harness.messages import Message
 from lastword_harness.session import Session
 
 _ASKS = ("message", "clientMessage", "approval", "toolResult", "regenerate", "workflow")
@@ -140,17 +140,6 @@ class NativeEncoder(Encoder):
 def public(message: Message) -> dict[str, Any]:
     """Signatures and encrypted reasoning are between the server and its provider."""
     return {key: value for key, value in message.items() if key != "native"}
-
-
-def again(session: Session, message_id: str | None) -> Send:
-    """A user's message sent anew, as the session has it. With no id, the latest."""
-    for message in reversed(session["messages"]):
-        if message["role"] == "user" and "id" in message and message_id in (None, message["id"]):
-            parts = parts_of(message)
-            images = [part["url"] for part in parts if part["type"] == "image"]
-            id = message["id"]
-            return Send(text=text_of(parts), images=images, message_id=id, replaces=id)
-    raise StaleRequestError("the session has no such message to answer again")
 
 
 def _listed(value: Any) -> list[Any]:

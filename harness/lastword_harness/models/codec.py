@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 from lastword_auditor import Usage as AuditedUsage
 from lastword_harness.messages import Message, Part
 from lastword_harness.models.base import DeltaKind, ModelRequest
-from lastword_harness.models.overflow import is_overflow
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,10 +55,6 @@ class Codec(ABC):
         self, request: ModelRequest, model: str, source: str, stream: bool = True
     ) -> WireRequest:
         """`source` names the upstream and model, and decides which native data may go back."""
-
-    def is_too_long(self, error_type: str, message: str) -> bool:
-        """Whether a provider's error says that the request did not fit the model's context."""
-        return is_overflow(error_type, message)
 
     def total_tokens(self, usage: AuditedUsage) -> int:
         return (usage.input_tokens or 0) + (usage.output_tokens or 0)

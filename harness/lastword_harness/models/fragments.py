@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from lastword_auditor.units import parses
-from lastword_harness.messages import Part, TextPart, ToolUsePart
+from lastword_harness.messages import Part, TextPart, ToolUsePart, well_formed
 from lastword_harness.models.base import DeltaKind
 
 Json: TypeAlias = dict[str, Any]
@@ -26,9 +26,7 @@ class Text:
         text, self._half = self._half + string(piece), ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half = text[:-1], text[-1]
-        if not text.isascii():
-            text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-        if text:
+        if text := well_formed(text):
             self._pieces.append(text)
         return text
 

@@ -16,9 +16,7 @@ from lastword_harness.messages import (
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.body import arguments_text, effort, given, with_extra
 from lastword_harness.models.codec import Codec, WireRequest
-from lastword_harness.models.fragments import (
-    Json,
-)
+from lastword_harness.models.fragments import Json
 from lastword_harness.models.history import history
 from lastword_harness.models.openai_responses_reply import (
     ResponsesAssembler,

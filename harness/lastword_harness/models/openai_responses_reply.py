@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from lastword_auditor.dialects.openai_responses import Item as AuditedItem
-from lastword_harness.messages import (
-    Part,
-)
+from lastword_harness.messages import Part
 from lastword_harness.models.base import DeltaKind
 from lastword_harness.models.body import given
 from lastword_harness.models.codec import Assembled, Assembler

@@ -14,6 +14,7 @@ from lastword_harness.events import Usage
 from lastword_harness.messages import Native, calls_of
 from lastword_harness.models.base import DeltaKind, Failure, Reply
 from lastword_harness.models.codec import Assembled, Codec
+from lastword_harness.models.overflow import is_overflow
 
 MAX_REPLY_BYTES = 256 << 20
 logger = logging.getLogger(__name__)
@@ -80,7 +81,7 @@ class Reading:
         fault = next((d.code for d in report.diagnostics if d.severity == "error"), "")
         cause = report.error_type or cause or fault
         message = ": ".join(filter(None, (outcome, cause, self._providers_words)))
-        too_long = self._codec.is_too_long(report.error_type or "", self._providers_words)
+        too_long = is_overflow(report.error_type or "", self._providers_words)
         failure = Failure(message, can_pass and not too_long, wait, too_long)
         return Reply(outcome=outcome, usage=usage, tokens=tokens, failure=failure)
 

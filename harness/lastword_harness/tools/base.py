@@ -20,7 +20,7 @@ from lastword_harness.models.base import ToolSpec
 MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
 
-Approval = bool | Callable[[dict[str, Any]], Any]  # a function decides from the call's input
+ApprovalRule = bool | Callable[[dict[str, Any]], Any]  # a function decides from the call's input
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,7 +43,7 @@ class Tool:
     execute: Callable[[dict[str, Any], ToolContext], Any] | None
     _: KW_ONLY
     description: str = ""
-    needs_approval: Approval = False
+    needs_approval: ApprovalRule = False
     timeout: float | None = None  # seconds, in place of the agent's `tool_timeout`
 
     def __post_init__(self) -> None:

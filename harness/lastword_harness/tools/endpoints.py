@@ -12,7 +12,7 @@ import httpx
 
 from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, ToolError
-from lastword_harness.tools.base import Approval, Tool, ToolContext
+from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext
 from lastword_harness.tools.redaction import redact, secrets_of
 
 MAX_REPLY_BYTES = 8 << 20
@@ -30,7 +30,7 @@ def http_tool(
     method: str = "POST",
     headers: Headers | Callable[[ToolContext], Any] | None = None,
     description: str = "",
-    needs_approval: Approval = False,
+    needs_approval: ApprovalRule = False,
     timeout: float | None = None,
 ) -> Tool:
     """The input is the JSON body, or the query of a GET or HEAD. The reply's text is the result."""

@@ -15,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, ToolError
-from lastword_harness.tools.base import Approval, Tool, ToolContext, invalid_input
+from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext, invalid_input
 
 Function = Callable[..., Any]
 
@@ -27,7 +27,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    needs_approval: Approval = False,
+    needs_approval: ApprovalRule = False,
     timeout: float | None = None,
 ) -> Tool: ...
 @overload
@@ -35,7 +35,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    needs_approval: Approval = False,
+    needs_approval: ApprovalRule = False,
     timeout: float | None = None,
 ) -> Callable[[Function], Tool]: ...
 def tool(
@@ -44,7 +44,7 @@ def tool(
     *,
     name: str | None = None,
     description: str | None = None,
-    needs_approval: Approval = False,
+    needs_approval: ApprovalRule = False,
     timeout: float | None = None,
 ) -> Tool | Callable[[Function], Tool]:
     """Also a decorator. A parameter annotated `ToolContext` is filled in, unseen by the model."""

@@ -17,8 +17,7 @@ from lastword_harness.frontends.base import (
     StaleRequestError,
     Wire,
 )
-from lastword_harness.frontends.exchanges import awaited, check_id, send
-from lastword_harness.frontends.native import again
+from lastword_harness.frontends.exchanges import again, awaited, check_id, send
 from lastword_harness.session import Session
 
 
