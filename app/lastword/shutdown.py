@@ -29,7 +29,7 @@ class Work(Protocol):
         """End without waiting for the client."""
 
 
-def closing() -> Refusal:
+def shutting_down() -> Refusal:
     return Refusal(503, "shutdown", "this instance is shutting down: try again")
 
 
@@ -45,7 +45,7 @@ class Shutdown:
 
     def refuse_if_closing(self) -> None:
         if not self._takes_work:
-            raise closing()
+            raise shutting_down()
 
     def take_signals(self) -> None:
         """Put the draining ahead of the server's handlers, which must be in place already."""

@@ -97,14 +97,14 @@ def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
         ) -> Response:
             """With `Last-Event-ID`, the native events after it. Without, the running turn from its
             start, in the protocol of the path or else of the client that began it."""
-            stored = await find(host, await users.identify(request.scope), id)
+            stored = await _find_session(host, await users.identify(request.scope), id)
             return await _resumed(host, relay, stored, kind, last_event_id, request)
 
         return resume
 
     async def stop(request: Request, id: str) -> Stopped:
         """Close the model's request and cancel the tools. It answers once the turn has ended."""
-        stored = await require(host, await users.identify(request.scope), id)
+        stored = await require_session(host, await users.identify(request.scope), id)
         if stored.is_running:
             await host.turns.stop(Lease(stored.key, stored.turn), "the turn was stopped")
         return Stopped(stopped=stored.is_running)
@@ -121,13 +121,13 @@ def chat_routes(host: Host, users: Users, relay: Relay) -> APIRouter:
     return routes
 
 
-async def find(host: Host, user: User, id: str) -> Stored | None:
+async def _find_session(host: Host, user: User, id: str) -> Stored | None:
     host.require_agents()
     return await host.sessions.load(user.owner, id) if is_session_id(id) else None
 
 
-async def require(host: Host, user: User, id: str) -> Stored:
-    if (stored := await find(host, user, id)) is None:
+async def require_session(host: Host, user: User, id: str) -> Stored:
+    if (stored := await _find_session(host, user, id)) is None:
         raise Refusal(404, "unknown_session", "you have no session with this id")
     return stored
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from lastword.api.bodies import json_reply
-from lastword.api.chat import require
+from lastword.api.chat import require_session
 from lastword.api.errors import errors
 from lastword.chat.host import Host
 from lastword.chat.users import Users
@@ -74,7 +74,7 @@ def session_routes(host: Host, users: Users) -> APIRouter:
         user = await users.identify(request.scope)
         if (kind := FRONTENDS.get("events" if format == "native" else format)) is None:
             raise HarnessError(f"format: expected one of {', '.join(FRONTENDS)}")
-        stored = await require(host, user, id)
+        stored = await require_session(host, user, id)
         session = stored.session if kind.resumes_by_id else stored.turn_start
         notes = [note for note in stored.notes if note.position <= len(session["messages"])]
         view: dict[str, Any] = {
@@ -97,7 +97,7 @@ def session_routes(host: Host, users: Users) -> APIRouter:
     async def delete_session(request: Request, id: str) -> None:
         """A running turn is stopped first."""
         user = await users.identify(request.scope)
-        stored = await require(host, user, id)
+        stored = await require_session(host, user, id)
         if stored.is_running:
             await host.turns.stop(Lease(stored.key, stored.turn), "the session was deleted")
         await host.sessions.delete(user.owner, id)

@@ -134,16 +134,12 @@ class LiveTurn:
         return has_spoken and not event.text and "pending" not in session
 
     async def _write(self, session: Session, notes: list[tuple[int, Note]], count: int) -> None:
-        pairs = zip(self._stored["messages"], session["messages"], strict=False)
-        kept = next((at for at, (old, new) in enumerate(pairs) if old is not new), None)
         last = self._events[count - 1]
         change = Change(
             events=self._numbered(self._written, count),
             notes=notes,
             session=session,
-            kept=min(map(len, (self._stored["messages"], session["messages"])))
-            if kept is None
-            else kept,
+            kept=_count_unchanged(self._stored, session),
             opens_turn=isinstance(last, events.Message) and not self._has_opened,
             ends_turn=isinstance(last, _ENDINGS),
         )
@@ -168,6 +164,12 @@ class LiveTurn:
         self._shown = max(self._shown, count)
         self._news.set()
         self._news.clear()
+
+
+def _count_unchanged(old: Session, new: Session) -> int:
+    """Of the first messages. `reduce` keeps the very objects that it does not change."""
+    pairs = list(zip(old["messages"], new["messages"], strict=False))
+    return next((at for at, (before, now) in enumerate(pairs) if before is not now), len(pairs))
 
 
 def _changes_session(event: events.Event) -> bool:

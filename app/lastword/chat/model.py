@@ -58,7 +58,7 @@ class UpstreamModel(Model):
     def _record(self, finished: "_Round", outcome: Outcome) -> None:
         if finished in self._open:
             self._open.remove(finished)
-            self._relay.report(finished.record(self._agent, outcome))
+            self._relay.publish(finished.record(self._agent, outcome))
 
 
 class _Round:

@@ -110,9 +110,8 @@ class _KeySet:
         key = self._named(key_id)
         if key is None or not self._fetching.locked():
             async with self._fetching:
-                if monotonic() - self._fetched_at > (
-                    KEYS_FRESH_SECONDS if key else REFETCH_SECONDS
-                ):
+                max_age = KEYS_FRESH_SECONDS if key else REFETCH_SECONDS
+                if monotonic() - self._fetched_at > max_age:
                     await self._fetch()
         if not self._keys:
             raise Refusal(
@@ -130,11 +129,10 @@ class _KeySet:
     async def _fetch(self) -> None:
         body = b""
         try:
+            # The client is made in a thread, because loading certificates is slow.
             async with (
                 asyncio.timeout(10),
-                await asyncio.to_thread(
-                    httpx.AsyncClient
-                ) as client,  # loading certificates is slow
+                await asyncio.to_thread(httpx.AsyncClient) as client,
                 client.stream("GET", self._url) as reply,
             ):
                 async for piece in reply.raise_for_status().aiter_bytes():

@@ -34,7 +34,7 @@ class Call:
 
     def to_request(self) -> httpx.Request:
         upstream = self.upstream
-        path = upstream.base_path + self.path or b"/"
+        path = (upstream.base_path + self.path) or b"/"
         return httpx.Request(
             self.method,
             upstream.url,

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from starlette.types import Receive, Scope, Send
@@ -21,7 +22,7 @@ from lastword.relay.retry.plan import Plan
 from lastword.relay.routes import route
 from lastword.relay.service import Relay
 from lastword.relay.upstream import Upstream
-from lastword.shutdown import closing
+from lastword.shutdown import shutting_down
 from lastword.telemetry.record import Record, new_id
 from lastword_auditor import Outcome
 
@@ -62,14 +63,14 @@ class Exchange:
                     await self._deliver(await self._take_call())
                 except Refusal as refusal:
                     self._refusal = refusal
-                    await client.refuse(refusal, self._intake.error_dialect(self._upstream))
+                    await self._refuse(refusal)
         except (TimeoutError, ClientLeft):
             self._was_left = True
             if self._stopped and client.status is None:
-                await client.refuse(closing(), self._intake.error_dialect(self._upstream))
+                await self._refuse(shutting_down())
             elif client.has_stalled and client.status is None:
                 self._refusal = Refusal(408, "client_timeout", _STALLED)
-                await client.refuse(self._refusal, self._intake.error_dialect(self._upstream))
+                await self._refuse(self._refusal)
         finally:
             relay.shutdown.under_way.discard(self)
             client.close()
@@ -77,7 +78,7 @@ class Exchange:
                 self._keep_alive.stop()
             if self._delivery:
                 self._delivery.discard()
-            relay.report(self._record())
+            relay.publish(self._record())
 
     def stop(self) -> None:
         self._stopped = True
@@ -90,6 +91,9 @@ class Exchange:
 
     def abandon(self) -> None:
         self._interrupt.fire()
+
+    def _refuse(self, refusal: Refusal) -> Awaitable[None]:
+        return self._client.refuse(refusal, self._intake.error_dialect(self._upstream))
 
     async def _take_call(self) -> Call:
         relay, intake = self._relay, self._intake
@@ -168,7 +172,7 @@ class Exchange:
         """The outcome and the error type, as the client got them."""
         if not self._attempts and self._refusal:
             code = self._refusal.code
-            return Outcome.CANCELLED if code == "client_timeout" else Outcome.ERROR, code
+            return (Outcome.CANCELLED if code == "client_timeout" else Outcome.ERROR), code
         if self._delivery is None or (self._was_left and self._delivery.is_behind):
             return (Outcome.ERROR, "shutdown") if self._stopped else (Outcome.CANCELLED, None)
         attempt = self._attempts[-1]

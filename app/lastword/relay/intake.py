@@ -53,12 +53,11 @@ class Intake:
         if asked and asked not in MODES:
             message = f"x-lastword-mode must be one of {', '.join(MODES)}, not {asked!r}"
             raise Refusal(400, "invalid_mode", message)
-        if asked == "hold" and not (
-            upstream.settings.allow_hold or upstream.settings.mode == asked
-        ):
+        settings = upstream.settings
+        if asked == "hold" and not (settings.allow_hold or settings.mode == "hold"):
             message = "x-lastword-mode may be hold only where the setting allow_hold is true"
             raise Refusal(403, "hold_not_allowed", message)
-        return asked or upstream.settings.mode
+        return asked or settings.mode
 
     async def to_call(
         self, client: Client, upstream: Upstream, path: bytes, limit: int, mode: str
@@ -92,7 +91,7 @@ class Intake:
         if mode != "observe":
             sent = [*headers.without(sent, b"accept-encoding"), (b"accept-encoding", b"identity")]
         encoding = self.header(b"content-encoding")
-        plain = inflate_whole(encoding, body, limit) or b"" if encoding else body
+        plain = (inflate_whole(encoding, body, limit) or b"") if encoding else body
         return Call(
             upstream=upstream,
             method=self.method,

@@ -51,21 +51,22 @@ def lent(call: Call, upstream: Upstream, model: str | None) -> Call:
             raise _refusal(f"upstream {upstream.name} lends its key for {listed}, not {model!r}")
         if not _PLAIN_PATH.fullmatch(call.path):
             raise _refusal("a key is not lent for a path with escapes or special characters")
-    return redirected(call, upstream, model, pinned=upstream.key is not None)
+    return _redirected(call, upstream, model)
 
 
-def redirected(call: Call, upstream: Upstream, model: str | None, pinned: bool = False) -> Call:
+def _redirected(call: Call, upstream: Upstream, model: str | None) -> Call:
     """The call with nothing of the client's account in it, and with the upstream's key, if any.
 
     The body is written anew, so that the upstream can't read another model in it than we did.
     """
     dialect, request = call.dialect, call.read_body()
+    is_lent = upstream.key is not None
     if dialect is None or request is None:
         raise Refusal(400, "invalid_request", "expected a JSON object as the request's body")
-    if pinned and dialect.names_other_models(request):
+    if is_lent and dialect.names_other_models(request):
         raise _refusal("a key is not lent for a request that names further models")
     path = call.path
-    if model and (pinned or model != call.ask.model):  # `ask` has a long name cut short
+    if model and (is_lent or model != call.ask.model):  # `ask` has a long name cut short
         path, request = dialect.with_model(path, request, model)
     try:
         body = msgspec.json.encode(request)

@@ -26,7 +26,7 @@ class Relay:
         }
         self._sinks = sinks
 
-    def report(self, record: Record) -> None:
+    def publish(self, record: Record) -> None:
         for sink in self._sinks:
             sink(record)
 

@@ -36,9 +36,8 @@ class Sessions:
         def read(connection: sql.Connection) -> tuple[Stored | None, bool]:
             if (row := connection.execute(sessions.select().where(named)).first()) is None:
                 return None, False
-            lapsed = row.lease_until is not None and row.lease_until <= self.database.now(
-                connection
-            )
+            until = row.lease_until
+            lapsed = until is not None and until <= self.database.now(connection)
             return read_session(connection, row), lapsed
 
         stored, lapsed = await self.database.read(read)

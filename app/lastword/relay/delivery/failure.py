@@ -22,7 +22,7 @@ def failure_of(attempt: Attempt, providers_words: str | None = None) -> Refusal:
     record, name = attempt.record, attempt.call.upstream.name
     report = record.report
     if attempt.was_stopped and attempt.failure:
-        return own_failure(attempt.failure)
+        return _own_failure(attempt.failure)
     timed_out = attempt.cause is FinishCause.TIMEOUT
     outcome = report.outcome if report else Outcome.TIMEOUT if timed_out else Outcome.ERROR
     if attempt.status is None:
@@ -43,6 +43,6 @@ def failure_of(attempt: Attempt, providers_words: str | None = None) -> Refusal:
     return Refusal(status, outcome, message)
 
 
-def own_failure(reason: str) -> Refusal:
+def _own_failure(reason: str) -> Refusal:
     status, words = _OWN_REASONS[reason]
     return Refusal(status, reason, f"{Outcome.ERROR}: {words}")

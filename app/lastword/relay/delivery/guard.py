@@ -101,7 +101,7 @@ class Guard(Observe):
 
     async def _finish_answer(self) -> None:
         rest = self._events.rest(self._tap.last_event)
-        if self._tap.audit.blind:
+        if self._audit.blind:
             rest = bytes(self._events.waiting)
         self._held.add(rest)
         if self._client.status is None and not self._attempt.call.ask.streamed:
