@@ -1,0 +1,78 @@
+"""The docs' links lead somewhere, and no setting, flag or metric is missing from them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from lastword.settings import agents, schema
+from lastword.settings.fields import Section
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
+TEXT = "\n".join(page.read_text("utf-8") for page in PAGES)
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
+
+
+def links(page):
+    targets = re.findall(r"\]\(([^)\s]+)\)", prose(page))
+    return [target for target in targets if not re.match(r"\w+:", target)]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.+)$", prose(page))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def in_source(folder, pattern):
+    source = "\n".join(path.read_text("utf-8") for path in ROOT.glob(f"app/**/{folder}/*.py"))
+    names = set(re.findall(pattern, source))
+    assert names
+    return names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
+    assert set(ROOT.glob("docs/*.md")) - linked == set()
+
+
+def test_every_setting_is_named():
+    values = [*vars(schema).values(), *vars(agents).values()]
+    sections = [v for v in values if isinstance(v, type) and issubclass(v, Section)]
+    names = {name for section in sections for name in section.model_fields}
+    assert {"port", "base_url", "max_pauses"} <= names
+    assert {name for name in names if not re.search(rf"`\[?{name}[`. ]", TEXT)} == set()
+
+
+def test_every_flag_is_named():
+    flags = in_source("cli", r'"(--[a-z-]+)"') - {"--help"}
+    assert {flag for flag in flags if not re.search(rf"{flag}(?![\w-])", TEXT)} == set()
+
+
+def test_the_metrics_page_lists_exactly_the_metrics():
+    made = in_source("telemetry", r'(?:counter|histogram|Gauge)\(\s*"(?:lastword_)?(\w+)"')
+    page = (ROOT / "docs/metrics.md").read_text("utf-8")
+    tables = "".join(re.findall(r"(?s)\| `lastword_…`.*?\n\n", page))
+    listed = re.findall(r"(?m)^\| `(\w+)` \|", tables)
+    assert {name.removesuffix("_total") for name in listed} == {
+        name.removesuffix("_total") for name in made
+    }
+
+
+def test_the_readmes_count_of_silent_failures_is_the_measured_one():
+    matrix = (ROOT / "docs/sdk-matrix.md").read_text("utf-8")
+    pairs, silent = re.search(r"Silent cells of (\d+).*?\*\*(\d+) / 0 / 0", matrix).groups()
+    assert re.search(rf"Of {pairs} pairs [^.]*\[{silent} pass", prose(ROOT / "README.md"))
