@@ -1,6 +1,6 @@
 """What the harness raises. A failure inside a turn is an `error` event instead."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from lastword_auditor import Outcome
 
@@ -23,3 +23,7 @@ class TurnError(Exception):
         super().__init__(message)
         self.outcome = outcome
         self.session = session
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
+        """So that it can leave a worker process."""
+        return type(self), (str(self), self.outcome, self.session)

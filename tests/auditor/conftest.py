@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.auditor.streams")
-
-from tests.auditor.streams import DIALECTS  # noqa: E402
+from tests.auditor.streams import DIALECTS
 
 
 @pytest.fixture(params=DIALECTS, ids=repr, scope="session")

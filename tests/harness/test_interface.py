@@ -1,5 +1,7 @@
 """What the package promises: its names, and the seam for a model of one's own."""
 
+import pickle
+
 import pytest
 
 import lastword_harness
@@ -64,3 +66,9 @@ def test_a_stop_sequence_is_not_taken_letter_by_letter():
 def test_a_bad_argument_of_a_model_is_refused_at_once(name, value):
     with pytest.raises(HarnessError, match=name):
         HttpModel("m", base_url="http://127.0.0.1:8081", **{name: value})
+
+
+def test_a_turns_error_can_cross_to_another_process():
+    error = TurnError("cut", Outcome.TIMEOUT, {"id": "s", "messages": []})
+    arrived = pickle.loads(pickle.dumps(error))
+    assert (str(arrived), vars(arrived)) == ("cut", vars(error))
