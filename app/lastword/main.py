@@ -45,6 +45,7 @@ def create_app(settings: Settings) -> ASGIApp:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         relay.shutdown.take_signals()
         gc.freeze()  # or every full collection would stall all streams to walk the imported code
+        gc.set_threshold(10_000)  # a few requests in flight already pass the default of 700
         sweeping = asyncio.create_task(host.sweep_forever())
         yield
         sweeping.cancel()

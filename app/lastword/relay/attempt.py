@@ -17,6 +17,7 @@ from lastword.relay.pace import Pace
 from lastword.relay.tap import Tap
 from lastword.telemetry.metrics import Metrics
 from lastword.telemetry.record import AttemptRecord, Fault
+from lastword.transport.reply import Reply
 from lastword_auditor import FinishCause, Outcome, Report
 from lastword_auditor.audit import Judged
 from lastword_auditor.dialects.provider_errors import ProviderError
@@ -30,7 +31,8 @@ class Listener(Protocol):
 
     def on_head(self) -> Awaitable[None]: ...
 
-    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None]: ...
+    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None] | None:
+        """None if it is done already. It may be called outside any task."""
 
 
 class Stopped(Exception):
@@ -92,6 +94,14 @@ class Attempt:
     async def run(self, listener: Listener) -> None:
         """An upstream's failure is data, in the record. Only cancellation propagates."""
         pace, tap = self._pace, self.tap
+
+        def pass_on(chunk: bytes) -> Awaitable[None] | None:
+            events = tap.hear(chunk) if tap else []
+            pace.chunk_came(chunk, events)
+            if (waiting := listener.on_chunk(chunk, events)) is None:
+                pace.listening_since = monotonic()
+            return waiting
+
         in_flight = self._metrics.in_flight[self.call.upstream.name]
         if tap:
             in_flight.inc()
@@ -104,11 +114,12 @@ class Attempt:
                     chunks = self._take_head(response, stream)
                     await listener.on_head()
                     pace.listening_since = monotonic()
-                    async for chunk in chunks:
-                        events = tap.hear(chunk) if tap else []
-                        pace.chunk_came(chunk, events)
-                        await listener.on_chunk(chunk, events)
-                        pace.listening_since = monotonic()
+                    if isinstance(chunks, Reply):
+                        chunks.shortcut = pass_on
+                    async for item in chunks:
+                        if waiting := pass_on(item) if isinstance(item, bytes) else item:
+                            await waiting
+                            pace.listening_since = monotonic()
                     self.cause = FinishCause.ITERATOR_END
                 finally:
                     self._interrupt.disarm()

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from time import monotonic
+from typing import Any
 
 import httpx
 import msgspec
@@ -103,6 +104,17 @@ class Client(httpx.AsyncByteStream):
         """Waits while the client is behind, which is what slows the upstream down."""
         self.written_at = monotonic()
         return self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    def write_now(self, data: bytes) -> Awaitable[None] | None:
+        """The same with no task: it gives something to wait for only if the client is behind."""
+        self.written_at = monotonic()
+        sending: Any = self._send({"type": "http.response.body", "body": data, "more_body": True})
+        try:
+            sending.send(None)
+        except StopIteration:
+            return None
+        sending.close()  # uvicorn waits before it writes anything, so this one can be made anew
+        return self.write(data)
 
     def end(self, data: bytes = b"") -> Awaitable[None]:
         return self._send({"type": "http.response.body", "body": data})

@@ -5,8 +5,8 @@ the reply is whole, and a break is only raised once the reader has had all that 
 """
 
 import asyncio
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Awaitable, Callable
+from typing import Any, Self
 
 import httptools
 import httpx
@@ -15,6 +15,8 @@ from lastword.transport.connection import Connection
 
 MAX_HEAD_BYTES = 128 * 1024  # also for all 1xx heads together, and for trailers
 MAX_BUFFERED_BYTES = 256 * 1024
+# A larger read goes through the reader's task, so that a flood takes turns with other streams.
+MAX_SHORTCUT_BYTES = 16 * 1024
 
 
 class Reply(httpx.AsyncByteStream):
@@ -26,13 +28,18 @@ class Reply(httpx.AsyncByteStream):
         self.has_begun = False
         self.request_is_sent = False
         self.stop_upload: Callable[[], None] | None = None
+        # While the reader waits, this gets each chunk straight from the socket's callback:
+        # waking a task for every token is a tenth of the relay's cost. If it returns something to
+        # wait for, the reader gets that in the chunk's place.
+        self.shortcut: Callable[[bytes], Awaitable[None] | None] | None = None
 
         self._connection: Connection | None = connection  # until the reply ends
         self._release = release
         self._method = method
         self._loop = asyncio.get_running_loop()
         self._head_waiter: asyncio.Future[None] | None = None
-        self._reader: asyncio.Future[bytes] | None = None
+        self._reader: asyncio.Future[Any] | None = None
+        self._handed: Awaitable[None] | None = None
         self._pieces: list[bytes] = []
         self._buffered = 0
         self._paused = False
@@ -74,6 +81,9 @@ class Reply(httpx.AsyncByteStream):
         self.abort()
 
     def abort(self) -> None:
+        if asyncio.iscoroutine(self._handed):
+            self._handed.close()  # a reader that was cancelled just then never began it
+        self.shortcut = self._handed = None
         if self._connection is not None:
             self._end(httpx.ReadError("the reply was closed before its end"))
 
@@ -102,6 +112,8 @@ class Reply(httpx.AsyncByteStream):
         else:
             if self._complete:
                 self._end(None)
+            elif self.shortcut and self._reader and 0 < self._buffered < MAX_SHORTCUT_BYTES:
+                self._take_shortcut(self.shortcut, self._reader)
             elif self._pieces:
                 self._serve_reader()
                 if self._buffered > MAX_BUFFERED_BYTES and self._connection is not None:
@@ -198,6 +210,22 @@ class Reply(httpx.AsyncByteStream):
     def _wake_head_waiter(self) -> None:
         if self._head_waiter is not None and not self._head_waiter.done():
             self._head_waiter.set_result(None)
+
+    def _take_shortcut(
+        self, shortcut: Callable[[bytes], Awaitable[None] | None], reader: asyncio.Future[Any]
+    ) -> None:
+        if reader.cancelled():
+            return
+        chunk = b"".join(self._pieces)
+        self._pieces.clear()
+        self._buffered = 0
+        try:
+            if (waiting := shortcut(chunk)) is not None:
+                self._reader, self._handed = None, waiting
+                reader.set_result(waiting)
+        except Exception as error:
+            self._reader = None
+            reader.set_exception(error)
 
     def _serve_reader(self) -> None:
         """Give a waiting reader all that has come, or else the reply's end."""

@@ -132,8 +132,8 @@ class SseDecoder:
             self._read_field(line, frames)
 
     def _read_field(self, line: bytes, frames: list[Frame]) -> None:
-        field, _, value = line.partition(b":")
-        value = value.removeprefix(b" ")
+        colon = line.find(b":") % (len(line) + 1)  # or the line's end
+        field, value = line[:colon], line[colon + 1 + line.startswith(b" ", colon + 1) :]
         if field and field not in _FIELDS:
             self._read_stray(line, frames)
         elif self._stray:

@@ -49,13 +49,13 @@ class Guard(Observe):
             if self._is_due_at_head():
                 await self._commit()
 
-    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None]:
+    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None] | None:
         ready = self._events.take(chunk, events) if self._attempt.accepted else chunk
         if not self.committed:
             self._note_providers_words(events)
             return self._keep(chunk, ready, events)
         if ready is chunk:  # plain content
-            return self._client.write(chunk)
+            return self._client.write_now(chunk)
         return self._pass_on(chunk, ready, events)
 
     async def finish(self) -> None:

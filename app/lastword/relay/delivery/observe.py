@@ -31,8 +31,10 @@ class Observe:
         if not self._may_retry:
             await self._commit()
 
-    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None]:
-        return self._client.write(chunk) if self.committed else self._keep(chunk, chunk, events)
+    def on_chunk(self, chunk: bytes, events: list[Judged]) -> Awaitable[None] | None:
+        if self.committed:
+            return self._client.write_now(chunk)
+        return self._keep(chunk, chunk, events)
 
     async def finish(self) -> None:
         """What broke off breaks off for the client too: a reset is never tidied into an end."""

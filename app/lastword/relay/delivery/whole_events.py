@@ -40,7 +40,7 @@ class WholeEvents:
         self.waiting += chunk
         self.given = until = max(given, self._sound_until(events))
         self._note_decoder()
-        ready = bytes(self.waiting[: until - given])
+        ready = bytes(memoryview(self.waiting)[: until - given])
         del self.waiting[: until - given]
         if ready:
             self.lacks_blank_line = not ready.endswith(_BLANK_LINES)
