@@ -11,6 +11,7 @@ from benchmarks.load import Target, drive
 from benchmarks.relay import cost, hold_open
 
 EVENTS_A_SECOND = 2500
+RAMP_SECONDS = {False: 6, True: 46}  # by TLS, whose handshakes are slow on both sides
 BYSTANDER_PAUSE = 0.005
 LARGE = {
     "a 20 MB event": ("event_bytes", 20_000_000),
@@ -26,7 +27,7 @@ async def many_streams(figures: Figures, runs: int) -> None:
                 ours = field.lastword(tls=tls)
                 await drive(ours.target, streams=4, events=5, requests=50)
                 _, few = await hold_open(ours, 100, 100 / EVENTS_A_SECOND, ramp=0.44, window=3)
-                memory, many = await hold_open(ours, 5000, 2, ramp=14 if tls else 6, window=3)
+                memory, many = await hold_open(ours, 5000, 2, ramp=RAMP_SECONDS[tls], window=3)
                 check_audit(ours)
             figures.add("event, 100 streams", name, few * 1e6)
             figures.add("event, 5000 streams", name, many * 1e6)

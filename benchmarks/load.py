@@ -94,30 +94,23 @@ async def drive(
     ramp: float = 0,
     event_bytes: int = 0,
     prompt_bytes: int = 0,
+    ends_together: bool = False,
     tally: Tally | None = None,
 ) -> Tally:
     """Each of `streams` connections makes `requests` requests, or stops after `seconds`."""
     counts, shape = tally or Tally(), SHAPES[target.dialect]
-    body = shape.request(order(events, pause, event_bytes, prompt_bytes))
-    headers = {
-        "host": f"127.0.0.1:{target.port}",
-        "authorization": "Bearer sk-bench",
-        "content-type": "application/json",
-        "content-length": str(len(body)),
-        **target.headers,
-    }
-    lines = [f"POST {target.prefix}{shape.path} HTTP/1.1", *map(": ".join, headers.items())]
-    request = "\r\n".join([*lines, "", ""]).encode() + body
     loop, deadline = asyncio.get_running_loop(), perf_counter() + seconds
 
     async def client(number: int) -> None:
-        await asyncio.sleep(ramp * number / streams)
+        await asyncio.sleep(delay := ramp * number / streams)
+        length = events - int(delay / pause) if ends_together else events
+        request = _request(target, shape.request(order(length, pause, event_bytes, prompt_bytes)))
         _, connection = await loop.create_connection(
             lambda: Connection(counts), "127.0.0.1", target.port
         )
         try:
             for _ in range(requests):
-                await connection.ask(request, events, shape.last_word)
+                await connection.ask(request, length, shape.last_word)
                 if perf_counter() > deadline:
                     break
         finally:
@@ -126,3 +119,15 @@ async def drive(
     async with asyncio.timeout(PATIENCE_SECONDS):
         await asyncio.gather(*map(client, range(streams)))
     return counts
+
+
+def _request(target: Target, body: bytes) -> bytes:
+    headers = {
+        "host": f"127.0.0.1:{target.port}",
+        "authorization": "Bearer sk-bench",
+        "content-type": "application/json",
+        "content-length": str(len(body)),
+        **target.headers,
+    }
+    line = f"POST {target.prefix}{SHAPES[target.dialect].path} HTTP/1.1"
+    return "\r\n".join([line, *map(": ".join, headers.items()), "", ""]).encode() + body

@@ -78,9 +78,11 @@ async def hold_open(
     """Bytes for each open stream, and CPU seconds for each event once all are open."""
     server, tally = contender.server, Tally()
     idle = server.resident_bytes()
-    events = round((ramp + window + 2) / pause) + 1
+    events = round((ramp + window + 4) / pause) + 1
     shape: dict[str, Any] = {"events": events, "pause": pause, "ramp": ramp, "tally": tally}
-    load = asyncio.create_task(drive(contender.target, streams=streams, **shape))
+    load = asyncio.create_task(
+        drive(contender.target, streams=streams, ends_together=True, **shape)
+    )
     while tally.flowing < streams and not load.done():
         await asyncio.sleep(0.05)
     cpu, seen = server.cpu_seconds(), tally.events
