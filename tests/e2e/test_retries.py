@@ -10,6 +10,7 @@ import pytest
 from tests.e2e.conftest import (
     ANSWER,
     CHAT,
+    DONE,
     JSON,
     PATHS,
     SHORT,
@@ -358,3 +359,12 @@ def test_each_attempt_is_counted_and_logged_and_the_delivery_once(ask, up, servi
     first_time = ask("counted")
     assert "x-lastword-attempts" not in first_time.headers
     assert service.record(first_time)["rescued"] is False
+
+
+@pytest.mark.parametrize("mode", ["observe", "guard"])
+def test_content_commits_the_reply_though_its_failure_comes_in_the_same_read(send, up, mode):
+    up.script(Reply([WORD + chunk(finish="error") + DONE]))
+    with Service("--mode", mode, "--retries", 1, upstream=up.url) as service:
+        got = send("POST", f"{service.url}/openai{CHAT}", json=question())
+    assert got.body.startswith(WORD)
+    assert len(up.requests) == 1

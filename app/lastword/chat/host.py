@@ -114,6 +114,8 @@ class Host:
                 await self.sessions.sweep(retention)
             except (DatabaseError, NewerDatabaseError) as error:
                 logger.warning("old sessions could not be swept: %s", error)
+            except Exception as error:  # or retention would end in silence
+                logger.error("old sessions could not be swept: %s", type(error).__name__)
             await asyncio.sleep(min(SWEEP_SECONDS, max(1, retention or SWEEP_SECONDS)))
 
     async def aclose(self) -> None:

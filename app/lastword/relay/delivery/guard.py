@@ -137,7 +137,10 @@ class Guard(Observe):
 
     def _is_due(self, audit: Audit, events: list[Judged]) -> bool:
         """Content that is kept back is no reason to give up a retry, or an HTTP error."""
-        return self._events.doubted_from is None and super()._is_due(audit, events)
+        if (doubted_from := self._events.doubted_from) is None:
+            return super()._is_due(audit, events)
+        sound = [event for event in events if event[1] <= doubted_from]
+        return any(kind is Kind.CONTENT for kind, _, _ in sound) and super()._is_due(audit, sound)
 
     def _is_due_at_head(self) -> bool:
         return not self._may_retry
