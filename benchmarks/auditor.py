@@ -1,5 +1,6 @@
 """The auditor alone, bytes to verdict, against the official SDKs parsing the same bytes."""
 
+import gc
 import json
 import warnings
 from collections.abc import Callable, Iterable
@@ -15,6 +16,8 @@ from google import genai
 from benchmarks.figures import Figures
 from lastword_auditor import StreamAuditor
 
+SAMPLE_SECONDS = 1
+
 
 def on_recordings(figures: Figures, runs: int, corpus: Path) -> None:
     """`corpus` has a manifest.jsonl, with a `file` and a `dialect` on each line."""
@@ -23,9 +26,14 @@ def on_recordings(figures: Figures, runs: int, corpus: Path) -> None:
     warnings.simplefilter("ignore")
     sdks = _Sdks()
     readable = [(dialect, body) for dialect, body in streams if sdks.parse(dialect, body)[0]]
+    gc.freeze()  # or whoever sets off a full collection pays for walking the SDKs' modules
     for _ in range(runs):
         for name, parse in (("the auditor", _audit), ("the SDKs", sdks.parse)):
-            events, seconds = map(sum, zip(*(parse(*stream) for stream in readable), strict=True))
+            events = seconds = 0.0
+            while seconds < SAMPLE_SECONDS:
+                for stream in readable:
+                    count, spent = parse(*stream)
+                    events, seconds = events + count, seconds + spent
             figures.add("events a second", name, events / seconds)
     figures.add("recordings", "used", len(readable))
 

@@ -78,7 +78,8 @@ async def hold_open(
     """Bytes for each open stream, and CPU seconds for each event once all are open."""
     server, tally = contender.server, Tally()
     idle = server.resident_bytes()
-    events = round((ramp + window + 4) / pause) + 1
+    # With time to spare, for a proxy that falls behind the ramp.
+    events = round((ramp + window + 4 + ramp / 4) / pause) + 1
     shape: dict[str, Any] = {"events": events, "pause": pause, "ramp": ramp, "tally": tally}
     load = asyncio.create_task(
         drive(contender.target, streams=streams, ends_together=True, **shape)
