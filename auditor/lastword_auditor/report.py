@@ -49,11 +49,10 @@ _PRECEDENCE = (
     Outcome.TOOL_USE,
     Outcome.COMPLETED,
 )
-_rank = _PRECEDENCE.index
 
 
 def worst(*outcomes: Outcome) -> Outcome:
-    return min(outcomes, key=_rank)
+    return min(outcomes, key=_PRECEDENCE.index)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,8 @@ from typing import Any, cast
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from lastword.relay.client import until_disconnect
+from lastword.relay.interrupts import Interrupt
 from lastword.relay.service import Relay
 from lastword.store.database import DatabaseError
 from lastword.store.session_rows import Numbered
@@ -18,11 +20,6 @@ from lastword_harness.frontends.base import Encoder
 
 KEEP_ALIVE_SECONDS = 15
 _HEADERS = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
-
-
-async def until_disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
 
 
 async def with_ending(
@@ -60,7 +57,7 @@ class EventStream(Response):
         self._relay = relay
         self._after = after
         self._written_at = monotonic()
-        self._deadline = asyncio.timeout(None)
+        self._interrupt = Interrupt()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
@@ -68,10 +65,9 @@ class EventStream(Response):
         helpers = [asyncio.create_task(self._watch(receive)), asyncio.create_task(self._pad())]
         self._relay.shutdown.under_way.add(self)
         try:
-            with suppress(TimeoutError):
-                async with self._deadline:
-                    await self._stream()
-                    await send({"type": "http.response.body"})
+            with suppress(TimeoutError), self._interrupt:
+                await self._stream()
+                await send({"type": "http.response.body"})
         finally:
             self._relay.shutdown.under_way.discard(self)
             for helper in helpers:
@@ -81,8 +77,7 @@ class EventStream(Response):
         """A turn that runs here ends with its own error. One elsewhere can be resumed."""
 
     def abandon(self) -> None:
-        if not self._deadline.expired():
-            self._deadline.reschedule(0)
+        self._interrupt.fire()
 
     async def _stream(self) -> None:
         encoder = self._encoder

@@ -21,6 +21,11 @@ class ClientLeft(Exception):
     """It left in the middle of its request's body."""
 
 
+async def until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 class Client(httpx.AsyncByteStream):
     """Iterating it gives the request's body, as it arrives.
 
@@ -140,6 +145,5 @@ class Client(httpx.AsyncByteStream):
         self._on_leaving()
 
     async def _wait_until_gone(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
+        await until_disconnect(self._receive)
         self._on_leaving()
