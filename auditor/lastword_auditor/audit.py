@@ -26,6 +26,7 @@ from lastword_auditor.report import (
     worst,
 )
 from lastword_auditor.requests import UNKNOWN_REQUEST, RequestInfo
+from lastword_auditor.unknowns import without_unknown
 from lastword_auditor.values import dig, parse
 
 # An event's kind, the offset in the body where it ends, and its data.
@@ -108,6 +109,7 @@ class Audit:
                     self.has_stopped = self._closing = True
                     break
             start = end
+        self.tracker.source = b""
         if not self.tracker.recognised:
             self._note_flat_error(judged)
         return judged
@@ -118,6 +120,7 @@ class Audit:
             self._take_null("")
         elif not isinstance(event, dict) or (event := self.tracker.adapt(event)) is not None:
             self._judge_decoded(event, "")
+            self.tracker.source = b""
 
     def give_up(self, code: str, details: str) -> None:
         """Note that part of the body can't be audited, through no fault of the provider."""
@@ -201,8 +204,8 @@ class Audit:
 
     @property
     def is_provisional(self) -> bool:
-        """The stream has gone on after a finish reason, so only its proper end confirms one."""
-        return self.tracker.went_on and not (self.saw_done or self.tracker.failed)
+        """More may follow the finish reason, so only the stream's proper end confirms it."""
+        return self.tracker.may_go_on and not (self.saw_done or self.tracker.failed)
 
     @property
     def is_looping(self) -> bool:
@@ -235,7 +238,7 @@ class Audit:
     def finish(self, cause: FinishCause, status: int | None = None) -> Report:
         self.close()
         findings, tracker = self.findings, self.tracker
-        findings.event_type = None
+        findings.event_type, findings.lacks_proof, tracker.source = None, False, b""
         if self._may_be_foreign and status in range(201, 300) and not tracker.recognised:
             self._stand_down()  # a model's reply is a 200, even an empty one
         refused = status is not None and status >= 300
@@ -304,7 +307,7 @@ class Audit:
         elif self.tracker.is_whole_reply and not isinstance(self.body.framing, Sse):
             details = "the reply gives no stop reason: if this server never does, set trust_done"
         elif self.is_provisional:
-            details = "the reply went on after a finish reason, and then broke off"
+            details = "the reply broke off after a finish reason that need not have been its last"
         self.findings.fatal("missing_terminal", details)
         return _WITHOUT_LAST_WORD[cause]
 
@@ -381,6 +384,7 @@ class Audit:
             return self._judge_unusual(name.decode(errors="replace"), data)
         if name is not self._name:  # most events have the name of the one before
             self._name, self._name_as_text = name, name.decode(errors="replace")
+        self.tracker.source = data
         return self.tracker.take(event, self._name_as_text)
 
     def _judge_special(self, name: bytes, data: bytes) -> Kind:
@@ -434,11 +438,12 @@ class Audit:
     def _judge_decoded(self, plain: Any, name: str) -> Kind:
         findings, tracker = self.findings, self.tracker
         try:
-            event = msgspec.convert(plain, tracker.decoder.type, strict=False)
+            event = self._convert(plain)
         except _UNDECODABLE as error:
             # msgspec's messages name a field and a type, never a value.
             why = str(error) if isinstance(plain, dict) else "its data is not a JSON object"
         else:
+            tracker.source = plain
             return tracker.take(event, name)
 
         event_type = dig(plain, "type")
@@ -452,6 +457,13 @@ class Audit:
             findings.unknown_event()
         return Kind.FILLER
 
+    def _convert(self, plain: Any) -> Any:
+        shape, known = self.tracker.decoder.type, self.tracker.known_types
+        try:
+            return msgspec.convert(plain, shape, strict=False)
+        except ValueError:
+            return msgspec.convert(without_unknown(plain, known), shape, strict=False)
+
     def _take_null(self, name: str) -> Kind:
         if name not in ("", "message"):
             return self._judge_decoded(None, name)  # what that event should have held is lost
@@ -463,6 +475,8 @@ class Audit:
         self.findings.count("[DONE]")
         self.saw_done = True
         self.tracker.seal()
-        if self._options.trust_done and self._is_waiting_for_last_word():
+        # OpenAI's audio models can end with usage, and no finish reason.
+        is_spoken = self.tracker.request.asks_for_audio and self.tracker.usage is not None
+        if (self._options.trust_done or is_spoken) and self._is_waiting_for_last_word():
             self.tracker.end_without_reason()
         return Kind.DONE

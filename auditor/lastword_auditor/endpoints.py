@@ -46,7 +46,7 @@ class Endpoint:
         info = self.dialect.read_request(body)
         if self.names_model and (found := self._path.fullmatch(path)):
             info = replace(info, model=model_name(found[1]))
-        if self.is_shared and not self.dialect.fits(body, info.model):
+        if self.is_shared and self.method == "POST" and not self.dialect.fits(body, info.model):
             info = replace(info, is_foreign=True)
         if self.streamed is None:
             return replace(info, is_form_known=False) if self.is_mapped else info
@@ -65,6 +65,8 @@ _MESSAGES, _GEMINI = DIALECTS["anthropic-messages"], DIALECTS["gemini"]
 _STREAM_CONTENT = r".*/([^/]*):streamGenerateContent"
 _STORED, _STREAM = r".*/responses/[^/]+", r"(^|&)stream=true(&|$)"
 _RESUME = rf"^(?=.*{_STREAM}).*(^|&)starting_after=\d"
+_INTERACTIONS, _INTERACTION = DIALECTS["gemini-interactions"], r".*/interactions/[^/]+"
+_AFTER_EVENT = rf"^(?=.*{_STREAM}).*(^|&)last_event_id=[^&]"
 _CONVERSE, _ON_BEDROCK = DIALECTS["bedrock-converse"], BedrockMessages()
 _INVOKE_STREAM = f"{MODEL_PATH}invoke-with-response-stream"
 _ON_VERTEX = r".*/publishers/anthropic/models/(?!count-tokens:)([^/]*):(?:streamRaw|raw)Predict"
@@ -89,7 +91,9 @@ ENDPOINTS = (
     Endpoint("POST", _ON_VERTEX, VertexMessages(), SSE),
     Endpoint("POST", r".*/api/(?:chat|generate)", DIALECTS["ollama"], NDJSON, is_shared=True),
     Endpoint("POST", r".*/completions", DIALECTS["openai-completions"], SSE, is_shared=True),
-    Endpoint("POST", r".*/interactions", DIALECTS["gemini-interactions"], SSE, is_shared=True),
+    Endpoint("POST", r".*/interactions", _INTERACTIONS, SSE, is_shared=True),
+    Endpoint("GET", _INTERACTION, _INTERACTIONS, SSE, True, _AFTER_EVENT, True, is_shared=True),
+    Endpoint("GET", _INTERACTION, _INTERACTIONS, SSE, True, _STREAM, is_shared=True),
     Endpoint("POST", r".*/v2/chat", DIALECTS["cohere-chat"], SSE, is_shared=True),
 )
 

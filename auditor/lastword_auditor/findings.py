@@ -5,6 +5,7 @@ A finding is one of these, and only here do the settings decide its severity:
     fatal     no reply to vouch for                       always an error
     error     something is lost, doubled or unreadable    a warning with `tolerate`
     loose     a rule is broken, but nothing was lost      an error with `strict` or `fail_on`
+    unproven  an error, in something that we don't know   likewise
     warning   an oddity, or a guess from content          an error with `fail_on`
 """
 
@@ -29,6 +30,7 @@ class Findings:
         self.limited = False
         self.is_loose = False  # some looseness has been excused
         self.is_looping = False  # `fail_on` has made an error of a loop
+        self.lacks_proof = False  # the event in hand concerns something that we don't know
         self._options = options
         self._max_events = options.max_events
         self._lowered: set[str] = set()
@@ -42,7 +44,7 @@ class Findings:
         else:
             event_type = (len(counts) < MAX_EVENT_TYPES and name_of(event_type)) or "other"
             counts[event_type] = counts.get(event_type, 0) + 1
-        self.event_type = event_type
+        self.event_type, self.lacks_proof = event_type, False
         self.event_count = count = self.event_count + 1
         if count > self._max_events:
             self.limit("max_events", f"more than {self._max_events} events")
@@ -70,10 +72,19 @@ class Findings:
     def error(self, code: str, details: str) -> None:
         if self.tolerates(code):
             self._lower(code, details)
+        elif self.lacks_proof:
+            self.unproven(code, details)
         elif self.fails_on(code):
             self.fatal(code, details)
         else:
             self.fatal(code, f'{details} (tolerate = ["{code}"] would accept this)')
+
+    def unproven(self, code: str, details: str) -> None:
+        if self.rejects(code):
+            self._unexcused.add(code)
+            self.fatal(code, details)
+        else:
+            self._lower(code, f"{details}, which a type or field that is not known may explain")
 
     def loose(self, code: str, details: str) -> None:
         if not self.excuses(code, details):

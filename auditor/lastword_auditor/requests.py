@@ -24,6 +24,7 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     resumes: bool | None = None  # it asks for a stream from some event on
     is_form_known: bool = False  # `streamed` is what the client meant, and no guess of ours
     is_foreign: bool = False  # it is in none of our dialects, though its path looks so
+    asks_for_audio: bool = False
 
 
 UNKNOWN_REQUEST = RequestInfo(None, False)
@@ -47,6 +48,7 @@ class RequestFields(msgspec.Struct, gc=False):
     max_completion_tokens: Any = None
     max_output_tokens: Any = None
     tool_choice: Any = None
+    modalities: Any = None
     tools: msgspec.Raw = msgspec.Raw()  # schemas are large, and are not parsed
     functions: msgspec.Raw = msgspec.Raw()
 

@@ -19,7 +19,7 @@ _NO_ANSWER = re.compile(
 
 def may_be_answered(method: str, path: str) -> bool:
     """Whether the reply could be a model's answer, and so is worth a word if nobody audits it."""
-    return method == "POST" and _NO_ANSWER.search(path) is None
+    return method not in ("HEAD", "OPTIONS") and _NO_ANSWER.search(path) is None
 
 
 def is_stream_type(media_type: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 MAX_NAME_LENGTH = 200
 _NAME = re.compile(r"[\w.:/@+\[\]-]{1,80}", re.ASCII)
 _NOT_JSON = (ValueError, RecursionError)
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def parse(data: bytes) -> Any:
@@ -35,6 +37,14 @@ def is_json(data: bytes | bytearray) -> bool:
         except _NOT_JSON:
             return False
     return True
+
+
+def keys_of(event: bytes | dict[str, Any]) -> AbstractSet[str]:
+    """Of an object, decoded or not. Its values are not built."""
+    try:
+        return (_MEMBERS.decode(event) if isinstance(event, bytes) else event).keys()
+    except _NOT_JSON:
+        return frozenset()
 
 
 def dig(value: Any, *path: str) -> Any:

@@ -88,6 +88,8 @@ class WholeEvents:
     ) -> ErrorEnding:
         """An end for the reply on which the client's SDK raises. A final one invites no retry."""
         audit, tail = self._audit, self._tail if has_gone_out else b""
+        if tail and audit.tracker.has_checkpoint and audit.broken_at is None and not audit.claim:
+            return ErrorEnding(b"", b"", True)  # on an error event its SDK would not resume
         framing = audit.framing if tail else None
         mid_event = bool(tail) and audit.blind
         if framing is None or not framing.is_stream:

@@ -216,7 +216,6 @@ def test_a_stream_that_goes_on_after_a_reason_must_end_properly(speaker):
         report = judge(speaker, events, cause=cause)
         assert (report.outcome, report.terminal_event) == (outcome, None)
         assert verdict(speaker, [*events, DONE], cause=cause) == "completed"
-        assert verdict(speaker, events[:1], cause=cause) == "completed"
     for half in (b"da", b'data: {"c'):
         assert judge(speaker, [*events, half]).outcome == "transport_closed"
     assert verdict(speaker, sse(events).rstrip()) == "completed"

@@ -10,6 +10,7 @@ from openai.types import responses
 from openai.types.chat import chat_completion_chunk
 from openai.types.responses.response import IncompleteDetails
 
+from lastword_auditor.wire import DIALECTS
 from tests.auditor.streams import CHAT, GEMINI, MESSAGES, RESPONSES, judge, verdict
 
 
@@ -91,3 +92,16 @@ def test_every_stop_reason(dialect, reason):
 )
 def test_every_block_reason(reason):
     assert verdict(GEMINI, [{"promptFeedback": {"blockReason": reason.value}}]) == "refusal"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "union"),
+    [
+        (MESSAGES, beta.BetaContentBlock),
+        (MESSAGES, beta.BetaRawContentBlockDelta),
+        (RESPONSES, responses.ResponseOutputItem),
+    ],
+    ids=["blocks", "deltas", "items"],
+)
+def test_no_type_of_the_sdks_gets_the_benefit_of_the_doubt(dialect, union):
+    assert set(tags(union)) <= DIALECTS[dialect.name].tracker.known_types

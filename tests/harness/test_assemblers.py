@@ -305,3 +305,13 @@ def test_gemini_leaves_a_signature_on_its_own_part():
 )
 def test_context_overflow_is_told_from_other_errors(error_type, message, expected):
     assert is_overflow(error_type, message) == expected
+
+
+@pytest.mark.parametrize("arguments", ["", '{"order":', '{"order": 7}'])
+def test_a_call_that_claude_withdraws_is_never_run(arguments):
+    call = {"type": "tool_use", "id": "c", "name": "refund", "input": {}}
+    delta = {"type": "input_json_delta", "partial_json": arguments}
+    events = messages((call, delta), ({"type": "text", "text": "Nine."},))
+    next(e for e in events if e["type"] == "content_block_stop")["incomplete"] = True
+    reply, _ = read(MESSAGES, events)
+    assert (reply.outcome, calls(reply), text_of(reply.parts)) == ("completed", [], "Nine.")

@@ -27,10 +27,10 @@ class Stream:
 
     @property
     def breaks_at_an_early_finish(self):
-        """A finish reason came too soon, and the stream broke before it could show that."""
+        """A finish reason came amid the content, and the stream broke before it could show that."""
         sent = [e for e in self.events if e.is_last_word or e.label in CONTENT]
         loses_content = any(event.label in CONTENT for event in self.unsent)
-        return loses_content and bool(sent) and sent[-1].is_last_word
+        return loses_content and len(sent) > 1 and sent[-1].is_last_word
 
     def unbroken(self):
         return Stream(self.events + self.unsent)

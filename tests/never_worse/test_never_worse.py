@@ -128,16 +128,8 @@ def always_finishing(reader):
 
 
 @pytest.mark.parametrize("reader", [chat_loop, gemini_loop], ids=["chat", "gemini"])
-@pytest.mark.parametrize(
-    "sent",
-    [
-        pytest.param(1, marks=pytest.mark.xfail(reason="a first finish reason is believed")),
-        2,
-        3,
-    ],
-)
+@pytest.mark.parametrize("sent", [1, 2, 3])
 def test_a_break_among_finish_reasons_is_not_hidden(read_twice, reader, sent):
-    """With one chunk sent, this is the kind that `sample` leaves out: it breaks the first rule."""
     stream = always_finishing(reader)
     halves = (mutant for mutant in cut(stream) if mutant.scrap)
     for mutant in (*reset(stream), *halves):

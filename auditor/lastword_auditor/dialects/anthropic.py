@@ -29,6 +29,7 @@ class Block(Wire):
 
 
 class Delta(Wire):
+    type: Any = None
     text: str | int | float | None = None
     thinking: str | int | float | None = None
     signature: Any = None
@@ -57,6 +58,7 @@ class Event(Message):
     message: Message | str | None = None
     content_block: Block | None = None
     delta: Delta | None = None
+    incomplete: Any = None  # the block is withdrawn
 
 
 _NO_DELTA = Delta()
@@ -64,6 +66,11 @@ _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _BLOCK = "content block"
 # Every other kind of block is run, or made, by the provider.
 _MODEL_BLOCKS = ("text", "tool_use", *_THINKING_BLOCKS)
+_PROVIDERS_TOOLS = (
+    "advisor bash_code_execution code_execution mcp text_editor_code_execution tool_search "
+    "web_fetch web_search"
+)
+_DELTAS = "text thinking signature input_json citations compaction"
 _HELPER_EVENTS = ("text", "citation", "thinking", "signature", "input_json", "compaction")
 
 
@@ -72,6 +79,15 @@ class MessagesTracker(BlocksTracker[Event]):
     start_event = "message_start"
     whole_event = "message"
     terminals = frozenset({"message_stop", "message"})
+    openers, closers = frozenset({"content_block_start"}), frozenset({"content_block_stop"})
+    known_types = frozenset(
+        {
+            *("message", *_MODEL_BLOCKS, "server_tool_use", "mcp_tool_use", "mcp_tool_listing"),
+            *("compaction", "container_upload", "fallback"),
+            *(f"{tool}_tool_result" for tool in _PROVIDERS_TOOLS.split()),
+            *(f"{delta}_delta" for delta in _DELTAS.split()),
+        }
+    )
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("input_tokens",),),
@@ -107,6 +123,12 @@ class MessagesTracker(BlocksTracker[Event]):
             details = "the event has no name, and Anthropic's SDKs skip such events"
             self.findings.error("unexpected_form", details)
         return kind
+
+    def type_in(self, event: Event) -> object:
+        return (event.delta or event.content_block or _NO_DELTA).type
+
+    def unit_of(self, event: Event, event_type: str) -> Key | None:
+        return _key(event) if event_type.startswith("content_block") else None
 
     def before_start(self, event: Event, event_type: str) -> None:
         if event_type == "message":
@@ -144,6 +166,8 @@ class MessagesTracker(BlocksTracker[Event]):
         if key == self._unframed and self.units.is_new(key):
             self._unframed = None
             return PREAMBLE
+        if event.incomplete is True and key in self.units.open:
+            return self._withdraw(key)
         return self.close_block(key)
 
     def update_message(self, event: Event) -> Kind:
@@ -168,6 +192,16 @@ class MessagesTracker(BlocksTracker[Event]):
         }
     )
 
+    def _withdraw(self, key: Key) -> Kind:
+        """The model declined in mid-block, and a fallback's block may take the index."""
+        unit = self.units.close(key)
+        self.units.forget(key)
+        if unit is not None and unit.arguments is not None:
+            self.arguments.release(unit.arguments)
+            self.calls -= 1
+            self.calls_a_tool = self.calls > 0
+        return PREAMBLE
+
     def _take_message(self, message: Message) -> Kind:
         self.note_model(message.model)
         self.note_usage(message.usage)
@@ -180,7 +214,7 @@ class MessagesTracker(BlocksTracker[Event]):
             return CONTENT if block.thinking else PREAMBLE
         if block.type == "text":
             return self.take_text(block.text)
-        return self.take_act(is_call=block.type == "tool_use")
+        return self.take_act(is_call=block.type == "tool_use", named=block.type)
 
     def _is_unnamed(self, name: str, event_type: str) -> bool:
         return self.knows(event_type) and not self.knows(name)

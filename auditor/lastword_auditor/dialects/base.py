@@ -71,6 +71,7 @@ class Tracker(ABC, Generic[E]):
     counts_cache_apart: ClassVar[bool] = False  # its input count leaves out cached tokens
     counts_reasoning_apart: ClassVar[bool] = False  # its output count leaves out reasoning
     whole_event: ClassVar[str | None] = None  # the type under which an unstreamed reply is counted
+    known_types: ClassVar[frozenset[str]] = frozenset()  # of its blocks, items, deltas and calls
 
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
         self.findings = findings
@@ -84,7 +85,8 @@ class Tracker(ABC, Generic[E]):
         self.recognised = False  # some event was of this dialect
         self.answered = False  # there was more than reasoning and white space
         self.calls_a_tool = False
-        self.went_on = False  # after a finish reason, which shows that its reasons mean little
+        self.has_checkpoint = False  # from which the client's SDK resumes by itself, after a cut
+        self.source: Any = b""  # the event in hand as it came: bytes, or decoded
         self.is_whole_reply: bool | None = False  # not streamed. None where the two look alike
         self.needs_names = False  # the client's SDK is reading this, as SSE
         self.texts: list[AnswerText] = []
@@ -111,6 +113,11 @@ class Tracker(ABC, Generic[E]):
     @abstractmethod
     def conclude(self) -> None:
         """Report what only the end of the reply can show."""
+
+    @property
+    def may_go_on(self) -> bool:
+        """Whether its finish reason need not be its last word."""
+        return False
 
     def seal(self) -> None:
         """The provider has said that nothing more is coming, by `[DONE]` or a closing brace."""
@@ -336,4 +343,5 @@ class Dialect(ABC):
             offers_tools=has_tools and fields.tool_choice not in ("none", {"type": "none"}),
             resumes=False,
             is_form_known=isinstance(fields.stream, bool | None),
+            asks_for_audio=isinstance(fields.modalities, list) and "audio" in fields.modalities,
         )

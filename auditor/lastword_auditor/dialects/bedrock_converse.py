@@ -51,6 +51,11 @@ class Block(Wire, rename="camel"):
     def media(self) -> Any:
         return self.image or self.audio or self.video or self.tool_result
 
+    @property
+    def type(self) -> str | None:
+        """A block has one field, which says what it is. Only "none of ours" matters here."""
+        return "unknown" if self.text is None and self == _NO_BLOCK else None
+
 
 class Message(Wire):
     content: list[Block] | None = None
@@ -88,6 +93,8 @@ class ConverseTracker(BlocksTracker[Event]):
     start_event = "messageStart"
     whole_event = "converse"
     terminals = frozenset({"messageStop", whole_event})
+    openers, closers = frozenset({"contentBlockStart"}), frozenset({"contentBlockStop"})
+    unread_fields = frozenset({"p"})  # padding
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("inputTokens",),),
@@ -111,6 +118,12 @@ class ConverseTracker(BlocksTracker[Event]):
         self.excused = self.excused or name == self.whole_event
         return self.dispatch(event, name)
 
+    def type_in(self, event: Event) -> object:
+        return block.type if (block := event.delta or event.start) else None
+
+    def unit_of(self, event: Event, event_type: str) -> Key | None:
+        return _key(event) if event_type.startswith("contentBlock") else None
+
     def whole_reply(self, event: Event) -> Kind:
         message = event.output and event.output.message
         self.is_whole_reply = message is not None
@@ -124,9 +137,9 @@ class ConverseTracker(BlocksTracker[Event]):
         return self.start(None)
 
     def start_block(self, event: Event) -> Kind:
-        block = event.start or _NO_BLOCK
-        self.open_block(_key(event), is_call=block.is_call, must_close=block.is_call)
-        return self._take_block(block)
+        is_call = event.start is not None and event.start.is_call
+        self.open_block(_key(event), is_call=is_call, must_close=is_call)
+        return self._take_block(event.start) if event.start else PREAMBLE
 
     def extend_block(self, event: Event) -> Kind:
         key, delta = _key(event), event.delta or _NO_BLOCK
@@ -164,8 +177,8 @@ class ConverseTracker(BlocksTracker[Event]):
     )
 
     def _take_block(self, block: Block) -> Kind:
-        if block.tool_use is not None or block.citations_content or block.media:
-            return self.take_act(is_call=block.is_call)
+        if block.tool_use is not None or block.citations_content or block.media or block.type:
+            return self.take_act(is_call=block.is_call, named=block.type)
         return PREAMBLE if block.text is None else self.take_text(block.text)
 
 

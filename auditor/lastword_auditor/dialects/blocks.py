@@ -9,6 +9,7 @@ from lastword_auditor.options import Options
 from lastword_auditor.report import Outcome, worst
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.units import Key, Unit
+from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import text_of
 
 E = TypeVar("E", bound=Typed)
@@ -18,6 +19,8 @@ class BlocksTracker(EnvelopedTracker[E]):
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
         super().__init__(findings, options, request)
         self.said: Outcome | None = None  # what its stop reason means
+        self.may_hide_a_call = False  # in a block of an unknown type, or before it was resumed
+        self.calls = 0
         self._latest: Unit | None = None
 
     def is_ended(self, key: Key, unit: Unit) -> bool:
@@ -52,9 +55,11 @@ class BlocksTracker(EnvelopedTracker[E]):
         """Text that a block begins with, or has whole."""
         return CONTENT if self.say(self.text, text_of(text)) is CONTENT else PREAMBLE
 
-    def take_act(self, *, is_call: bool) -> Kind:
-        """A block that is neither text nor reasoning."""
+    def take_act(self, *, is_call: bool, named: object = None) -> Kind:
+        """A block that is neither text nor reasoning. `named` is its type."""
         self.answered = True
+        self.calls += is_call
+        self.may_hide_a_call = self.may_hide_a_call or is_unknown(named, self.known_types)
         self.calls_a_tool = self.calls_a_tool or is_call
         return CONTENT
 
@@ -73,6 +78,7 @@ class BlocksTracker(EnvelopedTracker[E]):
     def terminate(self) -> Kind:
         said = self.said or self.unsaid_ending()
         if said is Outcome.TOOL_USE and not self.calls_a_tool:
-            self.findings.error("missing_tool_call", "it stopped for a tool, and calls none")
-            said = Outcome.COMPLETED
+            report = self.findings.unproven if self.may_hide_a_call else self.findings.error
+            report("missing_tool_call", "it stopped for a tool, and calls none")
+            said = said if self.may_hide_a_call else Outcome.COMPLETED
         return self.end(worst(said, Outcome.TOOL_USE) if self.calls_a_tool else said)

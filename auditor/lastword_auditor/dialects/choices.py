@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from lastword_auditor.answer_text import AnswerText
-from lastword_auditor.dialects.base import FILLER, Kind, Tracker
+from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, Tracker
 from lastword_auditor.dialects.enveloped import PINGS
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -26,11 +26,13 @@ class Choice:
     text: AnswerText
     said: Outcome | None = None  # what its stop reason means; None while it is open
     once_said: Outcome | None = None  # the same, but it outlasts a reopening
+    pieces: int = 0  # events with content
     scraps: int = 0  # events with content since then
     reason: str | None = None
     calls_a_tool: bool = False
     refused: bool = False
     spoke: bool = False  # in audio
+    is_at_work: bool = False  # its latest part was of a tool that the provider runs
     faults: dict[str, str] = field(default_factory=dict)  # details by code, as things stand
 
     @property
@@ -42,10 +44,22 @@ class ChoicesTracker(Tracker[E]):
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
         super().__init__(findings, options, request)
         self.choices: dict[int, Choice] = {}
+        self._went_on = False  # after a finish reason, which shows that its reasons mean little
+        self._finished_at_once = False  # on its first content, which is how such a server begins
+        self._is_sealed = False
         self._units = 0
         self._unfinished = 0
         self._other_index: int | None = None  # the latest under which the only choice went on
         self._awaited = request.choices or 0  # until so many have begun, there is no last word
+
+    @property
+    def may_go_on(self) -> bool:
+        if self._went_on or self.ending is None or self._is_sealed:
+            return self._went_on
+        is_at_work = self.ending is Outcome.COMPLETED and any(
+            choice.is_at_work for choice in self.choices.values()
+        )
+        return is_at_work or (self._finished_at_once and not (self._tokens or self.is_whole_reply))
 
     def find_faults(self, choice: Choice) -> dict[str, str]:
         """What is wrong with a choice's tool calls, now that it claims to be finished."""
@@ -95,7 +109,12 @@ class ChoicesTracker(Tracker[E]):
         if choice.said is not None:
             choice.said = self.ending = None
             self._unfinished += 1
-            self.went_on = True
+            self._went_on = True
+
+    def take_reason(self, choice: Choice, reason: str, said: Outcome, beside: Kind | None) -> Kind:
+        """`beside` is what else the event had for this choice."""
+        self._finished_at_once = choice.pieces == (beside is CONTENT)
+        return self.finish_choice(choice, reason, said)
 
     def finish_choice(self, choice: Choice, reason: str | None, said: Outcome) -> Kind:
         before = choice.said and self._outcome_of(choice, choice.said), choice.reason
@@ -118,7 +137,8 @@ class ChoicesTracker(Tracker[E]):
         return Kind.CONTENT if self.ending is None else Kind.LAST_WORD
 
     def seal(self) -> None:
-        if self.went_on and self._unfinished:
+        self._is_sealed = True
+        if self._went_on and self._unfinished:
             self._take_scraps()
         if 0 < len(self.choices) < self._awaited:  # many servers ignore the number
             details = f"{len(self.choices)} of the {self._awaited} choices asked for came"

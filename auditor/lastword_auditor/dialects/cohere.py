@@ -17,6 +17,7 @@ from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import CohereError
 from lastword_auditor.report import Outcome, Tokens
 from lastword_auditor.units import Key
+from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig
 
 
@@ -31,6 +32,7 @@ class Function(Wire):
 
 
 class Call(Wire):
+    type: Any = None
     function: Function | None = None
 
 
@@ -69,6 +71,9 @@ class CohereTracker(BlocksTracker[Event]):
     start_event = "message-start"
     whole_event = "chat"
     terminals = frozenset({"message-end", whole_event})
+    openers = frozenset({"content-start", "tool-call-start"})
+    closers = frozenset({"content-end", "tool-call-end"})
+    known_types = frozenset({"text", "thinking", "function"})
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("tokens", "input_tokens"), ("billed_units", "input_tokens")),
@@ -102,6 +107,15 @@ class CohereTracker(BlocksTracker[Event]):
             event_type, self.excused = self.whole_event, True
         return self.dispatch(event, event_type or "other")
 
+    def type_in(self, event: Event) -> object:
+        call = _message(event).tool_calls
+        return call.type if isinstance(call, Call) else _content(event).type
+
+    def unit_of(self, event: Event, event_type: str) -> Key | None:
+        if event_type.startswith("tool-call"):
+            return _call_key(event)
+        return _content_key(event) if event_type.startswith("content") else None
+
     def known_meaning(self, reason: str) -> Outcome | None:
         return super().known_meaning(reason) or (Outcome.TIMEOUT if reason == "TIMEOUT" else None)
 
@@ -112,7 +126,8 @@ class CohereTracker(BlocksTracker[Event]):
             self.take_text(content.text)
         for number, call in enumerate(_listed(message.tool_calls)):
             self.take_act(is_call=True)
-            self.arguments.check(("tool call", number), bytearray(), _arguments(call))
+            if not is_unknown(call.type, self.known_types):
+                self.arguments.check(("tool call", number), bytearray(), _arguments(call))
         self.note_usage(event.usage)
         self.take_reason(event.finish_reason)
         return self.stop() if self.said else CONTENT

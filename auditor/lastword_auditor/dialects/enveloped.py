@@ -2,7 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
+
+import msgspec
 
 from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, Tracker, kind_of
 from lastword_auditor.findings import Findings
@@ -10,6 +13,8 @@ from lastword_auditor.options import Options
 from lastword_auditor.report import Outcome, worst
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.units import Key, Unit, Units
+from lastword_auditor.unknowns import UnknownUnits, is_unknown
+from lastword_auditor.values import keys_of
 
 PINGS = frozenset({"ping", "keepalive", "keep_alive", "heartbeat"})
 
@@ -26,6 +31,10 @@ class EnvelopedTracker(Tracker[E]):
     handlers: ClassVar[Mapping[str, Callable[[Any, Any], Kind]]]
     start_event: ClassVar[str]
     terminals: ClassVar[frozenset[str]]
+    # The events that open a unit, and those that close one.
+    openers: ClassVar[frozenset[str]] = frozenset()
+    closers: ClassVar[frozenset[str]] = frozenset()
+    unread_fields: ClassVar[frozenset[str]] = frozenset()  # that a closer is known to have
 
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
         super().__init__(findings, options, request)
@@ -33,6 +42,7 @@ class EnvelopedTracker(Tracker[E]):
         self.units = Units(findings, options)
         self.started = False
         self.excused = False  # from having a start
+        self._unknown = UnknownUnits(options.max_open_units)
         self._start_missed = False
         self._start_id: object = None
         self._had_content = False
@@ -45,6 +55,14 @@ class EnvelopedTracker(Tracker[E]):
     def is_ended(self, key: Key, unit: Unit) -> bool:
         """Whether the stream shows that a unit is whole, though nothing closed it."""
 
+    def type_in(self, event: E) -> object:
+        """The type of the block, item, part or delta that an event carries, if any."""
+        return None
+
+    def unit_of(self, event: E, event_type: str) -> Key | None:
+        """The unit that an event concerns, if any."""
+        return None
+
     def dispatch(self, event: E, event_type: str) -> Kind:
         findings = self.findings
         findings.count(event_type)
@@ -54,6 +72,13 @@ class EnvelopedTracker(Tracker[E]):
                 return Kind.PING
             findings.unknown_event()
             return kind_of(event_type.endswith("delta") if event.delta is None else event.delta)
+        named = self.type_in(event)
+        is_new = is_unknown(named, self.known_types) or (
+            event_type in self.closers and not keys_of(self.source) <= self._known_fields()
+        )
+        if (is_new or self._unknown) and (key := self.unit_of(event, event_type)):
+            findings.lacks_proof = is_new or key in self._unknown
+            self._note_unit(key, event_type, is_new)
         if self.final:
             self.after_terminal(event_type)
         elif not self.started:
@@ -62,6 +87,19 @@ class EnvelopedTracker(Tracker[E]):
         if kind is CONTENT:
             self._had_content = True
         return kind
+
+    def _note_unit(self, key: Key, event_type: str, is_new: bool) -> None:
+        is_opened = event_type in self.openers
+        if is_new and (is_opened or event_type in self.closers or self.units.is_new(key)):
+            self._unknown.add(key)
+        elif is_opened and self._unknown.discard(key) and key in self.units.open:
+            self.units.close(key)  # a known unit takes its place, and is held to every rule
+
+    @classmethod
+    @cache
+    def _known_fields(cls) -> frozenset[str]:
+        shape: Any = cls.decoder.type
+        return cls.unread_fields.union(f.encode_name for f in msgspec.structs.fields(shape))
 
     def knows(self, event_type: str) -> bool:
         return event_type in self.handlers
@@ -84,6 +122,9 @@ class EnvelopedTracker(Tracker[E]):
     def end(self, outcome: Outcome) -> Kind:
         # A provider that gives up owes nobody the closing of its units.
         if outcome not in (Outcome.ERROR, Outcome.CANCELLED):
+            for key, unit in self.units.open.items():
+                if key in self._unknown:
+                    unit.must_close, unit.arguments = False, None
             for key, unit in self.units.close_all(self.is_ended).items():
                 if unit.arguments is not None and not self.findings.broken:
                     self.arguments.check(key, unit.arguments)

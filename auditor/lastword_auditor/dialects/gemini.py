@@ -54,6 +54,11 @@ class Part(Camel):
     tool_call: Wire | None = None
     tool_response: Wire | None = None
 
+    @property
+    def is_providers_tool(self) -> bool:
+        code = self.executable_code or self.code_execution_result
+        return bool(code or self.tool_call or self.tool_response)
+
 
 class Content(Camel):
     parts: list[Part] | None = None
@@ -156,13 +161,16 @@ class GeminiTracker(ChoicesTracker[Chunk]):
             taken = self._take_part(choice, part)
             if taken is not None and kind is not CONTENT:
                 kind = taken
+            if taken is CONTENT:
+                choice.is_at_work = part.is_providers_tool
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)  # code execution says STOP, and then goes on
+        choice.pieces += kind is CONTENT
         if reason := candidate.finish_reason or candidate.snake_reason:
             if isinstance(reason, int):
                 reason = _NUMBERED.get(reason, str(reason))
             if self.is_reason(reason):
-                return self.finish_choice(choice, reason, self.meaning(reason))
+                return self.take_reason(choice, reason, self.meaning(reason), kind)
         return FILLER if kind is None else kind
 
     def _take_part(self, choice: Choice, part: Part) -> Kind | None:
@@ -174,8 +182,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
             return CONTENT
         call = part.function_call
         if call is None:
-            ran = part.executable_code or part.code_execution_result
-            return CONTENT if ran or part.tool_call or part.tool_response else None
+            return CONTENT if part.is_providers_tool else None
         if call.name:
             choice.calls_a_tool = self.calls_a_tool = True
         if call.partial_args and not choice.calls_a_tool:

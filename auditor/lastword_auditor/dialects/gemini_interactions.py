@@ -6,6 +6,7 @@ The last word is `interaction.completed`, whatever its status. Older replies say
 `step`, `outputs` for `steps`, and `interaction.start` and `interaction.complete`.
 """
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
@@ -60,6 +61,7 @@ class Event(Interaction):
     step: Step | None = None
     content: Step | None = None
     delta: Step | None = None
+    continuation_token: Any = None
 
 
 _NO_STEP = Step()
@@ -67,6 +69,10 @@ _UNDER_WAY = ("in_progress", "queued")
 _UNSPOKEN = (None, "thought", "thought_signature", "user_input", "system_input")
 # Every other kind of step is run, or made, by the provider.
 _MODEL_STEPS = ("model_output", "text", "thought", "function_call")
+_PROVIDERS_TOOLS = (
+    "code_execution file_search google_maps google_search mcp_server_tool processing retrieval "
+    "tool_search url_context"
+)
 
 
 class InteractionsTracker(BlocksTracker[Event]):
@@ -74,6 +80,17 @@ class InteractionsTracker(BlocksTracker[Event]):
     start_event = "interaction.created"
     whole_event = "interaction"
     terminals = frozenset({"interaction.completed", "interaction.complete", whole_event})
+    openers = frozenset({"step.start", "content.start"})
+    closers = frozenset({"step.stop", "content.stop"})
+    unread_fields = frozenset({"event_id", "step_usage"})
+    known_types = frozenset(
+        {
+            *(*_MODEL_STEPS, *filter(None, _UNSPOKEN), "function_result", "thought_summary"),
+            *("arguments_delta", "text_annotation_delta", "image_annotation_delta"),
+            *("audio", "document", "image", "video"),
+            *(f"{tool}_{half}" for tool in _PROVIDERS_TOOLS.split() for half in ("call", "result")),
+        }
+    )
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("total_input_tokens",),),
@@ -86,6 +103,7 @@ class InteractionsTracker(BlocksTracker[Event]):
     counts_reasoning_apart = True
 
     _ran_a_function = False  # the provider did, as its agents do with their sandbox's tools
+    _adopts_below = math.inf  # a resumed stream can go on with steps that began before it
 
     def take(self, event: Event, name: str) -> Kind:
         event_type = event.event_type or name
@@ -95,7 +113,23 @@ class InteractionsTracker(BlocksTracker[Event]):
             event_type = self.whole_event
         if not self.recognised:
             self.excused = event_type in (self.whole_event, "interaction.start")
+        if self.request.resumes:
+            self._resume(event, event_type)
         return self.dispatch(event, event_type or "other")
+
+    def type_in(self, event: Event) -> object:
+        return (event.delta or event.step or event.content or _NO_STEP).type
+
+    def unit_of(self, event: Event, event_type: str) -> Key | None:
+        return _key(event) if event_type.startswith(("step.", "content.")) else None
+
+    def _resume(self, event: Event, event_type: str) -> None:
+        self.excused = self.may_hide_a_call = True
+        key, index = self.unit_of(event, event_type), event.index or 0
+        if event_type in self.openers:
+            self._adopts_below = min(self._adopts_below, index)
+        elif key and index < self._adopts_below and self.units.is_new(key):
+            self.open_block(key, must_close=False)
 
     def whole_reply(self, event: Event) -> Kind:
         steps = event.outputs if event.steps is None else event.steps
@@ -113,6 +147,7 @@ class InteractionsTracker(BlocksTracker[Event]):
 
     def update_status(self, event: Event) -> Kind:
         self.note_usage(event.usage)
+        self.has_checkpoint = self.has_checkpoint or bool(event.continuation_token)
         if event.status not in ("failed", "cancelled"):
             return FILLER
         self.take_reason(event.status)  # a terminal event may never follow
@@ -148,9 +183,9 @@ class InteractionsTracker(BlocksTracker[Event]):
             "interaction.created": create,
             "interaction.start": create,
             "interaction.status_update": update_status,
-            **dict.fromkeys(("step.start", "content.start"), start_step),
+            **dict.fromkeys(openers, start_step),
             **dict.fromkeys(("step.delta", "content.delta"), extend_step),
-            **dict.fromkeys(("step.stop", "content.stop"), stop_step),
+            **dict.fromkeys(closers, stop_step),
             "interaction.completed": complete,
             "interaction.complete": complete,
         }
@@ -173,7 +208,7 @@ class InteractionsTracker(BlocksTracker[Event]):
             return self.take_text(step.text)
         if step.type != "model_output":
             self._ran_a_function = self._ran_a_function or step.type == "function_result"
-            return self.take_act(is_call=step.type == "function_call")
+            return self.take_act(is_call=step.type == "function_call", named=step.type)
         parts = step.content if isinstance(step.content, list) else ()
         kinds = [self._take_step(part) for part in parts if part.type != step.type]
         return CONTENT if CONTENT in kinds else PREAMBLE

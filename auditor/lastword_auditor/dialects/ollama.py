@@ -19,6 +19,7 @@ from lastword_auditor.requests import (
     request_fields,
 )
 from lastword_auditor.units import parses
+from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig, model_name, text_of
 
 _NO_PROMPT = ("load", "unload")  # the request only moved the model into memory, or out of it
@@ -55,6 +56,7 @@ _NO_MESSAGE = Message()
 class OllamaTracker(Tracker[Line]):
     decoder = msgspec.json.Decoder(Line)
     usage_paths = MappingProxyType({"input_tokens": (("in",),), "output_tokens": (("out",),)})
+    known_types = frozenset({"function"})
 
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
         super().__init__(findings, options, request)
@@ -91,18 +93,20 @@ class OllamaTracker(Tracker[Line]):
         words = message.content or line.response
         kind = self.say(self._text, text_of(words)) if words else FILLER
         for call in message.tool_calls or ():
-            self._take_call(dig(call, "function"))
+            self._take_call(call)
         if message.tool_calls or message.images or line.image:
             self.answered, kind = True, CONTENT
         return kind if kind is CONTENT else self.think(message.thinking or line.thinking)
 
-    def _take_call(self, function: Any) -> None:
-        self.calls_a_tool = True
+    def _take_call(self, call: Any) -> None:
+        self.calls_a_tool, function = True, dig(call, "function")
+        self.findings.lacks_proof = is_unknown(dig(call, "type"), self.known_types)
         if not dig(function, "name"):
             self.findings.error("delta_without_start", "a tool call was never given a name")
         arguments = dig(function, "arguments")
         if isinstance(arguments, str) and not parses(arguments.encode(errors="replace")):
             self.arguments.refuse(("a tool call",))
+        self.findings.lacks_proof = False
 
     def _end(self, line: Line) -> Kind:
         self.note_usage({"in": line.prompt_eval_count, "out": line.eval_count})

@@ -17,6 +17,7 @@ from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import SUCCESSES, Outcome, worst
 from lastword_auditor.requests import RequestInfo
+from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig, small_key, text_of
 
 
@@ -29,6 +30,7 @@ class Function(Wire):
 class ToolCall(Wire):
     index: int | None = None
     id: str | None = None
+    type: Any = None
     function: Function | None = None
     custom: Function | None = None  # its input is free text
 
@@ -94,6 +96,7 @@ class Chunk(Wire):
 @dataclass(slots=True)
 class Call:
     id: str | int | None
+    is_known: bool = True  # its type is
     named: bool = False
     parsed: bool = False  # its arguments were whole, and have been let go
     overrun: bool = False  # and then more of them came
@@ -118,6 +121,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
     decoder = msgspec.json.Decoder(Chunk)
     whole_event = "chat.completion"
     chunk_event = "chat.completion.chunk"
+    known_types = frozenset({"function", "custom"})
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("prompt_tokens",),),
@@ -216,9 +220,10 @@ class ChatTracker(ChoicesTracker[Chunk]):
             kind = CONTENT if kind is CONTENT else acted
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)
+        choice.pieces += kind is CONTENT
 
         if reason:
-            return self.finish_choice(choice, reason, self._meaning_of(reason, wire))
+            return self.take_reason(choice, reason, self._meaning_of(reason, wire), kind)
         if audio and audio.data:
             choice.spoke = True
         elif audio and audio.only_expires and choice.spoke and not (kind or choice.said):
@@ -253,8 +258,12 @@ class ChatTracker(ChoicesTracker[Chunk]):
         return CONTENT if CONTENT in kinds else FILLER if FILLER in kinds else None
 
     def _take_call(self, choice: Choice, fragment: ToolCall, whole: bool) -> Kind | None:
+        is_known = not is_unknown(fragment.type, self.known_types)
         if (function := fragment.function or fragment.custom) is None:
-            return None
+            if is_known:
+                return None
+            choice.calls_a_tool = self.calls_a_tool = True
+            return CONTENT
         arguments = text_of(function.arguments)
         if not (function.name or arguments or function.arguments or function.input):
             return None
@@ -264,7 +273,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         if call is None:
             if not self.admit_unit():
                 return CONTENT
-            calls.all.append(call := Call(call_id))
+            calls.all.append(call := Call(call_id, is_known))
             if call_id is not None:
                 calls.by_id[fragment.index, call_id] = call
         calls.latest[None] = calls.latest[fragment.index] = call
@@ -291,14 +300,15 @@ class ChatTracker(ChoicesTracker[Chunk]):
         return latest
 
     def find_faults(self, choice: Choice) -> dict[str, str]:
-        faults = {}
+        faults: dict[str, str] = {}
         calls = self._calls.get(choice.index)
         for number, call in enumerate(calls.all if calls else ()):
             where = f"tool call {number} of choice {choice.index}"
+            note = faults.__setitem__ if call.is_known else self.findings.unproven
             if not call.named:
-                faults["delta_without_start"] = f"{where} was never given a name"
+                note("delta_without_start", f"{where} was never given a name")
             if call.overrun or not self.arguments.are_whole(call.arguments):
-                faults["invalid_tool_arguments"] = f"the arguments of {where} are not JSON"
+                note("invalid_tool_arguments", f"the arguments of {where} are not JSON")
             elif call.arguments.strip():
                 call.parsed = True
                 self.arguments.release(call.arguments)

@@ -16,7 +16,13 @@ import msgspec
 from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Kind, kind_of
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
-from lastword_auditor.dialects.openai_responses_events import Event, Item, Part, Response
+from lastword_auditor.dialects.openai_responses_events import (
+    KNOWN_TYPES,
+    Event,
+    Item,
+    Part,
+    Response,
+)
 from lastword_auditor.dialects.stream_errors import ResponsesError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -67,6 +73,12 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     start_event = "response.created"
     whole_event = _WHOLE
     terminals = frozenset({_WHOLE, *(f"response.{status}" for status in _STATUSES)})
+    openers = frozenset(_events("output_item content_part reasoning_summary_part: added"))
+    closers = frozenset(
+        _events("output_item content_part reasoning_summary_part function_call_arguments: done")
+    )
+    unread_fields = frozenset({"name"})
+    known_types = KNOWN_TYPES
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("input_tokens",),),
@@ -100,7 +112,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         kind = self.dispatch(event, event_type)
         if event_type not in self.handlers:
             return self._take_generic_end(event) if event_type == _GENERIC_END else kind
-        if (number := event.sequence_number) is not None:
+        if (number := event.sequence_number) is not None and not self.findings.lacks_proof:
             if self._sequence is None or number > self._sequence:
                 self._sequence = number
             else:
@@ -118,6 +130,15 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     @property
     def next_sequence_number(self) -> int:
         return self.findings.event_count if self._sequence is None else self._sequence + 1
+
+    def type_in(self, event: Event) -> object:
+        return carried.type if (carried := event.item or event.part) else None
+
+    def unit_of(self, event: Event, event_type: str) -> Key | None:
+        if event.response is not None or event_type in self.terminals:
+            return None
+        is_part = event.part or event.content_index is not None or event.summary_index is not None
+        return _part_key(self._key_in(event), event) if is_part else self._key_in(event)
 
     def before_start(self, event: Event, event_type: str) -> None:
         resumes = self.request.resumes
@@ -292,14 +313,16 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             unit.arguments = None
         return CONTENT
 
-    def _item_key(self, event: Event) -> Key:
+    def _key_in(self, event: Event) -> Key:
         """By index where there is one, because Copilot changes an item's id on every event."""
         if event.output_index is not None and self._indexed:
-            key: Key = (_ITEM, event.output_index)
-        elif named := event.item_id or (event.item and (event.item.id or event.item.call_id)):
-            key = self._aliases.get(alias := small_key(named)) or (_ITEM, alias)
-        else:
-            key = self._latest
+            return _ITEM, event.output_index
+        if named := event.item_id or (event.item and (event.item.id or event.item.call_id)):
+            return self._aliases.get(alias := small_key(named)) or (_ITEM, alias)
+        return self._latest
+
+    def _item_key(self, event: Event) -> Key:
+        key = self._key_in(event)
         if (
             self._resumed
             and 0 <= (event.output_index or 0) < self._adopts_below

@@ -18,6 +18,19 @@ _CLIENT_CALLS = frozenset(
         "mcp_approval_request",
     }
 )
+_PROVIDERS_CALLS = (
+    "clock code_interpreter file_search image_generation mcp tool_search video_metadata video_read "
+    "web_search"
+)
+_CALLS = (*_CLIENT_CALLS, *(f"{tool}_call" for tool in _PROVIDERS_CALLS.split()), "program")
+KNOWN_TYPES = frozenset(
+    {
+        *("message", "reasoning", *_CALLS, *(f"{call}_output" for call in _CALLS)),
+        *("mcp_approval_response", "mcp_list_tools", "tool_search_output", "additional_tools"),
+        *("compaction", "configuration_update", "current_time_reminder", "reasoning_deadline"),
+        *("output_text", "refusal", "reasoning_text", "summary_text"),
+    }
+)
 
 
 class Part(Wire):

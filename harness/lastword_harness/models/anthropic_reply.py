@@ -34,7 +34,9 @@ class MessagesAssembler(Assembler):
     def take(self, event: Json) -> Deltas:
         index = index_of(event.get("index")) or 0
         previous, self._previous = self._previous, event
-        if "content_block" in event:
+        if event.get("incomplete") is True and index in self._open:  # the block is withdrawn
+            self._open.pop(index).clear()
+        elif "content_block" in event:
             if event != previous:
                 yield from self._start(mapping(event["content_block"]))
                 self._open[index] = self._blocks[-1]
@@ -48,7 +50,7 @@ class MessagesAssembler(Assembler):
     def finish(self) -> Assembled:
         parts: list[Part] = []
         calls, blocks = ToolCalls(self.max_values), []
-        for block in settled(self._blocks):
+        for block in filter(None, settled(self._blocks)):
             streamed = block.pop("partial_json", "").strip()
             if block.get("type") == "tool_use":
                 arguments = streamed or block.get("input")
