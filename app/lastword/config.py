@@ -10,6 +10,7 @@ from types import MappingProxyType
 
 from lastword.agents.hosted import HostedAgent, load_agents
 from lastword.auth.access import Access
+from lastword.auth.tokens import access_tokens
 from lastword.auth.users import Users
 from lastword.settings import Settings
 from lastword.settings.certificate import server_context
@@ -41,11 +42,18 @@ class Config:
                 await server.aclose()
 
 
+def _usable_tokens(settings: Settings) -> list[str]:
+    try:
+        return access_tokens(settings)
+    except ValueError:  # `serve` has said why. The relay goes on, and the rest stays closed
+        return []
+
+
 def build_config(
     settings: Settings, environ: Mapping[str, str], earlier: Config | None = None
 ) -> Config:
     """What has not changed since `earlier` is taken over, with its connections and its health."""
-    access, known = Access(settings), earlier.upstreams if earlier else {}
+    access, known = Access(settings, _usable_tokens(settings)), earlier.upstreams if earlier else {}
     upstreams = {
         name: Upstream(name, settings.upstream(name), environ) for name in settings.upstreams
     }

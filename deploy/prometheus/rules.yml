@@ -106,11 +106,12 @@ groups:
             of its answers under HTTP 200.
           runbook: docs/runbook.md#lastwordsilenttruncation
 
+      # Most clients give up before Lastword does, and that answer is lost as `cancelled`.
       - alert: LastwordStalls
         expr: |
           (
             sum by (upstream, model) (
-              sum_over_time(upstream_model_outcome_silent:lastword_lost_answers:count5m{outcome="timeout"}[15m])
+              sum_over_time(upstream_model_outcome_silent:lastword_lost_answers:count5m{outcome=~"timeout|cancelled"}[15m])
             ) >= 3 * 10
           ) / sum_over_time(upstream_model:lastword_answers_due:count5m[15m]) > 0.02
         for: 2m

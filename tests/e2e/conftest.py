@@ -169,7 +169,7 @@ def service(provider, drill, closed_url):
             "closed": (closed_url, ""),
             "mute": (mute_url, f"connect_timeout = {SHORT}"),
         }
-        config = "".join(
+        config = 'mode = "observe"\n' + "".join(
             f'[upstreams.{name}]\nbase_url = "{url}"\n{extra}\n'
             for name, (url, extra) in tables.items()
         )

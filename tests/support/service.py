@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cached_property
 from pathlib import Path
 
 import httpx
@@ -29,17 +30,19 @@ def eventually(condition, patience=PATIENCE):
 class Service:
     """`upstream` replaces every built-in upstream, so that no test can reach a real provider.
 
-    With an `Authority` as `tls`, it serves HTTPS.
+    With an `Authority` as `tls`, it serves HTTPS. It asks for no token unless its settings have
+    some, or it `is_plain`, as a user's first one is.
     """
 
     expects_tracebacks = False  # from a site's own code
 
-    def __init__(self, *flags, upstream, config=None, env=None, tls=None):
+    def __init__(self, *flags, upstream, config=None, env=None, tls=None, is_plain=False):
         self._folder = tempfile.TemporaryDirectory(prefix="lastword-test-")
         self.folder = Path(self._folder.name)
         if config is not None:
             (self.folder / "lastword.toml").write_text(config)
-        flags = list(map(str, flags))
+        flags = [*map(str, flags), *([] if is_plain else ["--open-access"])]
+        self._flags = flags
         for name in BUILT_IN_UPSTREAMS:
             if not any(flag.startswith(f"{name}=") for flag in flags):
                 flags += ["--upstream", f"{name}={upstream}"]
@@ -86,6 +89,18 @@ class Service:
     def stdout(self):
         return (self.folder / "out").read_text()
 
+    @cached_property
+    def token(self):
+        """As `lastword token` prints it."""
+        command = [sys.executable, "-m", "lastword", "token", *self._flags]
+        return subprocess.check_output(command, cwd=self.folder, env=self._env, text=True).strip()
+
+    def metrics(self):
+        reply = self._http.get("/metrics")
+        if reply.status_code == 401:
+            reply = self._http.get("/metrics", headers={"x-lastword-token": self.token})
+        return reply.raise_for_status().text
+
     def catch_up(self):
         """Returns once the service has read what was sent to it before, on any connection."""
         for _ in range(2):  # the first may be served ahead of it, in the same turn of the loop
@@ -112,7 +127,7 @@ class Service:
         return eventually(find)
 
     def samples(self, name, **labels):
-        families = text_string_to_metric_families(self._http.get("/metrics").text)
+        families = text_string_to_metric_families(self.metrics())
         return [
             sample
             for family in families

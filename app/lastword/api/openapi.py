@@ -55,5 +55,5 @@ def _complete(document: dict[str, Any]) -> None:
     for path, operations in document["paths"].items():
         for operation in operations.values():
             operation["responses"].pop("422", None)
-            if path.startswith("/api/"):  # the empty one: this machine, with no tokens set
+            if path.startswith(("/api/", "/metrics")):  # the empty one is for open access
                 operation["security"] = [*({name: []} for name in _SCHEMES), {}]

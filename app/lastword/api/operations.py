@@ -1,7 +1,10 @@
 """The routes for Prometheus and for health checks."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
+from lastword.api.context import config_of
+from lastword.api.errors import errors
+from lastword.asgi.downstream import request_of
 from lastword.service import Service
 from lastword.telemetry.metrics import CONTENT_TYPE
 
@@ -12,9 +15,10 @@ _SHUTTING_DOWN = {"description": "It is shutting down.", "model": dict[str, str]
 def operations_routes(service: Service) -> APIRouter:
     routes = APIRouter(tags=["operations"])
 
-    @routes.get("/metrics", response_class=Response, responses={200: _EXPOSITION})
-    def prometheus_metrics() -> Response:  # not async, so that a long scrape runs in a thread
-        """The metrics, in Prometheus's text format."""
+    @routes.get("/metrics", response_class=Response, responses=errors() | {200: _EXPOSITION})
+    def prometheus_metrics(request: Request) -> Response:  # not async: a long one takes a thread
+        """The metrics, in Prometheus's format. Once access is configured, they need a token."""
+        config_of(request).access.check_if_configured(request_of(request.scope))
         return Response(service.metrics.exposition(), media_type=CONTENT_TYPE)
 
     @routes.head("/healthz", include_in_schema=False)

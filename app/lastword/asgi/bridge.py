@@ -22,7 +22,6 @@ async def call_asgi(
         "raw_path": request.raw_path,
         "query_string": request.query,
         "headers": request.headers,
-        "client": (request.peer, 0) if request.peer else None,
         "state": state,
     }
     channel = _Channel(downstream)

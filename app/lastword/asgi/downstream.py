@@ -12,7 +12,6 @@ from lastword.http.request import Request
 
 
 def request_of(scope: Scope) -> Request:
-    peer = scope.get("client")
     return Request(
         method=scope["method"],
         path=scope["path"],
@@ -21,7 +20,6 @@ def request_of(scope: Scope) -> Request:
         headers=scope["headers"],
         http_version=scope["http_version"],
         scheme=scope.get("scheme", "http"),
-        peer=peer[0] if peer else None,
     )
 
 

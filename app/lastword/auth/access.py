@@ -1,18 +1,18 @@
-"""Who may use what is protected: a server's key, a tool, or stored data.
+"""Who may use what is protected: a server's key, a tool, stored data, or a private upstream.
 
-With access tokens configured, a request needs one. With none, it must come from this machine, and
-not from a web page that the developer happens to have open.
+A request needs a token, from any address, since a proxy in front looks like a local client.
 """
 
 import hashlib
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote_to_bytes
 
 from lastword.http.errors import HttpError
 from lastword.http.request import Request
 from lastword.settings import Settings
+from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import DIALECTS
 
 TOKEN_HEADER = b"x-lastword-token"
@@ -20,37 +20,52 @@ TOKEN_COOKIE = b"lastword_token"
 KEY_HEADERS = frozenset({b"api-key", *(dialect.key_header for dialect in DIALECTS.values())})
 KEY_PARAMETERS = frozenset(d.key_parameter for d in DIALECTS.values() if d.key_parameter)
 
-_FORWARDING = re.compile(rb"forwarded$|via$|x-forwarded-|.*-(real|client|connecting)-ip$")
 _SIGNATURE = re.compile(rb"AWS4-[\w-]+ +Credential=([^\s,]*)/\d{8}/")
-_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]", "0.0.0.0")
-_HOW = "in x-lastword-token, as the API key, or in the cookie lastword_token"
+# No page can have one of these names, so none can point it at this machine.
+_LOCAL_NAMES = ("0.0.0.0", "host.docker.internal", "host.containers.internal")
+_HOW = (
+    "`lastword token` prints one, where Lastword runs. Send it in x-lastword-token, as the API "
+    "key, or in the cookie lastword_token"
+)
 
 
 class Access:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tokens: Iterable[str]) -> None:
         self._settings = settings
-        self._digests = {_digest(t.get_secret_value().encode()) for t in settings.access_tokens}
-        self._hosts = {*_LOOPBACK_NAMES, *settings.allowed_hosts}
-
-    @property
-    def has_tokens(self) -> bool:
-        return bool(self._digests)
+        self._digests = {_digest(token.encode()) for token in tokens}
+        self._hosts = {*_LOCAL_NAMES, *settings.allowed_hosts}
+        self._is_configured = settings.configures_access
+        self._is_on_loopback = _is_loopback(settings.host)
 
     def is_token(self, value: bytes) -> bool:
         # Digests, so that the time of the comparison says nothing about a token.
         return _digest(value) in self._digests
 
-    def check(self, request: Request) -> None:
+    def check(self, request: Request, need: str = "this needs an access token") -> None:
         """Raises an `HttpError` that says how to get in."""
-        # A site that has users is no developer's machine.
-        if not (self.has_tokens or self._settings.jwt_secret or self._settings.jwks_url):
-            self._check_local(request)
-        elif not any(map(self.is_token, credentials(request))):
+        if self._settings.is_open:
+            self._check_host(request)
+            self.check_origin(request)
+        elif not self._has_token(request):
             if not any(map(self.is_token, cookie_tokens(request))):
-                raise HttpError(
-                    401, "token_required", f"this needs an access token: send one {_HOW}"
-                )
+                raise HttpError(401, "token_required", f"{need}: {_HOW}")
             self.check_origin(request)  # a browser adds its cookies to any page's request
+
+    def check_if_configured(self, request: Request) -> None:
+        if self._is_configured:
+            self.check(request)
+
+    async def check_upstream(self, request: Request, upstream: Upstream) -> None:
+        """A private server often asks for no key, and counts on not being reached."""
+        try:
+            if self._is_configured and not upstream.settings.public:
+                private = f"upstream {upstream.name} has a private address"
+                self.check(request, f"{private}, so it needs public = true, or an access token")
+            elif self._is_on_loopback:
+                self._check_page(request)
+        except HttpError:
+            if not self._has_token(request) and await upstream.address.is_private():
+                raise
 
     def check_origin(self, request: Request) -> None:
         origin = request.header(b"origin").decode("latin-1").lower()
@@ -61,23 +76,24 @@ class Access:
             message = f"pages from {origin[:200]!r} may not use this: add it to allowed_origins"
             raise HttpError(403, "origin_refused", message)
 
-    def _check_local(self, request: Request) -> None:
-        forwarded = any(_FORWARDING.match(name) for name, _ in request.headers)
-        # Unless told otherwise nginx adds no such header, but speaks HTTP/1.0, which no SDK does.
-        forwarded |= request.http_version == "1.0"
-        if (forwarded or not _is_loopback(request)) and not self._settings.open_access:
-            message = (
-                "with no access tokens, only this machine may use this, and not through a proxy: "
-                f"set LASTWORD_ACCESS_TOKENS and send one {_HOW}, or set open_access"
-            )
-            raise HttpError(403, "not_local", message)
-        # A page can point its own name at this machine, but can't hide that name.
-        host = request.header(b"host").decode("latin-1").lower()
-        name = re.sub(r":\d*$", "", host)
-        if name not in self._hosts and "*" not in self._hosts and not _is_loopback_address(name):
+    def _has_token(self, request: Request) -> bool:
+        return any(map(self.is_token, credentials(request)))
+
+    def _check_page(self, request: Request) -> None:
+        """A web page that the developer has open can reach loopback. Their own apps may."""
+        self._check_host(request)
+        scheme, _, host = request.header(b"origin").decode("latin-1").lower().partition("://")
+        if scheme in ("http", "https", "null") and not _is_loopback(_name_in(host)):
+            self.check_origin(request)
+        elif not scheme and request.header(b"sec-fetch-site") == b"cross-site":  # as an image is
+            raise HttpError(403, "origin_refused", "another site's page may not load this")
+
+    def _check_host(self, request: Request) -> None:
+        """A page can point its own name at this machine, but can't hide that name."""
+        name = _name_in(request.header(b"host").decode("latin-1").lower())
+        if name and not (_is_loopback(name) or name in self._hosts or "*" in self._hosts):
             message = f"the host {name[:200]!r} is not allowed: add it to allowed_hosts"
             raise HttpError(403, "host_refused", message)
-        self.check_origin(request)
 
 
 def credentials(request: Request) -> Iterator[bytes]:
@@ -124,13 +140,16 @@ def _digest(token: bytes) -> bytes:
     return hashlib.sha256(token).digest()
 
 
-def _is_loopback(request: Request) -> bool:
-    return request.peer is not None and _is_loopback_address(request.peer)
+def _name_in(host: str) -> str:
+    name, colon, port = host.rpartition(":")
+    return name if colon and not port.endswith("]") else host
 
 
-def _is_loopback_address(text: str) -> bool:
+def _is_loopback(name: str) -> bool:
+    if name in ("localhost", "127.0.0.1") or name.endswith(".localhost"):
+        return True
     try:
-        address = ipaddress.ip_address(text)
+        address = ipaddress.ip_address(name.strip("[]"))
     except ValueError:
         return False
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback

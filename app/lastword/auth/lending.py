@@ -4,8 +4,9 @@ A client's key goes only to the upstream that it named. Our tokens go nowhere.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 from urllib.parse import unquote
 
 import httpx
@@ -13,16 +14,19 @@ import msgspec
 
 from lastword.auth import access
 from lastword.auth.access import KEY_HEADERS, KEY_PARAMETERS, TOKEN_COOKIE, Access, parameters
-from lastword.bodies.fields import read_fields, write_fields
+from lastword.auth.models import UNNAMED, further_models
+from lastword.auth.tokens import MADE_TOKEN
+from lastword.bodies.fields import as_tree, read_fields, write_fields
 from lastword.http.errors import HttpError
-from lastword.http.headers import Headers
+from lastword.http.headers import Headers, to_upstream
 from lastword.http.request import Request
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
-from lastword_auditor.wire import MAX_NAME_LENGTH
+from lastword_auditor.wire import MAX_NAME_LENGTH, Dialect
 
 # SDKs insist on a key. These ask for the server's; pages built on @adia-ai/llm send the second.
 PLACEHOLDERS = (b"lastword", b"browser-uses-server-side-proxy-key")
+MAX_FURTHER_MODELS = 100
 # A list of what may pass, because a client's secret can stand in any header.
 _NEUTRAL = (b"accept", b"accept-encoding", b"user-agent", b"traceparent", b"tracestate")
 # No escape or separator by which an upstream could read the path as another endpoint's.
@@ -34,21 +38,24 @@ _ARN = re.compile(rb"(?<=/model/)arn(?:[\w.:-]|%3[Aa]|%2[Ff])+(?=/[\w-]+$)")
 def with_key(call: Call, request: Request, gate: Access, jwts: Collection[bytes]) -> Call:
     """The call as its own upstream gets it. `jwts` are those of the site's users in the request."""
     upstream = call.upstream
-
-    def is_ours(key: bytes) -> bool:
-        return key in jwts or gate.is_token(key)
-
     if access.is_signed(request):
         if upstream.signer is not None:
             return _signed_anew(call, request, gate)
         call = replace(call, is_client_signed=True)
     if upstream.settings.lend_key and call.dialect is not None:
-        own = (k for k in access.keys(request) if k and k not in PLACEHOLDERS and not is_ours(k))
-        if next(own, None) is None:
+        given = (key for key in access.keys(request) if key and key not in PLACEHOLDERS)
+        if all(_is_ours(key, gate, jwts) for key in given):
             gate.check(request)
-            return lent(call, upstream, call.info.model)
-    if gate.has_tokens or jwts or request.header(b"cookie"):
-        return _without_tokens(call, is_ours)
+            return _with_needed(lent(call, upstream, call.info.model), request, gate)
+    call.headers = _without_tokens(call.headers, gate, jwts)
+    if call.query:
+        call.query = b"&".join(
+            pair
+            for name, value, pair in parameters(call.query)
+            if not (
+                MADE_TOKEN.search(value) or (name in KEY_PARAMETERS and _is_ours(value, gate, jwts))
+            )
+        )
     return call
 
 
@@ -60,7 +67,7 @@ def for_fallback(
         return None
     if upstream.holds_key:
         gate.check(request)
-    return lent(call, upstream, model or call.info.model)
+    return _with_needed(lent(call, upstream, model or call.info.model), request, gate)
 
 
 def lent(call: Call, upstream: Upstream, model: str | None) -> Call:
@@ -70,8 +77,7 @@ def lent(call: Call, upstream: Upstream, model: str | None) -> Call:
         if not settings.lend_key:
             raise _not_lent(f"upstream {upstream.name} does not lend its key: set lend_key")
         if model is None or not settings.lists(model):
-            listed = ", ".join(settings.models)
-            raise _not_lent(f"upstream {upstream.name} lends its key for {listed}, not {model!r}")
+            raise _not_listed(upstream, repr(model))
         if not _has_plain_path(call):
             raise _not_lent("a key is not lent for a path with escapes or special characters")
         if _is_mapped_loosely(call):
@@ -86,7 +92,15 @@ def _signed_anew(call: Call, request: Request, gate: Access) -> Call:
     if call.dialect is None:
         raise _not_lent(f"upstream {call.upstream.name} signs only requests for generation")
     gate.check(request)
-    return lent(call, call.upstream, call.info.model)
+    return _with_needed(lent(call, call.upstream, call.info.model), request, gate)
+
+
+def _with_needed(call: Call, request: Request, gate: Access) -> Call:
+    """A call that was written anew has none of the client's headers, until its upstream asks."""
+    if needed := call.upstream.needed_headers - KEY_HEADERS - dict(call.headers).keys():
+        asked = [pair for pair in to_upstream(request.headers) if pair[0] in needed]
+        call.headers += _without_tokens(asked, gate, ())
+    return call
 
 
 def _has_plain_path(call: Call) -> bool:
@@ -111,8 +125,8 @@ def _redirected(call: Call, upstream: Upstream, model: str | None) -> Call:
     is_lent = upstream.holds_key
     if dialect is None or request is None:
         raise HttpError(400, "invalid_request", "expected a JSON object as the request's body")
-    if is_lent and dialect.names_other_models(request):
-        raise _not_lent("a key is not lent for a request that names further models")
+    if is_lent:
+        _check_further_models(upstream, dialect, request, call.plain_body)
     path = call.path
     if model and (is_lent or model != call.info.model):  # `info` has a long name cut short
         path, request = dialect.with_model(path, request, model)
@@ -136,21 +150,42 @@ def _redirected(call: Call, upstream: Upstream, model: str | None) -> Call:
     )
 
 
-def _without_tokens(call: Call, is_ours: Callable[[bytes], bool]) -> Call:
+def _check_further_models(
+    upstream: Upstream, dialect: Dialect, fields: dict[str, Any], body: bytes
+) -> None:
+    if any(key.casefold() in dialect.routing_keys for key in fields):
+        raise _not_lent("a key is not lent for a request that lets the provider choose the model")
+    try:
+        for count, model in enumerate(further_models(as_tree(fields, body))):
+            if count >= MAX_FURTHER_MODELS:
+                raise _not_lent(f"a key is not lent for over {MAX_FURTHER_MODELS} further models")
+            if len(model) >= MAX_NAME_LENGTH or not upstream.settings.lists(model):
+                named = f"{model[:MAX_NAME_LENGTH]!r}, which the request also names"
+                raise _not_listed(upstream, "a tool that names none" if model == UNNAMED else named)
+    except RecursionError:
+        raise HttpError(400, "invalid_request", "the request is nested too deeply") from None
+
+
+def _is_ours(key: bytes, gate: Access, jwts: Collection[bytes]) -> bool:
+    return key in jwts or gate.is_token(key) or MADE_TOKEN.search(key) is not None
+
+
+def _without_tokens(headers: Headers, gate: Access, jwts: Collection[bytes]) -> Headers:
     sent: Headers = []
-    for name, value in call.headers:
+    for name, value in headers:
         if name == b"cookie":
             others = (c for c in value.split(b";") if c.partition(b"=")[0].strip() != TOKEN_COOKIE)
-            if cookies := b";".join(others).strip():
-                sent.append((name, cookies))
-        elif not (name in KEY_HEADERS and is_ours(access.bare_key(value))):
+            if not (value := b";".join(c for c in others if not MADE_TOKEN.search(c)).strip()):
+                continue
+        is_key = name in KEY_HEADERS and _is_ours(access.bare_key(value), gate, jwts)
+        if not (is_key or MADE_TOKEN.search(value)):
             sent.append((name, value))
-    pairs = (
-        pair
-        for name, value, pair in parameters(call.query)
-        if not (name in KEY_PARAMETERS and is_ours(value))
-    )
-    return replace(call, headers=sent, query=b"&".join(pairs))
+    return sent
+
+
+def _not_listed(upstream: Upstream, asked: str) -> HttpError:
+    listed = ", ".join(upstream.settings.models)
+    return _not_lent(f"upstream {upstream.name} lends its key for {listed}, not {asked}")
 
 
 def _not_lent(message: str) -> HttpError:

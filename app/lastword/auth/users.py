@@ -22,7 +22,7 @@ MAX_CHECKED_JWTS = 4  # in one request. Any further one is taken for a user's
 class User:
     """A hosted tool or prompt layer finds this in `context.data`."""
 
-    id: str | None = None  # the JWT's `sub`; None for an access token, or for this machine
+    id: str | None = None  # the JWT's `sub`; None for an access token, or with open access
     claims: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -64,9 +64,8 @@ class Users:
                     return User(claims["sub"], claims)
             else:
                 where = "as a Bearer token, in x-lastword-token, or in the cookie lastword_token"
-                raise HttpError(
-                    401, "token_required", f"send the JWT that your site gave you, {where}"
-                )
+                what = "the JWT that your site gave you, or the token that `lastword token` prints"
+                raise HttpError(401, "token_required", f"send {what}, {where}")
         self._gate.check(request)
         return User()
 

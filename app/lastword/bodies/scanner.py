@@ -45,14 +45,14 @@ class Scanner:
     ) -> None:
         """`max_keys` is for each object that it builds: a dict grows and is freed in one step."""
         self.at = 0
-        self._text = text
+        self.text = text
         self._max_keys = max_keys
         self._errors = errors
         self._to_float = to_float
 
     def peek(self) -> bytes:
         """The next byte that is no white space."""
-        while (byte := self._text[self.at : self.at + 1]) and byte in b" \t\r\n":
+        while (byte := self.text[self.at : self.at + 1]) and byte in b" \t\r\n":
             self._match(_SPACE)
         return byte
 
@@ -138,7 +138,7 @@ class Scanner:
         size, has_ended = 0, False
         while not has_ended:
             size = min(STEP_BYTES, 8 * size or 512)
-            block = plain = self._text[self.at : self.at + size]
+            block = plain = self.text[self.at : self.at + size]
             if b"\\" in block:  # so that each backslash begins an escape, and a quote is the end
                 plain = block.replace(b"\\\\", b"\\_").replace(b'\\"', b"\\_")
             if not (has_ended := (end := plain.find(b'"')) >= 0):
@@ -157,7 +157,7 @@ class Scanner:
         return is_next
 
     def _match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
-        if found := pattern.match(self._text, self.at):
+        if found := pattern.match(self.text, self.at):
             self.at = found.end()
         return found
 

@@ -14,6 +14,7 @@ from lastword import hangups
 COMMANDS = {
     "serve": "Relay requests to LLM providers, and audit every reply.",
     "check": "Validate the settings, load the agents, and print each upstream's base_url.",
+    "token": "Print the access token, for the pages and the API.",
     "audit": "Give the verdict on captured replies.",
     "drill": "Run a stand-in provider that breaks on request.",
     "demo": "Send mixed traffic through the proxy and show the verdicts. Needs no key.",

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import httpx
 
+from lastword.auth.tokens import access_tokens
 from lastword.settings import Settings, SettingsError
 from lastword.settings.checks import find_surprises
-from lastword.settings.sources import misspelt_variables
 from lastword.store import stream_log
 from lastword.store.database import Database, DatabaseError
 from lastword.store.migrate import NewerDatabaseError
@@ -16,8 +16,16 @@ from lastword.transport import make_ssl_context, open_transport
 
 
 def prepare(settings: Settings) -> list[str]:
-    """Raises `SettingsError`, or gives warnings. It migrates the database."""
-    return check(settings) + _migrate(settings)
+    """Raises `SettingsError`, or gives warnings. It migrates the database, and keeps a token."""
+    return check(settings) + keep_token(settings) + _migrate(settings)
+
+
+def keep_token(settings: Settings) -> list[str]:
+    try:
+        access_tokens(settings)
+    except ValueError as error:
+        return [f"only the relay will work, until you set access_tokens: {error}"]
+    return []
 
 
 def check(settings: Settings) -> list[str]:
@@ -27,8 +35,7 @@ def check(settings: Settings) -> list[str]:
             open_transport(httpx.URL(upstream.base_url), make_ssl_context(None))
         except ValueError as error:
             raise SettingsError(str(error)) from None
-    warnings = [*misspelt_variables(os.environ), *find_surprises(settings, os.environ)]
-    warnings += trace_warnings(os.environ)
+    warnings = [*find_surprises(settings, os.environ), *trace_warnings(os.environ)]
     if settings.agents:
         from lastword.agents.hosted import load_agents, missing_keys
 

@@ -3,10 +3,12 @@
 import argparse
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 
 from lastword import server
-from lastword.cli.preflight import check, prepare
+from lastword.auth.tokens import access_tokens
+from lastword.cli.preflight import check, keep_token, prepare
 from lastword.settings import Settings, SettingsError, load_settings
 from lastword.settings.fields import DEFAULT_SEGMENTS
 from lastword.settings.schema import DEFAULT_UPSTREAM, MODES
@@ -16,7 +18,7 @@ BAD_SETTINGS, CANNOT_LISTEN = 2, 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Flags beat LASTWORD_* variables, which beat the file. No file is needed."
+    parser.epilog = "Flags beat LASTWORD_* variables, which beat all of the file."
     add = parser.add_argument
     add("--config", metavar="FILE", help="a settings file (default: ./lastword.toml, if it exists)")
     add("--host", help="the address to listen on (default: 127.0.0.1)")
@@ -27,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="relay /NAME/… to URL; with no name, relay /v1/… and /v1beta/… (repeatable)",
     )
-    add("--mode", metavar="|".join(MODES), help="how replies are delivered (default: observe)")
+    add("--mode", metavar="|".join(MODES), help="how replies are delivered (default: guard)")
     add(
         "--idle-timeout",
         metavar="SECONDS",
@@ -36,6 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--retries", metavar="N", help="how often a failed reply is tried again (default: 0)")
     add("--model", metavar="UPSTREAM/MODEL", help="host a plain agent on this model at /api/chat")
     add("--database", metavar="URL", help="sqlite:///FILE or postgresql://… (default: lastword.db)")
+    add(
+        "--open-access",
+        action="store_const",
+        const=True,
+        help="ask for no token: whoever reaches the port can read the data and spend the keys",
+    )
     add("--workers", metavar="N", help="how many processes serve (default: 1)")
 
 
@@ -65,7 +73,7 @@ def read_settings(args: argparse.Namespace) -> Settings:
 
 
 def _reread(args: argparse.Namespace) -> tuple[Settings, list[str]]:
-    return (settings := read_settings(args)), check(settings)
+    return (settings := read_settings(args)), check(settings) + keep_token(settings)
 
 
 def own_origin(settings: Settings, port: int) -> str:
@@ -77,15 +85,28 @@ def _announce(settings: Settings, port: int) -> None:
     origin = own_origin(settings, port)
     say(f"listening on {origin}, in {settings.mode} mode")
     origin += settings.root_path
-    for name, upstream in settings.upstreams.items():
+    for name in settings.upstreams:
+        upstream = settings.upstream(name)
+        mode = "" if upstream.mode == settings.mode else f", in {upstream.mode} mode"
         if name != DEFAULT_UPSTREAM:
-            say(f"  {origin}/{name} -> {upstream.base_url}")
+            say(f"  {origin}/{name} -> {upstream.base_url}{mode}")
             continue
-        say(f"  {origin}/v1 -> {upstream.base_url}/v1")
+        say(f"  {origin}/v1 -> {upstream.base_url}/v1{mode}")
         if upstream.base_url.rpartition("/")[2] in DEFAULT_SEGMENTS:
             say("warning: the default upstream gets the whole path, so leave /v1 out of its URL")
     if settings.agents:
         say(f"  {origin}/chat and /api/chat -> agents: {', '.join(settings.agents)}")
+    with suppress(ValueError):  # a warning follows
+        say(_way_in(settings, origin))
+
+
+def _way_in(settings: Settings, origin: str) -> str:
+    page = origin.replace("//0.0.0.0:", "//localhost:").replace("//[::]:", "//localhost:") + "/"
+    if not (tokens := access_tokens(settings)):
+        return f"the status page is at {page}, and access is open"
+    if sys.stderr.isatty():  # anything else may be a log
+        return f"open the status page: {page}#token={tokens[0]}"
+    return f"the status page is at {page}. `lastword token` prints the token that it asks for"
 
 
 def say(*lines: str) -> None:

@@ -59,7 +59,7 @@ async def proxy_and_drill(client: httpx.AsyncClient) -> AsyncIterator[tuple[str,
         async with _child(Path(scratch), "drill", "--port=0", f"--pause={WORD_SECONDS}") as drill:
             drill_url = (await drill.line()).split()[-1]
             port = _free_port()
-            flags = [f"--port={port}", f"--idle-timeout={IDLE_SECONDS}"]
+            flags = [f"--port={port}", f"--idle-timeout={IDLE_SECONDS}", "--open-access"]
             flags += [f"--upstream={name}={drill_url}" for name in sorted({*UPSTREAMS.values()})]
             async with _child(Path(scratch), "serve", *flags) as proxy:
                 url = f"http://127.0.0.1:{port}"

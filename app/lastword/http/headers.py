@@ -8,7 +8,7 @@ from typing import TypeAlias
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 
 STREAM_ID = b"x-lastword-stream-id"
-_VIA = (b"via", b"1.1 lastword")
+VIA = (b"via", b"1.1 lastword")
 _OURS = b"x-lastword-"
 _HOP_BY_HOP = frozenset(
     {
@@ -24,8 +24,11 @@ _HOP_BY_HOP = frozenset(
     }
 )
 _NOT_TO_UPSTREAM = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
-# alt-svc would tell the client to look for this proxy at the provider's port.
-_NOT_TO_CLIENT = _HOP_BY_HOP | {b"alt-svc"}
+# A browser would apply these to Lastword's whole origin, which may be a site's.
+_NOT_TO_CLIENT = _HOP_BY_HOP | {
+    *(b"alt-svc", b"strict-transport-security", b"clear-site-data"),
+    *(b"nel", b"report-to", b"reporting-endpoints"),
+}
 _REQUEST_IDS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid", b"cf-ray")
 MAX_LABEL_LENGTH = 128
 TOKEN = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]++"
@@ -33,7 +36,11 @@ _FIELDS = re.compile(rb"(?:%b: [^\0\r\n]*+\r\n)*+" % TOKEN)
 
 
 def to_upstream(headers: Headers) -> Headers:
-    return [*_crossing(headers, _NOT_TO_UPSTREAM), _VIA]
+    return _crossing(headers, _NOT_TO_UPSTREAM)
+
+
+def can_cross(name: bytes) -> bool:
+    return bool(to_upstream([(name, b"")]))
 
 
 def to_client(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
@@ -61,8 +68,9 @@ def without(headers: Headers, *names: bytes) -> Headers:
     return [pair for pair in headers if pair[0] not in names]
 
 
-def request_ids(headers: Headers) -> Headers:
-    return [pair for pair in headers if pair[0] in _REQUEST_IDS]
+def for_own_reply(headers: Headers) -> Headers:
+    """Those that outlive a reply that we replace: its ids, and what lets a page read it."""
+    return [(n, v) for n, v in headers if n in _REQUEST_IDS or n.startswith(b"access-control-")]
 
 
 def provider_request_id(headers: Headers) -> str | None:

@@ -14,7 +14,6 @@ class Request:
     headers: Headers
     http_version: str = "1.1"
     scheme: str = "http"
-    peer: str | None = None  # the client's address
     _last_values: dict[bytes, bytes] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -77,9 +77,7 @@ class Exchange:
         call = await intake.to_call(upstream, client, self._share)
 
         plan = Plan(call, intake.config.upstreams, service.metrics, partial(intake.redirect, call))
-        self._writer = writer = Writer(
-            client, call, intake.mode, service.hold_budget, intake.keep_alive(upstream), self._share
-        )
+        self._writer = writer = Writer(client, call, intake, service.hold_budget, self._share)
         result = await self._driver.run(plan, writer)
         if result.ending in _HOLD_LIMITS:
             service.refusals.note(result.ending.value)

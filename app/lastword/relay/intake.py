@@ -1,5 +1,7 @@
 """Turns a client's request into a call, or refuses it."""
 
+import math
+import re
 from collections.abc import AsyncIterator
 from urllib.parse import unquote
 
@@ -10,12 +12,12 @@ from lastword.auth.lending import for_fallback, with_key
 from lastword.bodies.memory import Share
 from lastword.bodies.reader import BodyReader
 from lastword.config import Config
-from lastword.http import headers
+from lastword.http import headers, site
 from lastword.http.errors import HttpError
 from lastword.http.request import Request
 from lastword.relay.client import Client
 from lastword.relay.delivery.failure import unaudited_stream
-from lastword.relay.routes import route
+from lastword.relay.routes import prefix_of, route
 from lastword.settings.schema import MODES
 from lastword.telemetry.origin import origin_of
 from lastword.upstream.call import NO_BODY, NOT_GENERATION, Call
@@ -32,6 +34,7 @@ from lastword_auditor.wire import (
 from lastword_harness.long_work import run_work
 
 HOLD_KEEP_ALIVE_SECONDS = 20  # well inside the 60 s after which load balancers cut a silence
+_SECONDS = re.compile(rb"\d{1,9}(\.\d{1,20})?")
 
 
 class Intake:
@@ -63,6 +66,7 @@ class Intake:
 
     async def to_call(self, upstream: Upstream, client: Client, share: Share) -> Call:
         """A generation request is read whole, for its model. Any other body streams through."""
+        await self.config.access.check_upstream(self.request, upstream)
         signs = self.signs if upstream.settings.refuse_unaudited else None
         if self.endpoint or (signs and signs.may_be_json):
             call = await self._read_whole(upstream, client, share)
@@ -70,7 +74,7 @@ class Intake:
             call = self._streamed_through(upstream, client)
         if signs and signs.is_asked and not call.is_audited:
             raise unaudited_stream(upstream.name)
-        call.refuses_stream = signs is not None
+        call.refuses_stream, call.client_timeout = signs is not None, self._declared_timeout()
         jwts = await self.config.users.jwts_in(self.request)
         is_long = upstream.settings.lend_key and call.is_long
         gate = self.config.access
@@ -79,7 +83,19 @@ class Intake:
     async def redirect(self, call: Call, to: Upstream, model: str | None) -> Call | None:
         """The call for a fallback, or None if that can't serve it."""
         request, gate = self.request, self.config.access
+        await gate.check_upstream(request, to)
         return await run_work("relay", call.is_long, for_fallback, call, request, gate, to, model)
+
+    def reply_headers(self, call: Call, head: headers.Headers) -> headers.Headers:
+        """Cookies are set only where they will be sent back."""
+        if not headers.find(head, b"set-cookie"):
+            return head
+        request, path = self.request, None
+        is_needed = b"cookie" in call.upstream.needed_headers
+        is_own = not (call.on_server_key or site.is_browser(request))
+        if call.upstream is self.upstream and (is_needed or is_own):
+            path = prefix_of(request, self._path_below, self.config.settings.root_path)
+        return site.with_cookies_below(head, path, request.scheme == "https")
 
     def keep_alive(self, upstream: Upstream) -> float | None:
         """Seconds between paddings."""
@@ -112,8 +128,8 @@ class Intake:
     def _settle_endpoint(self, upstream: Upstream) -> None:
         """The upstream's own `paths` overrule the built-in ones."""
         request, settings = self.request, upstream.settings
-        is_mappable = settings.paths and request.method == "POST"
-        if named := is_mappable and settings.dialect_at(unquote(self._path_below)):
+        named = settings.dialect_at(unquote(self._path_below)) if settings.paths else None
+        if named and (request.method == "POST" or named not in DIALECTS):
             self.endpoint = mapped_endpoint(DIALECTS[named]) if named in DIALECTS else None
             needs_signs = self.endpoint is not None
         elif self.endpoint:
@@ -135,9 +151,19 @@ class Intake:
             raise HttpError(403, "hold_not_allowed", message)
         return asked or settings.mode
 
+    def _declared_timeout(self) -> float:
+        """OpenAI's and Anthropic's SDKs say how long they will wait."""
+        header = self.request.header
+        said = header(b"x-stainless-read-timeout") or header(b"x-stainless-timeout")
+        return float(said) if _SECONDS.fullmatch(said) else math.inf
+
+    def _headers_for(self, upstream: Upstream) -> headers.Headers:
+        request, crossing = self.request, headers.to_upstream(self.request.headers)
+        sent = site.without_user(crossing, site.is_browser(request), upstream.needed_headers)
+        return [*sent, headers.VIA]
+
     def _streamed_through(self, upstream: Upstream, client: Client) -> Call:
-        request = self.request
-        sent = headers.to_upstream(request.headers)
+        request, sent = self.request, self._headers_for(upstream)
         if length := request.header(b"content-length"):
             sent.append((b"content-length", length))
         elif request.has_body:
@@ -159,7 +185,7 @@ class Intake:
         copies = settings.lend_key + bool(settings.fallbacks)  # each writes the body anew
         reader = BodyReader(self.config.settings, "max_request_bytes", share, copies)
         body = await reader.read(request, client.pieces(upstream.client_timeouts))
-        sent = headers.to_upstream(request.headers)
+        sent = self._headers_for(upstream)
         if body.sent or request.header(b"content-length"):
             sent.append((b"content-length", b"%d" % len(body.sent)))
         self._read_outline(body.outline)

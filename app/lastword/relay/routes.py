@@ -38,6 +38,12 @@ def route(
     return upstreams[name], path
 
 
+def prefix_of(request: Request, path_below: bytes, root: str) -> bytes:
+    """How every path to the same upstream begins, as this client writes them."""
+    prefix = request.raw_path.removesuffix(path_below)
+    return root.encode() + (prefix or b"/" + path_below[1:].partition(b"/")[0])
+
+
 def _directions(name: str, upstreams: Mapping[str, Upstream], request: Request, root: str) -> str:
     origin = f"{request.scheme}://{as_text(request.header(b'host') or b'localhost')}{root}"
     # A guess could send one provider's key to another.

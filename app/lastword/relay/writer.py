@@ -15,6 +15,7 @@ from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.delivery.unaudited import NoStream
+from lastword.relay.intake import Intake
 from lastword.upstream.call import Call
 from lastword.upstream.receiver import Stopped
 from lastword_auditor.wire import OWN_ENDINGS, Audit, Ending, Judged, Result
@@ -32,9 +33,8 @@ class Writer:
         self,
         client: Client,
         asked: Call,
-        mode: str | None,
+        intake: Intake,
         budget: MemoryBudget,
-        padding_interval: float | None,
         request_memory: Share,
     ) -> None:
         self.is_behind = True  # the client lacks something that came
@@ -42,7 +42,8 @@ class Writer:
         self._downstream = client.downstream
         self._asked = self._call = asked
         self._request_memory = request_memory
-        self._mode = mode
+        self._intake = intake
+        self._mode = intake.mode
         self._held = Held(budget, asked.upstream.settings.max_hold_bytes)
         self._backlog: deque[bytes] | None = None  # what was held, while it goes out
         self._attempts = 0
@@ -51,8 +52,9 @@ class Writer:
         self._is_finishing = False
         self._padder: asyncio.Task[None] | None = None
         # A reply that is not streamed gets none: it has no way to fail once its status is out.
-        if padding_interval and asked.info.streamed and mode != "observe":
-            padding = keep_alive(padding_interval, lambda: self._written_at, self._pad)
+        interval = intake.keep_alive(asked.upstream)
+        if interval and asked.info.streamed and intake.mode != "observe":
+            padding = keep_alive(interval, lambda: self._written_at, self._pad)
             self._padder = asyncio.create_task(padding)
 
     @property
@@ -85,6 +87,7 @@ class Writer:
     def on_head(self, status: int, headers: Headers) -> None:
         if self._is_last_attempt:
             self._drop_request()
+        headers = self._intake.reply_headers(self._call, headers)
         if decision := self._delivery.on_head(status, headers):
             self._obey(decision)
 

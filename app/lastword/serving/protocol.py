@@ -50,8 +50,6 @@ class HttpProtocol(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        peer = transport.get_extra_info("peername")
-        self._peer: str | None = peer[0] if peer else None
         self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
         shared, limit = self._shared, self._shared.max_connections
         # Whoever has been silent for longest makes room, so silence can't keep others out.
@@ -119,7 +117,6 @@ class HttpProtocol(asyncio.Protocol):
             headers=self._headers,
             http_version=parser.get_http_version(),
             scheme=self._scheme,
-            peer=self._peer,
         )
         self._url, self._headers, self._overhead = b"", [], 0
         if self._awaits_head:

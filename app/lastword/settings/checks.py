@@ -11,6 +11,9 @@ from lastword_auditor.wire import DEFAULT_DIALECT, DIALECTS, assumed_dialect
 def find_mistakes(settings: Settings, environ: Mapping[str, str]) -> Iterator[str]:
     if (settings.tls_cert_file is None) != (settings.tls_key_file is None):
         yield "tls_cert_file, tls_key_file: expected both, or neither"
+    if settings.jwks_url and not settings.jwt_issuer:
+        why = "without it, a provider's own JWT can't be told from a user's while the keys are down"
+        yield f"jwks_url: expected jwt_issuer too, the `iss` of your users' JWTs: {why}"
     # A proxy may have taken it off already, and then we would take off part of the route.
     first, _, rest = settings.root_path[1:].partition("/")
     if first in {*settings.upstreams, *DEFAULT_SEGMENTS} or (first in OWN_SEGMENTS and not rest):

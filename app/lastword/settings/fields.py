@@ -20,6 +20,7 @@ from pydantic import (
     ValidationInfo,
 )
 
+from lastword.http.headers import TOKEN, can_cross
 from lastword.price_list import NO_LIST, provider_names
 from lastword.text_files import expand_home
 from lastword_auditor.wire import DIALECTS, SAYABLE, mistake_in
@@ -191,12 +192,12 @@ def _aws_region(name: str) -> str:
     return name
 
 
-def _token(value: Any) -> SecretStr:
+def to_token(value: Any) -> SecretStr:
     token = value.strip() if isinstance(value, str) else ""
     if len(token) < MIN_TOKEN_LENGTH or not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
         raise ValueError(
             f"expected at least {MIN_TOKEN_LENGTH} letters, digits or . _ ~ + / = -, "
-            "such as the output of `openssl rand -hex 24`"
+            "such as the output of `lastword token --new`"
         )
     return SecretStr(token)
 
@@ -220,6 +221,13 @@ def _origin(text: str) -> str:
 def _host(text: str) -> str:
     if not re.fullmatch(r"\*|[\w.-]+|\[[0-9a-fA-F:.]+\]", text, re.ASCII):
         raise ValueError(f"expected a host's name with no scheme or port, or *, not {text!r}")
+    return text.lower()
+
+
+def _header_name(text: str) -> str:
+    name = text.lower().encode()
+    if not (re.fullmatch(TOKEN, name) and can_cross(name)):
+        raise ValueError(f"expected the name of a header that a proxy can pass on, not {text!r}")
     return text.lower()
 
 
@@ -253,10 +261,11 @@ DialectOrNone = Annotated[str, one_of((*DIALECTS, "none"))]
 Targets = Annotated[tuple[Annotated[Target, BeforeValidator(to_target)], ...], Listed]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 AwsRegion = Annotated[str, AfterValidator(_aws_region)]
-Token = Annotated[SecretStr, BeforeValidator(_token)]
+Token = Annotated[SecretStr, BeforeValidator(to_token)]
 RootPath = Annotated[str, AfterValidator(_root_path)]
 Origin = Annotated[str, AfterValidator(_origin)]
 HostName = Annotated[str, AfterValidator(_host)]
+HeaderName = Annotated[str, AfterValidator(_header_name)]
 ModelTarget = Annotated[Target, BeforeValidator(_model_target)]
 DatabaseUrl = Annotated[SecretStr, BeforeValidator(lambda v, info: _database(str(v).strip(), info))]
 JwtSecret = Annotated[SecretStr, BeforeValidator(_jwt_secret)]

@@ -1,5 +1,6 @@
 """Every setting, with its default. docs/settings.md describes them."""
 
+import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,6 +24,7 @@ from lastword.settings.fields import (
     DialectName,
     DialectOrNone,
     Dollars,
+    HeaderName,
     HostName,
     JwksUrl,
     JwtSecret,
@@ -65,12 +67,13 @@ BUILT_IN_UPSTREAMS = {
     name: {"base_url": known.base_url, "dialect": known.dialect, "api_key_env": known.key_variable}
     for name, known in PROVIDERS.items()
 }
+_NO_PART_OF_A_NAME = re.compile(r"[^\w.:/@+\[\]-]|\.\.", re.ASCII)
 
 
 class Policy(Section):
     """What can be set at the top for all upstreams, and again for any one of them."""
 
-    mode: Annotated[str, one_of(MODES)] = "observe"
+    mode: Annotated[str, one_of(MODES)] = "guard"
     allow_hold: Switch = False
     keep_alive: Seconds | None = None
     max_hold_bytes: Size = ByteSize(128 << 20)
@@ -83,7 +86,7 @@ class Policy(Section):
     capture: Annotated[str, one_of(("off", "failures"))] = "off"
     max_capture_bytes: Size = ByteSize(16 << 20)
 
-    pool_idle_timeout: Seconds = 55  # below the 60 s of most load balancers
+    pool_idle_timeout: Seconds = 4  # as in SDKs, since a firewall may forget an older connection
     connect_timeout: Seconds = 10
     first_byte_timeout: Seconds | None = None
     idle_timeout: Seconds = 600
@@ -117,6 +120,8 @@ class UpstreamSettings(Policy):
     base_url: BaseUrl
     dialect: DialectName | None = None
     paths: Annotated[dict[PathPattern, DialectOrNone], Field(max_length=100)] = {}
+    public: Switch = False
+    forward_headers: Annotated[tuple[HeaderName, ...], Listed] = ()
     trust_done: Switch = False
     stop_reasons: dict[str, SaidOutcome] = {}
     api_key_env: VariableName | None = None
@@ -136,7 +141,12 @@ class UpstreamSettings(Policy):
         return secret_in(environ, self.api_key_env) if self.api_key_env else None
 
     def lists(self, model: str) -> bool:
-        return any(_matches(model, pattern) for pattern in self.models)
+        """A `*` stands for part of one name: a gateway may read `mini-1,big` as two."""
+        odd = set(_NO_PART_OF_A_NAME.findall(model))
+        return any(
+            pattern == "*" or (_matches(model, pattern) and all(mark in pattern for mark in odd))
+            for pattern in self.models
+        )
 
     def price(self, model: str) -> Price | None:
         return next((p for pattern, p in self.prices.items() if _matches(model, pattern)), None)
@@ -225,6 +235,14 @@ class Settings(Policy):
     def folder(self) -> Path:
         """The settings file's, to which its paths are relative."""
         return self._folder
+
+    @property
+    def configures_access(self) -> bool:
+        return bool(self.access_tokens or self.jwt_secret or self.jwks_url)
+
+    @property
+    def is_open(self) -> bool:
+        return self.open_access and not self.configures_access
 
     @model_validator(mode="after")
     def _note_folder(self, info: ValidationInfo) -> Self:

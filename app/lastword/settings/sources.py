@@ -11,22 +11,21 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from lastword.settings.checks import find_mistakes
-from lastword.settings.schema import DEFAULT_UPSTREAM, Settings
+from lastword.settings.schema import DEFAULT_UPSTREAM, Policy, Settings
 from lastword.settings.secrets import read_secret
+from lastword.settings.variables import KUBERNETES_LINK, PREFIX, misspelt_variables
 from lastword.text_files import expand_home, to_text
 
-PREFIX = "LASTWORD_"
 DEFAULT_FILE = Path("lastword.toml")
 MAX_FILE_BYTES = 4 << 20
 TABLES = frozenset({"upstreams", "agents"})  # these have no variable of their own
 _KEYS = (Settings.model_fields.keys() - TABLES) | {"upstream", "config"}
+_VARIABLES = frozenset(PREFIX + key.upper() for key in _KEYS)
 _SECRET_FILES = {
     "access_tokens": "access_tokens_file",
     "jwt_secret": "jwt_secret_file",
     "database": "database_url_file",
 }
-# What a Service named lastword puts in LASTWORD_PORT.
-_KUBERNETES_LINK = re.compile(r"(tcp|udp)://")
 
 
 class SettingsError(Exception):
@@ -54,7 +53,10 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
         settings = Settings.model_validate(layers.values, context=context)
     except ValidationError as error:
         raise SettingsError("\n".join(map(layers.explain, error.errors()))) from None
-    if mistakes := [f"{path}: {mistake}" for mistake in find_mistakes(settings, environ)]:
+    of_keys = {upstream.api_key_env for upstream in settings.upstreams.values()}
+    mistakes = [*misspelt_variables(environ, _VARIABLES, of_keys)]
+    mistakes += (f"{path}: {mistake}" for mistake in find_mistakes(settings, environ))
+    if mistakes:
         raise SettingsError("\n".join(mistakes))
     return settings
 
@@ -65,20 +67,10 @@ def settings_file(flag: str | Path | None, environ: Mapping[str, str]) -> Path |
     return DEFAULT_FILE if DEFAULT_FILE.exists() else None
 
 
-def misspelt_variables(environ: Mapping[str, str]) -> list[str]:
-    """Only near misses: platforms and users have `LASTWORD_*` variables of their own."""
-    unknown = (name.removeprefix(PREFIX).lower() for name in environ if name.startswith(PREFIX))
-    return [
-        f"{PREFIX}{key.upper()} is not a setting: did you mean {PREFIX}{near[0].upper()}?"
-        for key in unknown
-        if key not in _KEYS and (near := difflib.get_close_matches(key, _KEYS, 1, cutoff=0.8))
-    ]
-
-
 def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
     given = {key: environ.get(PREFIX + key.upper(), "").strip() for key in sorted(_KEYS)}
     found: dict[str, Any] = {key: value for key, value in given.items() if value}
-    if _KUBERNETES_LINK.match(found.get("port", "")):
+    if KUBERNETES_LINK.match(found.get("port", "")):
         del found["port"]
     if "upstream" in found:
         found["upstream"] = found["upstream"].replace(",", " ").split()
@@ -116,6 +108,11 @@ class _Layers:
             # Only paths in the file are relative to the file.
             self.values[key] = expand_home(value).absolute() if key.endswith("_file") else value
             self._sources[key,] = source
+        upstreams = self.values.get("upstreams")
+        if key in Policy.model_fields and isinstance(upstreams, dict):
+            for table in upstreams.values():  # they are part of the file too
+                if isinstance(table, dict):
+                    table.pop(key, None)
 
     def set_from_file(self, key: str, file_key: str, folder: Path) -> None:
         if not isinstance(path := self.values.get(file_key), str | Path):

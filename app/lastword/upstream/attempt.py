@@ -25,18 +25,19 @@ from lastword_auditor.wire import (
     Judged,
     Outcome,
     Result,
-    ResultKind,
     conclude,
     is_accepted,
     prompt_tokens,
 )
+
+SHORTEST_STALL_SECONDS = 0.5  # or any client could blame a provider, with a timeout of nothing
+_LEAVING = (Ending.CLIENT_LEFT, Ending.CLIENT_TIMEOUT)
 
 
 class Attempt:
     # Once `run` has returned, or been cancelled.
     result: Result
     duration: float
-    left_in_silence = False
     not_retried: NotRetried | None = None  # the driver says
 
     def __init__(
@@ -164,7 +165,9 @@ class Attempt:
         return pushed(tap.inflated(stream, inflater)), tap.hear
 
     def _is_evidence(self) -> bool:
-        return (self.result.has_failed or self.left_in_silence) and self.result.report is not None
+        return (
+            self.result.has_failed or self.result.left_in_silence
+        ) and self.result.report is not None
 
     def _watch_deadlines(self) -> None:
         ending, due = self.deadlines.next()
@@ -191,7 +194,8 @@ class Attempt:
         if report and report.outcome is Outcome.TIMEOUT:
             self.deadlines.stalled(now)
         self.duration = now - self.deadlines.started_at
-        result = conclude(
+        is_left = report is not None and report.terminal_event is None and self._ending in _LEAVING
+        return conclude(
             tap.audit if tap else None,
             report,
             self._ending,
@@ -200,12 +204,13 @@ class Attempt:
             on_server_key=self.call.on_server_key,
             now=time(),
             details=self._details,
+            in_silence=is_left and self.deadlines.client_left(now, self._long_silence()),
         )
-        # An unstreamed reply is silent by nature.
-        if result.kind is ResultKind.CLIENT_LEFT and self.call.info.streamed:
-            threshold = self.call.upstream.settings.silence_threshold
-            self.left_in_silence = self.deadlines.client_left(now, threshold)
-        return result
+
+    def _long_silence(self) -> float:
+        """A client that waits about as long as it said that it would has timed out."""
+        timed_out = max(SHORTEST_STALL_SECONDS, 0.8 * self.call.client_timeout)
+        return min(self.call.upstream.settings.silence_threshold, timed_out)
 
 
 def _begin_span(parent: Span, call: Call) -> Span:

@@ -104,8 +104,6 @@ def _must_act(
         return Party.OPERATOR
     if not attempts:
         return Party.OPERATOR if status and status >= 500 else Party.CALLER
-    if attempts[-1].left_in_silence:
-        return Party.PROVIDER
     party = attempts[-1].result.must_act
     return Party.CALLER if party is Party.NOBODY and outcome is Outcome.CANCELLED else party
 
@@ -127,7 +125,7 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
         first_content_seconds=attempt.deadlines.first_content,
         longest_gap_seconds=attempt.deadlines.longest_gap if call.info.streamed else None,
         duration_seconds=attempt.duration,
-        left_in_silence=attempt.left_in_silence,
+        left_in_silence=result.left_in_silence,
         tokens=tokens,
         is_estimate=is_estimate,
         prices=call.upstream.prices,

@@ -80,6 +80,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     report: Report | None  # None if there was nothing to audit
     error: ProviderError = _NO_ERROR
     is_empty: bool = False  # the model finished without saying anything
+    left_in_silence: bool = False  # the client gave up on a provider that had stalled
     details: str = ""  # of a connection or a signature that could not be made
 
     @property
@@ -163,8 +164,12 @@ def conclude(
     on_server_key: bool,
     now: float,
     details: str = "",
+    in_silence: bool = False,
 ) -> Result:
-    """`report` is the audit's. Header names are in lower case, and `now` is the Unix time."""
+    """`report` is the audit's. Header names are in lower case, and `now` is the Unix time.
+
+    `in_silence` says that the provider had long sent nothing.
+    """
     is_no_answer = audit is not None and (audit.is_receipt or audit.is_foreign)
     if audit is None or report is None or (is_no_answer and is_accepted(status)):
         kind = ResultKind.STOPPED if ending in OWN_ENDINGS else ResultKind.UNJUDGED
@@ -174,10 +179,11 @@ def conclude(
         )
     kind, error = _kind(audit, report, ending, status), audit.error
     is_clients_key = kind in _KEYS_FAILURES and not on_server_key
-    failed = kind in _FAILURES
+    failed, is_stall = kind in _FAILURES, in_silence and kind is ResultKind.CLIENT_LEFT
+    fault = Blame.UPSTREAM if is_stall else _BLAME.get(kind, Blame.UPSTREAM)
     return Result(
         kind=kind,
-        fault=Blame.CLIENT if is_clients_key else _BLAME.get(kind, Blame.UPSTREAM),
+        fault=Blame.CLIENT if is_clients_key else fault,
         retryable=failed and _is_retryable(status, headers, error),
         wait=asked_wait(headers, error, now) if failed else 0,
         ending=ending,
@@ -185,6 +191,7 @@ def conclude(
         report=report,
         error=error,
         is_empty=not audit.has_content and report.outcome is Outcome.COMPLETED,
+        left_in_silence=is_stall,
         details=details,
     )
 

@@ -294,6 +294,8 @@ class Dialect(ABC):
     model_family: ClassVar[str] = ""
     # Other dialects that a server of this one speaks too.
     implies: ClassVar[tuple[str, ...]] = ()
+    # A request's keys that let the provider choose another model than the one that it names.
+    routing_keys: ClassVar[tuple[str, ...]] = ("models", "fallbacks")
     stream_error: ClassVar[StreamError] = StreamError()
 
     @abstractmethod
@@ -318,15 +320,11 @@ class Dialect(ABC):
     def replay_limits(self, request: Mapping[str, Any]) -> ReplayLimits:
         return ReplayLimits()
 
-    def names_other_models(self, request: Mapping[str, Any]) -> bool:
-        """Whether a request lets the provider choose a model other than the one that it names."""
-        return any(key.lower() in ("models", "fallbacks") for key in request)
-
     def with_model(
         self, path: bytes, request: Mapping[str, Any], model: str
     ) -> tuple[bytes, dict[str, Any]]:
         """The request for this model, and no other: some servers read keys in any letter case."""
-        kept = {key: value for key, value in request.items() if key.lower() != "model"}
+        kept = {key: value for key, value in request.items() if key.casefold() != "model"}
         return path, {"model": model, **kept}
 
     def read_request(self, body: bytes) -> RequestInfo:

@@ -279,5 +279,5 @@ def with_model_before_action(
     folder, _, last = path.rstrip(b"/").rpartition(b"/")
     action = unquote_to_bytes(last).rpartition(b":")[2]
     name = quote(model.removeprefix("models/"), safe="@").encode()
-    kept = {key: value for key, value in request.items() if key != "model"}
+    kept = {key: value for key, value in request.items() if key.casefold() != "model"}
     return b"%s/%s:%s" % (folder, name, action), kept

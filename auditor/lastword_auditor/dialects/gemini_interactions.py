@@ -244,6 +244,7 @@ class GeminiInteractions(Dialect):
     format_headers = (b"api-revision",)
     format_parameters = (b"alt",)
     implies = ("gemini",)
+    routing_keys = (*Dialect.routing_keys, "agent")
 
     def read_request(self, body: bytes) -> RequestInfo:
         if (fields := request_fields(body, _REQUEST)) is None:
@@ -277,6 +278,3 @@ class GeminiInteractions(Dialect):
             needs_state=any(map(request.get, stored))
             or any(tool.get("type") == "file_search" for tool in tools),
         )
-
-    def names_other_models(self, request: Mapping[str, Any]) -> bool:
-        return "agent" in request or super().names_other_models(request)

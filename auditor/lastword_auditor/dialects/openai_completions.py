@@ -55,6 +55,7 @@ class OpenAICompletions(OpenAIDialect):
     name = "openai-completions"
     operation = "text_completion"
     tracker = CompletionsTracker
+    routing_keys = (*OpenAIDialect.routing_keys, "agent_id")  # Mistral's
 
     def read_request(self, body: bytes) -> RequestInfo:
         """Each prompt of a batch has choices of its own."""
@@ -77,6 +78,3 @@ class OpenAICompletions(OpenAIDialect):
             dig(first, "delta") or dig(first, "message")
         )
         return is_bare or event.get("object") in ("text_completion", "text.completion")
-
-    def names_other_models(self, request: Mapping[str, Any]) -> bool:
-        return "agent_id" in request or super().names_other_models(request)  # Mistral's

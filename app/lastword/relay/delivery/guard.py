@@ -1,5 +1,6 @@
 """The `guard` and `hold` modes: a whole answer, or an error that the client's SDK raises."""
 
+from codecs import BOM_UTF8
 from collections import deque
 
 from lastword.http import headers
@@ -32,6 +33,8 @@ class Guard(Delivery):
         self._has_own_type = False  # the head names the framing that was asked for
         self._is_opaque = False  # in an encoding that we can't undo, and so can't mix with padding
         self._providers_words: str | None = None
+        self._has_sent_body = False
+        self._awaits_document = False  # the client has a 200 and white space
 
     def on_head(self, status: int, head: headers.Headers) -> Commit | Stop | None:
         super().on_head(status, head)
@@ -49,6 +52,8 @@ class Guard(Delivery):
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bytes | Commit | Stop:
         ready = self._events.take(chunk, events) if self._accepted else chunk
+        if self.committed and not self._has_sent_body:
+            ready = self._first_of_body(ready)
         if self.committed and ready is chunk:  # plain content
             return chunk
         self._note_providers_words(events)
@@ -79,6 +84,9 @@ class Guard(Delivery):
         if result.status is not None and not result.accepted and not self._is_padded:
             return self._end_as_upstream_did(result)  # its own error, which every SDK raises
         error = failure_of(result, self._terms.upstream, self._providers_words)
+        if self._awaits_document:  # no JSON, so that its SDK raises, and retries only as it would
+            words = format_error(error, self._terms.stream_id).encode()
+            return (Finish if result.ending is Ending.END_OF_BODY else Abort)(data=words)
         # Clients retry a 5xx far more often than the broken stream that it would stand for.
         replaces_stream = (
             result.accepted and result.ending not in OWN_ENDINGS and self._expects_events
@@ -87,7 +95,24 @@ class Guard(Delivery):
             # Clients also retry an error that comes before any content.
             ended_empty = result.ending is Ending.END_OF_BODY and not self._events.has_begun
             return self._end_in(error, replaces_stream and (ended_empty or not self.committed))
-        return Fail(error, headers.request_ids(self._headers))
+        return Fail(error, headers.for_own_reply(self._headers))
+
+    def _commit(self) -> Commit:
+        commit = super()._commit()
+        if commit.body:
+            commit.body[0] = self._first_of_body(commit.body[0])
+        return commit
+
+    def _first_of_body(self, data: bytes) -> bytes:
+        """After our padding, a byte order mark would spoil the first event."""
+        self._has_sent_body = bool(data)
+        return data.removeprefix(BOM_UTF8) if self._is_padded else data
+
+    def _is_padded_by_upstream(self) -> bool:
+        """Gateways send white space before a slow reply, to keep their clients' timeouts off."""
+        audit, terms = self._audit, self._terms
+        is_blank = self._accepted and self._held.size > 0 and not (audit.framing or audit.blind)
+        return is_blank and not (terms.streamed or terms.may_stream)
 
     def _may_spoil(self) -> bool:
         """Whether padding, and the head that comes with it, could reach a stranger's client."""
@@ -115,11 +140,11 @@ class Guard(Delivery):
         if self._is_stream and not self._is_opaque:
             return self._headers
         ours = [(b"content-type", self._audit.media_type), (b"cache-control", b"no-cache")]
-        return ours + headers.request_ids(self._headers)
+        return ours + headers.for_own_reply(self._headers)
 
     def _finish(self, rest: bytes) -> Finish:
         if self.committed:
-            return Finish(data=rest)
+            return Finish(data=rest if self._has_sent_body else self._first_of_body(rest))
         self._held.add(rest)
         if not self._terms.streamed:
             self._headers = [*self._headers, (b"content-length", b"%d" % self._held.size)]
@@ -140,6 +165,9 @@ class Guard(Delivery):
 
     def _is_due(self, audit: Audit, events: list[Judged]) -> bool:
         """Content that is kept back is no reason to give up a retry, or an HTTP error."""
+        if self._is_padded_by_upstream():
+            self._awaits_document = not self._terms.may_retry
+            return self._awaits_document
         if (doubted_from := self._events.doubted_from) is None:
             return super()._is_due(audit, events)
         sound = [event for event in events if event[1] <= doubted_from]

@@ -4,7 +4,7 @@ import { api } from "../shared/api.js";
 import { el } from "../shared/dom.js";
 import { download } from "../shared/download.js";
 import { linkProps } from "../shared/links.js";
-import { recall } from "../shared/memory.js";
+import { token } from "../shared/token.js";
 import { showNotice } from "./notice.js";
 
 const STORED = /^(\/[\w.~-]+)*\/api\/sessions\/[^/?#]+\/files\/[0-9a-f]+(\?|$)/; // perhaps below `root_path`
@@ -73,7 +73,7 @@ function webLink(url, label) {
 }
 
 function saveWithToken(event) {
-  if (!recall("token")) return;
+  if (!token()) return;
   event.preventDefault();
   download(event.currentTarget.href).catch(showNotice);
 }

@@ -2,7 +2,7 @@
 
 import { ask } from "./dialog.js";
 import { el } from "./dom.js";
-import { recall, remember } from "./memory.js";
+import { keepToken, token } from "./token.js";
 
 /** `status` is 0 if no reply came. */
 export class ApiError extends Error {
@@ -18,7 +18,7 @@ let asking = null; // one form for all the calls that wait
 /** The response, if it is a success. `body` is sent as JSON. `patience` is in ms, and replaces `signal`. */
 export async function api(path, { method = "GET", body, headers = {}, signal, patience, maySignIn = true } = {}) {
   for (;;) {
-    const token = recall("token");
+    const sent = token();
     const response = await fetch(path, {
       method,
       signal: patience ? AbortSignal.timeout(patience) : signal,
@@ -27,14 +27,14 @@ export async function api(path, { method = "GET", body, headers = {}, signal, pa
       headers: {
         ...headers,
         ...(body && { "content-type": "application/json" }),
-        ...(token && { "x-lastword-token": token }),
+        ...(sent && { "x-lastword-token": sent }),
       },
     }).catch(unreachable);
     if (response.ok) return response;
     const error = await refusal(response);
     if (error.status !== 401 || !maySignIn) throw error;
-    if (token !== recall("token")) continue;
-    asking ??= askForToken(token !== "").finally(() => (asking = null));
+    if (sent !== token()) continue;
+    asking ??= askForToken(sent !== "").finally(() => (asking = null));
     if (!(await asking)) throw error;
   }
 }
@@ -80,11 +80,11 @@ async function askForToken(wasRefused) {
     title: "ASCII letters, digits and punctuation, with no spaces",
   });
   const content = [
-    el("p", { class: "muted" }, "This server needs an access token. It is kept for this tab only."),
+    el("p", { class: "muted" }, "Run ", el("code", {}, "lastword token"), " where Lastword runs, and paste what it prints. This browser keeps it until you sign out."),
     el("label", {}, "Access token", input),
     wasRefused && el("p", { role: "alert" }, "That token was refused."),
   ];
   const isGiven = await ask("Sign in", content, "Continue");
-  if (isGiven) remember("token", input.value.trim());
+  if (isGiven) keepToken(input.value.trim());
   return isGiven;
 }

@@ -1,4 +1,5 @@
-import { el } from "./dom.js";
+import { button, el } from "./dom.js";
+import { keepToken, token } from "./token.js";
 
 const PAGES = { Status: "./", Chat: "chat", API: "docs" }; // relative, as is every address, for `root_path`
 
@@ -12,5 +13,16 @@ export function header(current) {
     { class: "site-header" },
     el("span", { class: "brand" }, icon, "Lastword"),
     el("nav", { "aria-label": "Pages" }, links),
+    signOut(),
   );
+}
+
+function signOut() {
+  function leave() {
+    keepToken("");
+    location.reload();
+  }
+  const node = button("Sign out", leave, { class: "quiet", hidden: !token() });
+  for (const change of ["token", "storage"]) addEventListener(change, () => (node.hidden = !token()));
+  return node;
 }

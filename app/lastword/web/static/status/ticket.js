@@ -35,7 +35,7 @@ export function tickets(stream, captures) {
 }
 
 function ending({ outcome, status, error_type: type }, stream) {
-  if (stream.left_in_silence) return `our client gave up, having had nothing for ${duration(stream.longest_gap_seconds ?? 0)}`;
+  if (stream.left_in_silence) return `our client gave up, having had nothing for ${duration(stream.longest_gap_seconds ?? stream.attempts.at(-1).duration_seconds)}`;
   if (type === "connection_reset") return "the connection was closed before the reply's end";
   if (type?.startsWith("connect_")) return "we could not connect";
   if (outcome === "cancelled") return "the reply was cancelled on your side";

@@ -1,0 +1,55 @@
+"""The further models that a request can run on its key, such as an advisor or an image tool."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lastword.bodies.fields import members_of
+
+UNNAMED = ""  # the provider chooses
+_MODEL_KEYS = ("model", "models", "modelid", "modelname", "deploymentid")
+_TOOLS_WITH_A_MODEL = ("image_generation", "advisor")
+# A conversation quotes models that ran before. Only a tool that it defines can run another.
+_CONVERSATIONS = frozenset({"messages", "contents", "input"})
+_TOOLS = frozenset({"tools", "tool"})
+# What the caller writes for itself or for the model, in words of its own.
+_FREE_FORM = ("schema", "parameters", "metadata", "labels", "variables", "examples", "toolchoice")
+
+
+def further_models(request: Any) -> Iterator[str]:
+    """Wherever a key says so, since providers add such places faster than we could list them."""
+    for key, value in members_of(request):
+        if (name := _folded(key)) in _CONVERSATIONS:
+            yield from _in_conversation(value)
+        elif key.casefold() != "model":
+            yield from _in_setting(name, value)
+
+
+def _in_conversation(holder: Any) -> Iterator[str]:
+    for key, value in members_of(holder):
+        if (name := key.casefold()) in _TOOLS:
+            yield from _in_setting(name, value)
+        elif name in ("", "content"):
+            yield from _in_conversation(value)
+
+
+def _in_setting(name: str, setting: Any) -> Iterator[str]:
+    if name.endswith(_FREE_FORM):
+        return
+    if isinstance(setting, str):
+        if setting and name.endswith(_MODEL_KEYS):
+            yield setting
+        return
+    needs_model = has_model = False
+    for key, value in members_of(setting):
+        inner = _folded(key)
+        if isinstance(value, str):
+            needs_model |= inner == "type" and value.startswith(_TOOLS_WITH_A_MODEL)
+            has_model |= key == "model" and value != ""
+        yield from _in_setting(inner if key else name, value)
+    if needs_model and not has_model:
+        yield UNNAMED
+
+
+def _folded(key: str) -> str:
+    """Servers read a key in any letter case, Go's even with a long s, and in camel or snake."""
+    return key.casefold().replace("_", "").replace("-", "")

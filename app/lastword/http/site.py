@@ -1,0 +1,64 @@
+"""What identifies a site's users stays at home, and an upstream sets nothing for that site."""
+
+import re
+from collections.abc import Collection
+
+from lastword.http.headers import Headers
+from lastword.http.request import Request
+
+# What browsers, load balancers, CDNs and sign-in proxies add to a request.
+_ABOUT_THE_USER = re.compile(
+    rb"""(?: referer | via | (?:x-)?forwarded | cdn-loop | x-(?:csrf|xsrf)-?token
+        | (?:x-)? (?:remote-|auth-|authenticated-)?
+            (?:user(?:-?(?:id|name|info|email|roles?|groups))?|email)
+        | x-id-token | x-credential-identifier | client-cert (?:-chain)?
+        | cf-(?!aig-|access-client-).+
+        | (?: remote | cloudfront | fastly | akamai | tailscale | ssl-client )-.+
+        | x-(?: forwarded | original | remote | envoy | auth-request | webauth | authentik
+            | pomerium | vouch | consumer | jwt | ssl | arr | appengine | akamai | vercel-ip
+            | amzn-oidc | amzn-mtls | goog-iap | goog-authenticated | ms-token )-.+
+        | x-(?: ms-client-principal | client-cert | vercel-oidc ).*
+        | (?:.*-)? (?: (?:real|client|connecting|socket)-?ip | (?:forwarded|proxied)-for )
+    )""",
+    re.VERBOSE,
+)
+_FROM_A_BROWSER = (b"sec-fetch-site", b"origin", b"referer")  # Node's fetch has sec-fetch-mode
+_SIGN_IN_SCHEMES = (b"basic ", b"digest ", b"negotiate ", b"ntlm ")  # a browser adds these itself
+_COOKIE_SCOPE = (b"domain", b"path")
+
+
+def is_browser(request: Request) -> bool:
+    header = request.header
+    return any(map(header, _FROM_A_BROWSER)) or header(b"user-agent").startswith(b"Mozilla/")
+
+
+def without_user(headers: Headers, from_browser: bool, needed: Collection[bytes]) -> Headers:
+    """`needed` are the names that an upstream asks for."""
+    return [
+        (name, value)
+        for name, value in headers
+        if name in needed
+        or not (_ABOUT_THE_USER.fullmatch(name) or (from_browser and _is_sites(name, value)))
+    ]
+
+
+def with_cookies_below(headers: Headers, path: bytes | None, is_tls: bool) -> Headers:
+    """A reply's cookies go back to their upstream alone. With no `path`, none is set."""
+    return [
+        (name, _scoped(value, path, is_tls) if name == b"set-cookie" and path else value)
+        for name, value in headers
+        if path or name != b"set-cookie"
+    ]
+
+
+def _is_sites(name: bytes, value: bytes) -> bool:
+    is_sign_in = name == b"authorization" and value[:10].lower().startswith(_SIGN_IN_SCHEMES)
+    return is_sign_in or name == b"cookie"
+
+
+def _scoped(cookie: bytes, path: bytes, is_tls: bool) -> bytes:
+    """Its domain is the provider's, and over plain HTTP a jar would keep a secure one back."""
+    pair, *attributes = cookie.split(b";")
+    dropped = _COOKIE_SCOPE if is_tls else (*_COOKIE_SCOPE, b"secure")
+    kept = (a for a in attributes if a.partition(b"=")[0].strip().lower() not in dropped)
+    return b";".join([pair, *kept, b" Path=" + path])
