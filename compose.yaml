@@ -1,6 +1,7 @@
 # docker compose up --build                   Lastword, Prometheus and Grafana
 # docker compose --profile demo up --build    the same, with traffic to look at
 # LASTWORD_POSTGRES_PASSWORD=… docker compose --profile postgres up --build    with PostgreSQL
+# docker compose exec lastword lastword token    the token that the pages ask for
 name: lastword
 
 x-lastword: &lastword
@@ -18,9 +19,6 @@ services:
       # A profile can't change this service, so the password is what selects PostgreSQL.
       LASTWORD_DATABASE: ${LASTWORD_DATABASE:-${LASTWORD_POSTGRES_PASSWORD:+postgresql://lastword@postgres/lastword}}
       PGPASSWORD: ${LASTWORD_POSTGRES_PASSWORD:-}
-      # To a container, its own host is another machine. Before you publish the port beyond
-      # loopback, set LASTWORD_ACCESS_TOKENS, which overrides this.
-      LASTWORD_OPEN_ACCESS: "true"
       # Passed on if they are set.
       LASTWORD_ACCESS_TOKENS:
       LASTWORD_MODEL:
@@ -56,6 +54,17 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
+    environment:
+      LASTWORD_ACCESS_TOKENS:
+    entrypoint: # With tokens set, /metrics needs one, and Prometheus's config reads no variables.
+      - sh
+      - -ec
+      - |
+        umask 077
+        cp /etc/prometheus/*.yml /tmp
+        set -- $$(echo "$$LASTWORD_ACCESS_TOKENS" | tr , ' ')
+        [ -z "$$1" ] || echo "    authorization: {credentials: '$$1'}" >> /tmp/prometheus.yml
+        exec prometheus --config.file=/tmp/prometheus.yml --storage.tsdb.path=/prometheus
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
@@ -68,9 +77,13 @@ services:
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:-admin}
+      GRAFANA_ADMIN_PASSWORD:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/outcomes.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
+    entrypoint: # With no password given, admin gets one that nobody knows. Viewing needs none.
+      - sh
+      - -c
+      - GF_SECURITY_ADMIN_PASSWORD="$${GRAFANA_ADMIN_PASSWORD:-$$(head -c 24 /dev/urandom | base64)}" exec /run.sh
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro

@@ -22,7 +22,7 @@ async def side_by_side(figures: Figures, runs: int) -> None:
         main = {name: start() for name, start in _starters(field).items()}
         ours = main["Lastword"]
         others = {
-            "Lastword, guard": field.lastword("--mode=guard", tls=True),
+            "Lastword, observe": field.lastword("--mode=observe", tls=True),
             "nginx, plain": field.nginx(tls=False),
             "Lastword, plain": field.lastword(),
         }
@@ -49,7 +49,7 @@ async def side_by_side(figures: Figures, runs: int) -> None:
                     cpu, tally = await cost(contender, streams=4, **shape)
                     figures.add(figure, name, cpu / tally.requests * 1e6)
             await _first_bytes(figures, {"no proxy": field.direct(), **main})
-        for name in ("Lastword, guard", "Lastword, plain"):
+        for name in ("Lastword, observe", "Lastword, plain"):
             check_audit(others[name])
         check_audit(ours)
 

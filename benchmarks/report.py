@@ -39,7 +39,12 @@ def report(figures: Figures) -> str:
         [label, *(median(figure, name) for name in PEERS)]
         for figure, label in _SIDE_BY_SIDE.items()
     )
-    kinds = [OURS, *(f"{OURS}, {dialect}" for dialect in list(SHAPES)[1:]), f"{OURS}, guard", PLAIN]
+    kinds = [
+        OURS,
+        *(f"{OURS}, {dialect}" for dialect in list(SHAPES)[1:]),
+        f"{OURS}, observe",
+        PLAIN,
+    ]
     events = (
         [
             name,
@@ -56,7 +61,7 @@ def report(figures: Figures) -> str:
             ("The same with 5,000, µs", "event, 5000 streams", OURS),
             ("The same with 5,000 and no TLS, µs", "event, 5000 streams", PLAIN),
             ("CPU for a scrape with 600 models and 1,000 callers, ms", "scrape", OURS),
-            *((f"CPU for {name}, ms", f"{name}, CPU", "observe") for name in LARGE),
+            *((f"CPU for {name}, ms", f"{name}, CPU", "guard") for name in LARGE),
             ("The auditor, events a second", "events a second", "the auditor"),
             ("The official SDKs, events a second", "events a second", "the SDKs"),
             ("CPU for a tool conversation in the harness, ms", "turn", "the harness"),
@@ -107,13 +112,17 @@ def _targets(figures: Figures) -> Iterator[list[str]]:
         ("A 200 kB request, against Portkey", 1 / 4, ratio("large request", "Portkey")),
         ("A 200 kB request, against LiteLLM", 1 / 50, ratio("large request", "LiteLLM")),
         ("Added time to first byte, against LiteLLM", 1 / 20, ratio("first byte p50", "LiteLLM")),
-        ("An event in `guard`, against `observe`", 1.15, ratio("event", OURS, f"{OURS}, guard")),
+        ("An event in `guard`, against `observe`", 1.15, ratio("event", f"{OURS}, observe", OURS)),
         *(
             (f"An event in `{name}`, against chat", 1.15, ratio("event", OURS, f"{OURS}, {name}"))
             for name in NOT_SSE
         ),
         ("MB when idle", 70, median("idle memory", OURS)),
-        ("New TLS handshakes after 30 s of silence", 0, median("handshakes after silence", OURS)),
+        (
+            "New TLS handshakes after 30 s, with `pool_idle_timeout = 55`",
+            0,
+            median("handshakes after silence", OURS),
+        ),
         ("kB for each of 5,000 streams", 100, median("memory, 5000 streams", OURS)),
         ("The same with no TLS", 40, median("memory, 5000 streams", PLAIN)),
         ("An event with 5,000 streams, against 100", 1.5, crowding(OURS)),

@@ -23,7 +23,7 @@ _AGENT = (
 async def agent_turns(figures: Figures, runs: int) -> None:
     theirs = peers.python_with("pydantic-ai", peers.PYDANTIC_AI) / "python"
     with Field() as field:
-        ours = field.lastword(settings=_AGENT)
+        ours = field.lastword("--open-access", settings=_AGENT)
         provider = f"http://127.0.0.1:{field.plain.port}/v1"
         _hosted_turn(ours.server.port, 100)
         for _ in range(runs):

@@ -19,7 +19,7 @@ async def after_silence(figures: Figures, _: int) -> None:
     """One run is enough for a count. A second upstream hangs up meanwhile, which must not show."""
     shape, connections = SHAPES["openai-chat"], []
     with Field() as field:
-        ours = field.lastword(tls=True)
+        ours = field.lastword(tls=True, settings="pool_idle_timeout = 55")
         for silence in (0, SILENCE_SECONDS):
             await asyncio.sleep(silence)
             for prefix in (f"/anthropic/close-after-{SILENCE_SECONDS - 1}", "/openai"):

@@ -41,6 +41,7 @@ CHAT = "/v1/chat/completions"
 GZIP = {"content-encoding": "gzip"}
 PHOTO = "data:image/jpeg;base64," + "A" * 2_000_000  # of 1.5 MB
 SETTINGS = """
+open_access = true
 model = "wild/m"
 database = "{folder}/lastword.db"
 [upstreams.wild]

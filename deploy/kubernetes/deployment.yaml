@@ -7,10 +7,6 @@ spec:
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
-    metadata:
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8080"
     spec:
       terminationGracePeriodSeconds: 140
       automountServiceAccountToken: false

@@ -6,7 +6,7 @@ rule_files:
   - rules.yml
 
 scrape_configs:
-  # The rules look for this job's name.
+  # The rules look for this job's name. Keep it last: compose.yaml adds its `authorization`.
   - job_name: lastword
     static_configs:
       - targets: ["lastword:8080"]

@@ -15,9 +15,10 @@ EXTRAS = ["botocore", "mcp", "lastword.telemetry.otel"]  # the last imports the 
 URL = "http://127.0.0.1:8080"
 
 
-def fetch(path, body=None):
+def fetch(path, body=None, token=None):
     data = body and json.dumps(body).encode()
-    asked = urllib.request.Request(URL + path, data, {"content-type": "application/json"})
+    headers = {"content-type": "application/json"} | ({"x-lastword-token": token} if token else {})
+    asked = urllib.request.Request(URL + path, data, headers)
     with urllib.request.urlopen(asked, timeout=60) as reply:
         return reply.read().decode()
 
@@ -48,11 +49,13 @@ def main():
     server = subprocess.Popen(CONFIG["Entrypoint"] + CONFIG["Cmd"], env=env, stdout=subprocess.PIPE)
     try:
         passes("the health check passes with one", is_healthy)
+        token = subprocess.check_output([*CONFIG["Entrypoint"], "token"], text=True).strip()
+        passes("it keeps a token in /data", Path("/data/lastword.token").exists)
         turn = {"message": "Hi", "stream": False}
-        passes("an agent answers", lambda: json.loads(fetch("/api/chat", turn))["text"])
+        passes("an agent answers", lambda: json.loads(fetch("/api/chat", turn, token))["text"])
         asked = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "Hi"}]}
         passes("it relays", lambda: "[DONE]" in fetch("/openai/v1/chat/completions", asked))
-        passes("it keeps a stream log", lambda: '"completed"' in fetch("/api/streams"))
+        passes("it keeps a stream log", lambda: '"completed"' in fetch("/api/streams", token=token))
         passes("its database is in /data", Path("/data/lastword.db").exists)
         passes("it has its pages", lambda: all("<title>" in fetch(path) for path in ("/", "/chat")))
         server.send_signal(signal.SIGHUP)
