@@ -17,7 +17,8 @@ from lastword_harness import Limits
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")]
 TEXT = "\n".join(page.read_text("utf-8") for page in PAGES)
-ALL_PAGES = [*PAGES, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/guides/*.md"))]
+GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+ALL_PAGES = [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *GUIDES]
 
 
 def prose(page):
