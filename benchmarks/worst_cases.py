@@ -154,10 +154,10 @@ CASES: dict[str, Callable[[], Case]] = {
     "a lent key: keys": lambda: Case(_keys(990_000), path=f"/lender{CHAT}"),
     "a fallback: 120 MB": lambda: Case(_photo(120_000_000), path=f"/failing{CHAT}"),
     "a fallback: lists": lambda: Case(_lists(1_499_000), path=f"/failing{CHAT}"),
-    "a gzip reply of 2 million events": lambda: Case(path=f"/wild/gzip{CHAT}"),
-    "the same under guard": lambda: Case(
-        path=f"/wild/gzip{CHAT}", headers={"x-lastword-mode": "guard"}
+    "a gzip reply of 2 million events": lambda: Case(
+        path=f"/wild/gzip{CHAT}", headers={"x-lastword-mode": "observe"}
     ),
+    "the same under guard": lambda: Case(path=f"/wild/gzip{CHAT}"),
     "a plain reply of 2 million events": lambda: Case(path=f"/wild/plain{CHAT}"),
     "a header of 100 MB": lambda: Case(headers={"x-big": "a" * 100_000_000}),
     "900 connections with half a request": lambda: Case(trouble=half_requests),

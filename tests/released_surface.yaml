@@ -317,7 +317,7 @@ commands:
     --keep-running: {values: 0, default: false}
     --proxy: {values: 1, default: null}
 settings:
-  top level: {mode: observe, allow_hold: false, keep_alive: null, max_hold_bytes: 134217728, connect_timeout: 10,
+  top level: {mode: guard, allow_hold: false, keep_alive: null, max_hold_bytes: 134217728, connect_timeout: 10,
     first_byte_timeout: null, idle_timeout: 600, progress_timeout: null, trailing_timeout: 60, client_timeout: 600,
     ca_file: null, retries: 0, retry_empty: false, retry_backoff: 0.25, max_retry_wait: 60, retry_deadline: 900,
     retry_budget: 0.2, skip_after: 5, skip_for: 30, host: 127.0.0.1, port: 8080, workers: 1, max_request_bytes: 134217728,
@@ -327,7 +327,7 @@ settings:
     stream_retention_days: 14, max_stream_records: 1000000, turn_lease: 10, max_chat_bytes: 33554432,
     max_message_length: 400000, max_running_turns: null, max_turns_per_minute: null, model: null,
     upstreams: '{}', agents: '{}'}
-  upstreams.NAME: {mode: observe, allow_hold: false, keep_alive: null, max_hold_bytes: 134217728,
+  upstreams.NAME: {mode: guard, allow_hold: false, keep_alive: null, max_hold_bytes: 134217728,
     connect_timeout: 10, first_byte_timeout: null, idle_timeout: 600, progress_timeout: null, trailing_timeout: 60,
     client_timeout: 600, ca_file: null, retries: 0, retry_empty: false, retry_backoff: 0.25, max_retry_wait: 60,
     retry_deadline: 900, retry_budget: 0.2, skip_after: 5, skip_for: 30, base_url: (required), dialect: null,

@@ -54,6 +54,21 @@ tests:
         exp_samples:
           - {labels: '{alertname="LastwordStalls"}', value: 1}
 
+  - name: so do stalls that clients give up on first
+    interval: 1m
+    input_series:
+      - series: lastword_deliveries_total{upstream="a", model="m", outcome="completed"}
+        values: 0+95x60
+      - series: lastword_lost_answers_total{upstream="a", model="m", outcome="cancelled", silent="false"}
+        values: 0+5x60
+      - series: up{job="lastword", instance="one"}
+        values: 1x60
+    promql_expr_test:
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="LastwordStalls"}', value: 1}
+
   - name: an outage burns fast, and the short window ends the page
     interval: 1m
     input_series:

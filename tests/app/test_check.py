@@ -102,15 +102,14 @@ def test_it_prints_each_base_url_and_agent_and_creates_nothing(check, folder):
         "quick spare/small none",
     } <= set(rows)
     assert "With no dialect set (spare), the /v1 is for OpenAI's SDKs" in out
-    assert not list(folder.glob("*.db"))
+    assert not [*folder.glob("*.db"), *folder.glob("*.token")]
 
 
 def test_flags_and_variables_count_and_no_secret_is_printed(check, monkeypatch):
     monkeypatch.setitem(os.environ, "LASTWORD_DATABASE", "postgresql://me:hush@localhost:1/x")
-    monkeypatch.setitem(os.environ, "LASTWORD_RETIRES", "1")
     status, out, err = check("", "--port", "7", "--model", "openai/gpt-5")
     assert status == 0 and "http://127.0.0.1:7/openai/v1" in out
-    assert "set OPENAI_API_KEY" in err and "did you mean LASTWORD_RETRIES?" in err
+    assert "set OPENAI_API_KEY" in err
     assert "hush" not in out + err
 
 

@@ -10,7 +10,6 @@ import pytest
 
 from lastword.settings import SettingsError, load_settings
 from lastword.settings.checks import find_surprises
-from lastword.settings.sources import misspelt_variables
 
 URL = "http://127.0.0.1:9000"
 LOCAL = f'[upstreams.local]\nbase_url = "{URL}"\n'
@@ -39,7 +38,7 @@ def mistake(*sources, **flags):
 def test_no_file_is_needed():
     settings = load()
     assert (settings.host, settings.port, settings.workers) == ("127.0.0.1", 8080, 1)
-    assert (settings.mode, settings.idle_timeout) == ("observe", 600)
+    assert (settings.mode, settings.idle_timeout) == ("guard", 600)
     assert (settings.max_request_bytes, settings.max_models) == (128 * 2**20, 200)
     assert settings.upstreams.keys() >= {"openai", "anthropic", "gemini"}
     assert "default" not in settings.upstreams
@@ -97,10 +96,14 @@ def test_an_upstream_inherits_from_every_source(wait):
 
 
 @pytest.mark.parametrize("own", [5, 600], ids=["its own", "its own is the default"])
-def test_an_upstreams_own_value_wins_even_over_a_flag(own):
-    settings = load(f"{LOCAL}idle_timeout = {own}", idle_timeout="9")
-    assert settings.upstream("local").idle_timeout == own
-    assert settings.upstream("openai").idle_timeout == 9
+def test_an_upstreams_own_value_beats_the_files_top_level_and_nothing_else(own):
+    def timeouts(variables=None, **flags):
+        settings = load(f"idle_timeout = 7\n{LOCAL}idle_timeout = {own}", variables, **flags)
+        return [settings.upstream(name).idle_timeout for name in ("local", "openai")]
+
+    assert timeouts() == [own, 7]
+    assert timeouts({"idle_timeout": "8"}) == [8, 8]
+    assert timeouts({"idle_timeout": "8"}, idle_timeout="9") == [9, 9]
 
 
 @pytest.mark.parametrize("size", ["67108864", '"64MiB"', '"64 mib"'])
@@ -190,10 +193,49 @@ def test_a_file_that_cannot_be_read_says_why():
     assert re.match("lastword.toml: line 2 .*UTF-8", mistake("\n# blå\n".encode("cp1252")))
 
 
-def test_only_a_near_miss_among_variables_is_warned_of():
-    environ = {"LASTWORD_IDLE_TIMOUT": "1", "LASTWORD_PORT": "1", "LASTWORD_ZZZ": "1"}
-    [warning] = misspelt_variables(environ)
-    assert re.search("LASTWORD_IDLE_TIMOUT .* LASTWORD_IDLE_TIMEOUT", warning)
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("LASTWORD_ACCESS_TOKEN", "ACCESS_TOKENS"),
+        ("LASTWORD_ACCESSTOKENS", "ACCESS_TOKENS"),
+        ("LASTWORD_MOED", "MODE"),
+        ("LASTWORD_MDE", "MODE"),
+        ("LASTWORD_PROT", "PORT"),
+        ("LASTWORD_IDLE_TIMOUT", "IDLE_TIMEOUT"),
+        ("LASTWORD_DATABASE_URL", "DATABASE_URL_FILE"),
+        ("LASTWORD_JWT_SECRETS", "JWT_SECRET"),
+        ("lastword_mode", "MODE"),
+        ("LASTWORD-MODE", "MODE"),
+        ("LAST_WORD_ACCESS_TOKENS", "ACCESS_TOKENS"),
+        ("LASTWROD_MODE", "MODE"),
+    ],
+)
+def test_a_near_miss_among_variables_is_a_mistake(typed, meant):
+    with pytest.raises(SettingsError, match=f"^{typed} .* LASTWORD_{meant}\\?") as caught:
+        load_settings({}, {typed: "hush"})
+    assert "hush" not in str(caught.value)
+    load_settings({}, {typed: ""})
+
+
+def test_the_variables_of_platforms_and_users_are_left_alone():
+    environ = {"LASTWORD_URL": "x", "LASTWORD_TOKEN": "x", "LASTWORD_POSTGRES_PASSWORD": "x"}
+    for service in ("LASTWORD", "LASTWORD_2", "LASTWORD_DB", "LASTWORD_MODE"):
+        environ |= {f"{service}_{name}": "tcp://10.0.0.1:80" for name in ("PORT", "PORT_80_TCP")}
+        names = ("SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT_80_TCP_PORT")
+        environ |= {f"{service}_{name}": "80" for name in names}
+    assert load_settings({}, environ) == load_settings({}, {})
+    load_with_keys(f'{LOCAL}api_key_env = "LASTWORD_ACCESS_TOKEN"', LASTWORD_ACCESS_TOKEN="k")
+
+
+def test_public_keys_need_their_issuer():
+    keys = 'jwks_url = "https://shop.example/keys"\n'
+    assert "jwks_url: expected jwt_issuer" in mistake(keys)
+    assert load(f'{keys}jwt_issuer = "shop"').jwt_issuer == "shop"
+
+
+@pytest.mark.parametrize("name", ["host", "connection", "x-lastword-token", "a b", "x-*:"])
+def test_a_header_that_cannot_be_forwarded_is_a_mistake(name):
+    assert "forward_headers" in mistake(f'{LOCAL}forward_headers = ["{name}"]')
 
 
 @pytest.mark.parametrize(
@@ -248,7 +290,7 @@ def test_how_the_file_was_saved_or_typed_does_not_matter(file):
 
 
 def test_stray_spaces_and_letter_case_in_variables_do_not_matter():
-    variables = {"port": " 1\r", "mode": "Observe ", "upstream": f" a={URL},  b={URL}\r"}
+    variables = {"port": " 1\r", "mode": "Guard ", "upstream": f" a={URL},  b={URL}\r"}
     assert load(None, variables) == load(port="1", upstream=[f"a={URL}", f"b={URL}"])
 
 
@@ -287,7 +329,7 @@ LENDS = f'{HOLDS}lend_key = true\nmodels = ["m"]\n'
 
 def test_retries_are_off_until_set_at_the_top_or_for_an_upstream():
     assert load().upstream("openai").retries == 0
-    settings = load(LOCAL + "retries = 0", retries="3")
+    settings = load(f"retries = 3\n{LOCAL}retries = 0")
     assert (settings.upstream("openai").retries, settings.upstream("local").retries) == (3, 0)
 
 
@@ -360,7 +402,7 @@ def test_a_fallback_that_will_not_work_is_warned_of(local, fallback, warning):
 
 
 def test_severity_is_set_at_the_top_or_for_an_upstream():
-    settings = load(LOCAL + 'strict = true\nfail_on = ["Repetition"]', {"fail_on": "stray_text"})
+    settings = load(f'fail_on = "stray_text"\n{LOCAL}strict = true\nfail_on = ["Repetition"]')
     local, other = settings.upstream("local"), settings.upstream("openai")
     assert (local.strict, local.fail_on) == (True, ("repetition",))
     assert (other.strict, other.fail_on) == (False, ("stray_text",))

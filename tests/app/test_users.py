@@ -48,7 +48,7 @@ def site():
 def who(site):
     """The user's id, or the refusal's status."""
     settings = Settings(jwks_url=f"{site.url}/keys", jwt_issuer="shop", jwt_audience="chat")
-    users = Users(settings, Access(settings))
+    users = Users(settings, Access(settings, []))
 
     async def who(token):
         headers = [(b"authorization", f"Bearer {token}".encode())]

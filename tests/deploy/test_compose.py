@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -17,12 +18,16 @@ from lastword.settings import Settings
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
 from lastword.settings.sources import load_settings
 from lastword.shutdown import LAST_WORDS_SECONDS, SINKS_SECONDS
-from tests.deploy.processes import output_of
+from tests.deploy.processes import output_of, running
 from tests.support.drill import drill_request, running_drill
+from tests.support.ports import free_port
 from tests.support.programs import ROOT, require
 from tests.support.service import Service, eventually
+from tests.support.upstream import Upstream
 
 pytestmark = pytest.mark.slow
+
+TOKENS = {"LASTWORD_ACCESS_TOKENS": "0123456789+/abcdef=, the-second-token-0123"}
 
 
 def read_services(*flags, **variables):
@@ -107,19 +112,58 @@ def test_keys_and_settings_are_passed_on_only_if_set(services):
     assert {"local", "drill"} <= set(settings_of(chosen).upstreams)
 
 
-def test_its_settings_rescue_demo_traffic_and_open_the_chat_to_the_host():
-    services = read_services(LASTWORD_MODEL="drill/demo-small")
+@pytest.mark.parametrize("tokens", [{}, TOKENS], ids=["default", "with tokens"])
+def test_its_settings_rescue_demo_traffic_and_keep_neighbours_out(tokens):
+    services = read_services(LASTWORD_MODEL="drill/demo-small", **tokens)
     config = mounted(services["lastword"], "/data/lastword.toml").read_text()
     with running_drill() as drill:
         config = config.replace("http://drill:8090", drill.url)
-        with Service(upstream=drill.url, config=config, env=environment(services)) as lastword:
+        env = environment(services)
+        with Service(upstream=drill.url, config=config, env=env, is_plain=True) as lastword:
             call = drill_request(f"{lastword.url}/drill", "gemini", fault="unavailable")
             assert lastword.record(httpx.request(**call))["rescued"]
-            # The header stands for Docker's bridge: either shows that a request is not local.
-            remote = {"x-forwarded-for": "192.0.2.1"}
-            turn = httpx.post(f"{lastword.url}/api/chat", json={"message": "Hi"}, headers=remote)
-            assert turn.status_code == 200
+            chat = {"url": f"{lastword.url}/api/chat", "json": {"message": "Hi"}}
+            assert httpx.post(**chat).status_code == 401
+            assert httpx.post(**chat, headers={"x-lastword-token": lastword.token}).is_success
             eventually(lambda: lastword.total("turns_total", outcome="completed"))
+
+
+def script_of(service):
+    """Compose's own output still has its escapes."""
+    shell, flags, script = service["entrypoint"]
+    return shell, flags, script.replace("$$", "$")
+
+
+@pytest.mark.parametrize("tokens", [{}, TOKENS], ids=["default", "with tokens"])
+def test_prometheus_gets_the_metrics(tmp_path, tokens):
+    services, address = read_services(**tokens), f"127.0.0.1:{free_port()}"
+    *shell, script = script_of(services["prometheus"])
+    script = script.replace("=/prometheus", f"=data --web.listen-address={address}")
+    script = script.replace("/tmp", ".").replace("/etc/prometheus", "mounted")
+    shutil.copytree(mounted(services["prometheus"], "/etc/prometheus"), tmp_path / "mounted")
+    env = {k: v for k, v in services["prometheus"]["environment"].items() if v}
+    env["PATH"] = f"{Path(require('prometheus')).parent}:{os.defpath}"
+    with Upstream() as up, Service(upstream=up.url, env=tokens, is_plain=True) as lastword:
+        config = tmp_path / "mounted" / "prometheus.yml"
+        aimed = config.read_text().replace("lastword:8080", lastword.url.removeprefix("http://"))
+        config.write_text(aimed.replace("15s", "1s"))
+        with running(*shell, script, ready_url=f"http://{address}/-/ready", cwd=tmp_path, env=env):
+            url = f"http://{address}/api/v1/query?query=up"
+            [up] = eventually(lambda: httpx.get(url).json()["data"]["result"])
+    assert up["value"][1] == "1"
+
+
+def test_grafanas_admin_has_the_given_password_or_one_that_nobody_knows():
+    def password(**variables):
+        grafana = read_services(**variables)["grafana"]
+        *shell, script = script_of(grafana)
+        script = script.replace("/run.sh", "printenv GF_SECURITY_ADMIN_PASSWORD")
+        env = {name: value for name, value in grafana["environment"].items() if value}
+        return output_of(*shell, script, env=env | {"PATH": os.defpath}).strip()
+
+    assert password(GRAFANA_ADMIN_PASSWORD="p@ss word") == "p@ss word"
+    first, second = password(), password(GRAFANA_ADMIN_PASSWORD="")
+    assert first != second and min(len(first), len(second)) >= 32
 
 
 def test_ports_are_published_on_loopback_only(services):

@@ -11,11 +11,13 @@ import pytest
 import yaml
 
 from lastword.server import FLUSH_SECONDS
+from lastword.settings import SettingsError, load_settings
 from lastword.shutdown import LAST_WORDS_SECONDS, SINKS_SECONDS
 from lastword.store.database import MIGRATION_SECONDS
+from tests.e2e.conftest import ANSWER
 from tests.support import programs
 from tests.support.service import Service
-from tests.support.upstream import Upstream
+from tests.support.upstream import Reply, Upstream
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +65,7 @@ def test_the_probes_and_the_grace_period_fit_the_start_and_the_shutdown(built, p
     assert seconds_to_fail("startupProbe") > MIGRATION_SECONDS
 
 
-def test_lastword_starts_with_the_pods_arguments_and_files(built, pod, tmp_path):
+def test_the_pods_share_their_sessions_and_start_on_nothing_less(built, pod, tmp_path, postgres):
     (container,) = pod["containers"]
     mounts = {
         mount["name"]: tmp_path / mount["mountPath"][1:] for mount in container["volumeMounts"]
@@ -75,12 +77,22 @@ def test_lastword_starts_with_the_pods_arguments_and_files(built, pod, tmp_path)
     (mounts["secrets"] / "access-tokens").write_text(token := "t" * 32)
     command, flag, path = container["args"]
     assert command == "serve"
-    no_delay = {"LASTWORD_SHUTDOWN_DELAY": "0"}
-    with Upstream() as up, Service(flag, f"{tmp_path}{path}", upstream=up.url, env=no_delay) as it:
-        for name in ("startupProbe", "readinessProbe", "livenessProbe"):
-            url = it.url + container[name]["httpGet"]["path"]
-            assert httpx.get(url, headers={"host": "10.1.2.3:8080"}).status_code == 200
-        log = f"{it.url}/api/streams"
-        assert httpx.get(log).status_code == 401
-        assert httpx.get(log, headers={"x-lastword-token": token}).status_code == 200
+    with pytest.raises(SettingsError, match="database-url"):
+        load_settings({"config": f"{tmp_path}{path}"}, {})
+
+    (mounts["secrets"] / "database-url").write_text(postgres.new_database())
+    env, signed = {"LASTWORD_SHUTDOWN_DELAY": "0"}, {"x-lastword-token": token}
+    with Upstream() as up:
+        up.script(Reply(ANSWER))
+        flags = flag, f"{tmp_path}{path}", "--model=openai/m"
+        with Service(*flags, upstream=up.url, env=env, is_plain=True) as first:
+            for name in ("startupProbe", "readinessProbe", "livenessProbe"):
+                url = first.url + container[name]["httpGet"]["path"]
+                assert httpx.get(url, headers={"host": "10.1.2.3:8080"}).status_code == 200
+            assert httpx.get(f"{first.url}/api/streams").status_code == 401
+            httpx.post(f"{first.url}/api/chat", json={"message": "Hi"}, headers=signed)
+        assert list(mounts["data"].iterdir()) == []
+        with Service(*flags, upstream=up.url, env=env, is_plain=True) as second:
+            listed = httpx.get(f"{second.url}/api/sessions", headers=signed).json()
+    assert len(listed["sessions"]) == 1
     assert [file.name for file in mounts["settings"].iterdir()] == ["lastword.toml"]

@@ -21,7 +21,7 @@ LIMIT = event(choices=[{"index": 0, "delta": {}, "finish_reason": "length"}])
 
 @pytest.fixture(scope="module")
 def servers():
-    with Upstream() as upstream, Service(upstream=upstream.url) as lastword:
+    with Upstream() as upstream, Service("--mode=observe", upstream=upstream.url) as lastword:
         yield upstream, lastword
 
 

@@ -36,6 +36,7 @@ http {
     server { listen 127.0.0.1:8080; location / { proxy_pass http://127.0.0.1:8081; } }
 }
 """
+TRACELESS = DEFAULTS.replace("proxy_pass", "proxy_http_version 1.1; proxy_pass")
 RELAYED = f"/openai{CHAT}"
 
 
@@ -90,7 +91,7 @@ def plain(replicas):
 
 @pytest.fixture(scope="module")
 def tokenless(up):
-    with Service(upstream=up.url) as service:
+    with Service("--model=openai/m", upstream=up.url, is_plain=True) as service:
         yield service
 
 
@@ -198,25 +199,23 @@ def test_the_path_is_left_alone_and_a_key_in_the_query_is_not_logged(front, up):
 
 def test_a_replica_that_is_gone_is_passed_over(replicas, up):
     up.script(says("Hi."))
-    with nginx(COMMITTED, f"http://127.0.0.1:{free_port()}", replicas[0].url) as front:
+    with nginx(
+        COMMITTED, f"http://127.0.0.1:{free_port()}", replicas[0].url, headers=TOKEN
+    ) as front:
         assert [front.post(RELAYED, json=question()).status_code for _ in range(4)] == [200] * 4
 
 
-@pytest.mark.parametrize("config", [COMMITTED, DEFAULTS], ids=["committed", "defaults"])
-def test_a_local_proxy_does_not_make_its_clients_local(tokenless, up, config):
+@pytest.mark.parametrize(
+    "config", [COMMITTED, DEFAULTS, TRACELESS], ids=["committed", "defaults", "traceless"]
+)
+def test_a_proxy_in_front_opens_nothing_but_the_relay(tokenless, up, config):
     up.script(Reply(ANSWER))
-    assert httpx.get(f"{tokenless.url}/api/streams").status_code == 200
     with nginx(config, tokenless.url) as front:
-        assert refusal(front.get("/api/streams")) == (403, "not_local")
-        assert refusal(front.get("/api/sessions")) == (403, "not_local")
-        assert refusal(front.post("/api/chat", json={"message": "Hi."})) == (403, "not_local")
+        assert refusal(front.get("/api/streams")) == (401, "token_required")
+        assert refusal(front.get("/api/sessions")) == (401, "token_required")
+        assert refusal(front.post("/api/chat", json={"message": "Hi."})) == (401, "token_required")
         assert front.post(RELAYED, json=question()).status_code == 200
-
-
-def test_a_proxy_that_leaves_no_trace_does_as_the_manual_warns(tokenless):
-    config = DEFAULTS.replace("proxy_pass", "proxy_http_version 1.1; proxy_pass")
-    with nginx(config, tokenless.url) as front:
-        assert front.get("/api/streams").status_code == 200
+        assert front.get("/api/sessions", headers={"x-lastword-token": tokenless.token}).is_success
 
 
 def test_a_pages_cookie_works_from_the_proxys_origin_if_host_is_kept(front, plain):
@@ -236,6 +235,7 @@ def test_below_a_path(up, strips):
         config = config.replace("http://lastword;", "http://lastword/;")
     token = TOKEN["x-lastword-token"]
     settings = f'root_path = "/llm"\ncapture = "failures"\naccess_tokens = ["{token}"]'
+    settings += '\nmode = "observe"\nupstreams.openai.public = true'
     up.script(Reply([WORD]))
     with Service(upstream=up.url, config=settings) as service, nginx(config, service.url) as front:
         assert front.post(f"/llm{RELAYED}", json=question()).content == WORD

@@ -160,6 +160,13 @@ def closed_url():
 
 
 @pytest.fixture(scope="session")
+def plain(provider):
+    """`lastword serve`, with no settings at all."""
+    with Service(upstream=provider.url, is_plain=True) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
 def service(provider, drill, closed_url):
     with socket.create_server(("127.0.0.1", 0)) as mute:  # never answers a TLS handshake
         mute_url = f"https://127.0.0.1:{mute.getsockname()[1]}"

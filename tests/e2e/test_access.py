@@ -4,10 +4,6 @@ import json
 
 import pytest
 
-from lastword.auth.access import Access
-from lastword.http.errors import HttpError
-from lastword.http.request import Request
-from lastword.settings import Settings
 from tests.e2e.conftest import ANSWER, CHAT, PATHS, question, reply_on, wire
 from tests.support.service import Service
 from tests.support.upstream import Reply
@@ -36,10 +32,12 @@ def serving(provider, settings):
         [upstreams.openai]
         lend_key = true
         models = ["m", "mini-*", "big[1m]"]
+        public = true
         [upstreams.falling]
         base_url = "{provider.url}"
         fallbacks = ["openai"]
         skip_after = 1000
+        public = true
     """
     env = {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}
     with Service(upstream=provider.url, config=config, env=env) as service:
@@ -132,6 +130,62 @@ def test_anything_else_is_refused_before_it_is_sent(ask, service, up, request_):
     assert not up.requests
 
 
+ADVISOR = {"type": "advisor_20260301", "name": "advisor", "model": "large"}
+IMAGES = {"type": "image_generation", "model": "mini-image"}
+ADDED = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": ADVISOR}}
+SCHEMA = {"properties": {"model": {"default": "large"}}, "examples": [{"model": "large"}]}
+CALL = {"type": "tool_use", "input": {"model": "large", "tools": [ADVISOR]}}
+# A long body is not parsed, but read in passing.
+each_size = pytest.mark.parametrize("filler", ["", "a" * (5 << 20)], ids=["short", "long"])
+
+
+@each_size
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"tools": [{"name": "f"}, ADVISOR], "path": "/v1/messages"},
+        {"Tools": [{"type": "x", "MODEL": "large"}]},
+        {"messages": [{"role": "system", "content": [ADDED]}], "path": "/v1/messages"},
+        {"tools": [IMAGES | {"model": "large"}], "path": "/v1/responses"},
+        {"tools": [IMAGES | {"svg": {"model": "large"}}], "path": "/v1/responses"},
+        {"tools": [{"type": "image_generation"}], "path": "/v1/responses"},
+        {"input": [{"type": "additional_tools", "tools": [ADVISOR]}], "path": "/v1/responses"},
+        {"model\N{LATIN SMALL LETTER LONG S}": ["large"]},
+        {"fallbac\N{KELVIN SIGN}s": "default"},
+        {"extra_body": {"fallback_models": ["m", "large"]}},
+        *({"model": f"mini-1{mark}large"} for mark in (",", " ", ";", "|", "/../", "\n")),
+    ],
+)
+def test_no_other_model_runs_on_the_key(ask, service, up, request_, filler):
+    reply = ask(**request_, user=filler)
+    assert (reply.status, service.record(reply)["error_type"]) == (403, "key_not_lent")
+    assert not up.requests
+
+
+@each_size
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"tools": [ADVISOR | {"model": "m"}, IMAGES], "tool_choice": {"type": "image_generation"}},
+        {"tools": [{"function": {"parameters": SCHEMA}}, {"input_schema": SCHEMA}]},
+        {"messages": [{"role": "model", "model": "large", "content": [CALL]}]},
+        {"metadata": {"model": "large"}, "response_format": {"json_schema": SCHEMA}},
+        {"model": "mini-2024:free@eu/v1.5[1m]"},
+    ],
+)
+def test_a_listed_model_or_the_mere_word_is_no_obstacle(ask, up, request_, filler):
+    assert ask(**request_, user=filler).status == 200
+    assert up.requests[0].json() == question(**request_, user=filler)
+
+
+@each_size
+def test_a_repeated_key_hides_no_model(send, service, up, filler):
+    tools = b'[{"mod\\u0065l": "large", "model": "m"}]'
+    body = b'{"model": "m", "user": "%b", "tools": %b}' % (filler.encode(), tools)
+    send("POST", f"{service.url}/openai{CHAT}", content=body)
+    assert not [request for request in up.requests if b"large" in request.body]
+
+
 def test_a_stored_response_is_not_read_on_the_servers_key(send, service, up):
     reply = send("GET", f"{service.url}/openai/v1/responses/resp_1?stream=true")
     assert (refusal(reply), up.requests) == ((403, "key_not_lent"), [])
@@ -147,12 +201,6 @@ def test_the_provider_can_read_only_the_model_that_was_checked(send, service, up
 @pytest.mark.parametrize(
     ("headers", "code"),
     [
-        ({"x-forwarded-for": "127.0.0.1"}, "not_local"),
-        ({"x-forwarded-host": "localhost"}, "not_local"),
-        ({"forwarded": "for=127.0.0.1"}, "not_local"),
-        ({"via": "1.1 proxy"}, "not_local"),
-        ({"x-real-ip": "127.0.0.1"}, "not_local"),
-        ({"cf-connecting-ip": "127.0.0.1"}, "not_local"),
         ({"host": "page.example"}, "host_refused"),
         ({"host": "localhost.page.example:8080"}, "host_refused"),
         ({"host": "page.example", "origin": "http://page.example"}, "host_refused"),
@@ -162,7 +210,7 @@ def test_the_provider_can_read_only_the_model_that_was_checked(send, service, up
         ({"host": "localhost:8080", "origin": "http://localhost:3000"}, "origin_refused"),
     ],
 )
-def test_with_no_tokens_the_key_is_for_this_machine_alone(ask, up, headers, code):
+def test_open_access_still_refuses_other_peoples_pages_the_key(ask, up, headers, code):
     assert (refusal(ask(headers=headers)), up.requests) == ((403, code), [])
 
 
@@ -178,34 +226,6 @@ def test_with_no_tokens_the_key_is_for_this_machine_alone(ask, up, headers, code
 )
 def test_an_allowed_host_and_origin_get_in(ask, headers):
     assert ask(headers=headers).status == 200
-
-
-def verdict_on(peer, headers=(), **settings):
-    """In process, since no test can come from another machine."""
-    pairs = [(name.encode(), value.encode()) for name, value in dict(headers).items()]
-    request = Request(peer=peer, headers=[(b"host", b"localhost"), *pairs])
-    try:
-        Access(Settings(**settings)).check(request)
-    except HttpError as refused:
-        return refused.code
-    return "admitted"
-
-
-def test_another_machine_needs_a_token_or_open_access():
-    for peer in ("127.0.0.1", "::1", "::ffff:127.0.0.1"):
-        assert verdict_on(peer) == "admitted"
-    for peer in ("203.0.113.9", "172.17.0.1", "::ffff:203.0.113.9", "2001:db8::1", None):
-        assert verdict_on(peer) == "not_local"
-        assert verdict_on(peer, {"via": "proxy"}, open_access=True) == "admitted"
-        assert verdict_on(peer, {"x-lastword-token": TOKEN}, access_tokens=[TOKEN]) == "admitted"
-        assert verdict_on(peer, open_access=True, access_tokens=[TOKEN]) == "token_required"
-
-
-def test_open_access_still_refuses_other_peoples_pages():
-    peer, page = "172.17.0.1", {"host": "page.example"}
-    assert verdict_on(peer, page, open_access=True) == "host_refused"
-    assert verdict_on(peer, page, open_access=True, allowed_hosts=["*"]) == "admitted"
-    assert verdict_on(peer, {"origin": "http://page.example"}, open_access=True) == "origin_refused"
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -253,6 +273,6 @@ def test_the_cookie_counts_only_from_an_allowed_origin(ask_locked, locked):
     assert status("https://page.example", "own header") == 200
 
 
-@pytest.mark.parametrize("path", ["/metrics", "/healthz", "/readyz"])
-def test_metrics_and_health_need_no_login(send, locked, path):
+@pytest.mark.parametrize("path", ["/healthz", "/readyz"])
+def test_health_checks_need_no_login(send, locked, path):
     assert send("GET", locked.url + path, headers={"host": "page.example"}).status == 200

@@ -74,10 +74,9 @@ def answers_of_every_route(chat, **headers):
         ({"origin": "https://elsewhere.example"}, "origin_refused", "allowed_origins"),
         ({"origin": "null"}, "origin_refused", "allowed_origins"),
         ({"host": "elsewhere.example"}, "host_refused", "allowed_hosts"),
-        ({"x-forwarded-for": "192.0.2.1"}, "not_local", "LASTWORD_ACCESS_TOKENS"),
     ],
 )
-def test_with_no_tokens_every_route_is_for_this_machine(local, headers, code, advice):
+def test_with_open_access_no_route_is_for_other_peoples_pages(local, headers, code, advice):
     for reply in answers_of_every_route(local, **headers):
         assert refusal(reply) == (403, code)
         assert advice in reply.text

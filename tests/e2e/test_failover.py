@@ -165,8 +165,7 @@ def test_a_fallbacks_key_is_lent_on_the_usual_terms(tried, spare):
     assert tried("same") == ["same", "backup"]
     assert tried("same", "unlisted") == ["same", "local"]
     assert tried("same", models=["large"]) == ["same", "local"]
-    assert tried("same", headers={"x-forwarded-for": "203.0.113.9"}) == ["same", "local"]
-    assert tried("same", headers={"origin": "https://page.example"}) == ["same", "local"]
+    assert tried("same", headers={"origin": "http://localhost:3000"}) == ["same", "local"]
 
 
 @pytest.mark.parametrize("status", [401, 429])

@@ -30,7 +30,7 @@ def answer_of(size):
 
 @pytest.fixture(scope="module")
 def service(provider):
-    config = f"max_hold_total_bytes = {ROOM}\n" + tables(
+    config = f'mode = "hold"\nmax_hold_total_bytes = {ROOM}\n' + tables(
         provider.url,
         again="retries = 3; retry_backoff = 0.01; retry_budget = 20",
         small="max_hold_bytes = 1000; retries = 1",
@@ -39,7 +39,7 @@ def service(provider):
         willing='mode = "observe"; allow_hold = true',
         guarded='mode = "guard"',
     )
-    with Service("--mode", "hold", upstream=provider.url, config=config) as service:
+    with Service(upstream=provider.url, config=config) as service:
         yield service
 
 

@@ -36,6 +36,7 @@ queue_timeout = {SHORT}
 max_request_total_bytes = "1MiB"
 jwt_secret = "{SECRET}"
 model = "openai/m"
+upstreams.openai.public = true
 """
 
 

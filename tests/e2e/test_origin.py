@@ -112,7 +112,10 @@ def test_the_silence_that_a_client_leaves_in_is_the_longest_gap(service, up, ask
                 begun.read(1)
         assert service.record(ask("hasty"))["outcome"] == "timeout"  # so 0.1 s have passed
     record = record_of(service, caller)
-    assert (record["outcome"], record["fault"]) == ("cancelled", "client")
+    assert (record["outcome"], record["fault"]) == (
+        "cancelled",
+        "upstream" if is_long else "client",
+    )
     assert record["longest_gap_seconds"] >= 0.09
     assert record["left_in_silence"] == is_long
     assert (record in found(service, left_in_silence=True)) == is_long

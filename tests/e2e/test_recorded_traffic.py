@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from lastword_auditor.wire import SUCCESSES
 from tests.e2e.conftest import PATHS, question
 from tests.e2e.delivery import (
     gzipped,
@@ -20,12 +21,13 @@ pytestmark = pytest.mark.slow
 
 COUNTED = re.compile(r'^lastword_outcomes_total\{.*?outcome="(\w+)".*\} ([1-9]\S*)$', re.MULTILINE)
 TOOLS = [{"type": "function", "function": {"name": "refund"}}]
+ASKED = question(tools=TOOLS)
 GUESSES = {"repetition", "leaked_tool_call"}
 
 
 @pytest.fixture(scope="module")
 def service(provider):
-    config = "allow_hold = true\n"
+    config = 'mode = "observe"\nallow_hold = true\n'
     config += f'[upstreams.hasty]\nbase_url = "{provider.url}"\nidle_timeout = 1\n'
     config += "trailing_timeout = 1\n"
     for case in (param.values[0] for param in shared.cases()):
@@ -34,6 +36,38 @@ def service(provider):
             config += "".join(f"{key} = {json.dumps(v)}\n" for key, v in case.settings.items())
     with Service(upstream=provider.url, config=config) as service:
         yield service
+
+
+@pytest.fixture
+def arrives_whole(plain, up, send):
+    def arrives_whole(reply, method, path, asked):
+        up.script(reply)
+        got = send(method, f"{plain.url}/openai{path}", json=asked)
+        assert (got.status, got.body, got.broke) == (reply.status, b"".join(reply.chunks), False)
+        assert plain.record(got)["mode"] == "guard"
+
+    return arrives_whole
+
+
+def successes(cases):
+    return [c for c in cases if c.values[0] is None or c.values[0].outcome in SUCCESSES]
+
+
+@pytest.mark.parametrize("case", successes(shared.corpus()))
+def test_by_default_a_good_stream_arrives_byte_for_byte(arrives_whole, case):
+    asked = shared.implied_request(case.dialect, case.body, PATHS[case.dialect], ASKED)
+    arrives_whole(Reply(in_pieces(case.body)), *asked)
+
+
+@pytest.mark.parametrize("case", successes(shared.exchanges()))
+def test_by_default_a_good_reply_of_a_further_endpoint_does(arrives_whole, case):
+    reply = Reply(in_pieces(case.body), case.status, {"content-type": case.content_type})
+    arrives_whole(reply, "POST", case.path, case.request)
+
+
+@pytest.mark.parametrize("case", shared.captures())
+def test_by_default_a_capture_does(arrives_whole, case):
+    arrives_whole(Reply(in_pieces(case.body)), "POST", PATHS[case.dialect], ASKED)
 
 
 def outcomes(service, send):

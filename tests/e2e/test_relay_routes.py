@@ -130,7 +130,8 @@ def test_request_headers(service, up):
 
 def test_reply_headers(ask, up):
     kept = [("x-request-id", "req_1"), ("x-ratelimit-remaining-tokens", "9"), ("retry-after", "3")]
-    kept += [("set-cookie", "a=1"), ("set-cookie", "b=2"), ("server", "theirs"), ("date", "today")]
+    kept += [("set-cookie", "a=1; Path=/openai"), ("set-cookie", "b=2; Path=/openai")]
+    kept += [("server", "theirs"), ("date", "today")]
     dropped = [("Connection", "X-Hop"), ("x-hop", "1"), ("Keep-Alive", "5"), ("Alt-Svc", "clear")]
     up.script(Reply(ANSWER, headers=[*kept, *dropped, ("x-lastword-stream-id", "theirs")]))
     first, second = ask().headers, ask().headers

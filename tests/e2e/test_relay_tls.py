@@ -31,6 +31,7 @@ def service(authority, secure, proxy, tmp_path_factory):
     ca_file = authority.write(tmp_path_factory.mktemp("tls") / "ca.pem")
     url = f"https://localhost:{secure.port}"
     config = f"""
+        mode = "observe"
         upstreams.private = {{ base_url = "{url}", ca_file = '{ca_file}' }}
         upstreams.misnamed = {{ base_url = "{secure.url}", ca_file = '{ca_file}' }}
     """

@@ -29,6 +29,7 @@ base_url = "{url}"
 api_key_file = "key"
 lend_key = true
 models = ["m"]
+public = true
 
 [agents.default]
 model = "local/m"
@@ -106,7 +107,7 @@ def test_keys_tokens_agents_and_upstreams_change_and_bad_ones_are_refused(site, 
         eventually(lambda: up.requests)
 
         site.write(tokens=f"{NEW}\r\n", key="key-2", prompt="New.")
-        site.configure("max_models = 7", f'[upstreams.added]\nbase_url = "{up.url}"')
+        site.configure("max_models = 7", f'[upstreams.added]\nbase_url = "{up.url}"\npublic = true')
         os.utime(site.folder / "tools.py", (0, 0))
         site.reload()
         gate.set()

@@ -50,7 +50,7 @@ def service(provider, drill, closed_url):
         f'[upstreams.{name}]\nbase_url = "{url}"\n{extra}\n'
         for name, (url, extra) in tables.items()
     )
-    with Service(upstream=provider.url, config=config) as service:
+    with Service(upstream=provider.url, config=f'mode = "observe"\n{config}') as service:
         yield service
 
 

@@ -21,7 +21,7 @@ STREAMS = "/api/streams"
 @pytest.fixture(scope="module", params=DATABASES)
 def site(request, tmp_path_factory, provider):
     url = request.param == "postgresql" and request.getfixturevalue("postgres").new_database()
-    settings = "retries = 1\nretry_budget = 20\nallow_hold = true"
+    settings = 'mode = "observe"\nretries = 1\nretry_budget = 20\nallow_hold = true'
     return Site(tmp_path_factory.mktemp("site"), provider, settings, url)
 
 
@@ -189,7 +189,7 @@ def test_it_needs_a_token_and_can_be_turned_off(tmp_path, provider, up):
     token = unique()
     settings = f'stream_log = false\naccess_tokens = ["{token}"]'
     with Site(tmp_path, provider, settings).serve() as api:
-        for path in (STREAMS, f"{STREAMS}/summary", f"{STREAMS}/{relay(api)}"):
+        for path in (STREAMS, f"{STREAMS}/summary", f"{STREAMS}/{relay(api, token=token)}"):
             assert refusal(api.get(path)) == (401, "token_required")
             reply = api.get(path, headers={"x-lastword-token": token})
             assert refusal(reply) == (404, "no_stream_log")
