@@ -27,8 +27,8 @@ class StreamAuditor:
     to be errors and warnings.
 
     The rest say what the request asked for, and each allows a more exact verdict: a stream or not,
-    how many `choices`, its `token_limit`, whether it `offers_tools`, and whether it `resumes` a
-    Responses stream. Leave `streamed` out if your code reads a reply in any form.
+    how many `choices`, its `token_limit`, and whether it `offers_tools`, `asks_for_audio` or
+    `resumes` a stream. Leave `streamed` out if your code reads a reply in any form.
     """
 
     def __init__(
@@ -50,6 +50,7 @@ class StreamAuditor:
         token_limit: int | None = None,
         offers_tools: bool | None = None,
         resumes: bool | None = None,
+        asks_for_audio: bool | None = None,
     ) -> None:
         if not isinstance(dialect, str) or dialect not in DIALECTS:
             raise misuse("dialect", f"one of {', '.join(DIALECTS)}", dialect)
@@ -66,6 +67,7 @@ class StreamAuditor:
             tolerate=tolerate,
         )
         switches = {"streamed": streamed, "offers_tools": offers_tools, "resumes": resumes}
+        switches["asks_for_audio"] = asks_for_audio
         for name, switch in switches.items():
             if not isinstance(switch, bool | None):
                 raise misuse(name, "True, False or None", switch)
@@ -73,7 +75,13 @@ class StreamAuditor:
             if count is not None and count_of(count) is None:
                 raise misuse(name, "a whole number of at least 1", count)
         request = RequestInfo(
-            None, bool(streamed), choices, token_limit, bool(offers_tools), resumes
+            None,
+            bool(streamed),
+            choices,
+            token_limit,
+            bool(offers_tools),
+            resumes,
+            asks_for_audio=bool(asks_for_audio),
         )
         readable = () if streamed is None else framings_of(DIALECTS[dialect], streamed)
         expected = readable[0] if streamed else None

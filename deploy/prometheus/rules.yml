@@ -30,6 +30,16 @@ groups:
             or last_over_time(lastword_deliveries_total[5m])
           )
 
+      - record: upstream_model:lastword_left_in_silence:count5m
+        expr: |
+          sum by (upstream, model) (
+            increase(lastword_left_in_silence_total[5m])
+              and resets(lastword_left_in_silence_total[5m]) > 0
+            or last_over_time(lastword_left_in_silence_total[5m])
+              - last_over_time(lastword_left_in_silence_total[10m] offset 5m) >= 0
+            or last_over_time(lastword_left_in_silence_total[5m])
+          )
+
       - record: upstream_code:lastword_diagnostics:count5m
         expr: |
           sum by (upstream, code) (
@@ -106,12 +116,13 @@ groups:
             of its answers under HTTP 200.
           runbook: docs/runbook.md#lastwordsilenttruncation
 
-      # Most clients give up before Lastword does, and that answer is lost as `cancelled`.
+      # Most clients give up on a stall before Lastword does.
       - alert: LastwordStalls
         expr: |
           (
             sum by (upstream, model) (
-              sum_over_time(upstream_model_outcome_silent:lastword_lost_answers:count5m{outcome=~"timeout|cancelled"}[15m])
+              sum_over_time(upstream_model_outcome_silent:lastword_lost_answers:count5m{outcome="timeout"}[15m])
+              or sum_over_time(upstream_model:lastword_left_in_silence:count5m[15m])
             ) >= 3 * 10
           ) / sum_over_time(upstream_model:lastword_answers_due:count5m[15m]) > 0.02
         for: 2m

@@ -61,6 +61,8 @@ tests:
         values: 0+95x60
       - series: lastword_lost_answers_total{upstream="a", model="m", outcome="cancelled", silent="false"}
         values: 0+5x60
+      - series: lastword_left_in_silence_total{upstream="a", model="m"}
+        values: 0+5x60
       - series: up{job="lastword", instance="one"}
         values: 1x60
     promql_expr_test:

@@ -60,6 +60,13 @@ def test_a_stop_while_geminis_own_tool_is_at_work_needs_a_proper_end(part, is_ap
     assert outcomes(GEMINI, events) == BREAKS
 
 
+def test_usage_and_done_are_a_last_word_only_from_a_model_that_was_asked_for_audio():
+    said = CHAT.chunk(content="Yes")
+    assert verdict(CHAT, [said, USAGE, DONE], asks_for_audio=True) == "completed"
+    assert not judge(CHAT, [said, DONE], asks_for_audio=True).successful
+    assert not judge(CHAT, [said, USAGE, DONE]).successful
+
+
 def test_a_token_limit_there_is_final():
     events = [GEMINI.chunk(CODE, finish="MAX_TOKENS")]
     assert set(outcomes(GEMINI, events).values()) == {"incomplete"}

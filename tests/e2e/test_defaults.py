@@ -163,7 +163,7 @@ def test_googles_sdk_raises_on_a_stored_interaction_that_is_cut(service, up):
     options = {"base_url": f"{service.url}/gemini"}
     with (
         genai.Client(api_key="k", http_options=options) as client,
-        pytest.raises(Exception, match="incomplete chunked read|Lastword"),
+        pytest.raises(Exception, match=r"incomplete chunked read|Lastword"),
     ):
         list(client.interactions.get("i", stream=True))
 

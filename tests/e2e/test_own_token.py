@@ -39,8 +39,8 @@ def serving(up, *flags, **options):
 def on_a_terminal(up, folder):
     """The link that it prints there."""
     pty = pytest.importorskip("pty")
-    flags = [f"--upstream={name}={up.url}" for name in BUILT_IN_UPSTREAMS]
-    command = [*LASTWORD, "serve", "--port=0", "--model=openai/m", *flags]
+    flags = [f"--upstream={name}={up.url}" for name in (*BUILT_IN_UPSTREAMS, "local")]
+    command = [*LASTWORD, "serve", "--port=0", "--model=local/m", *flags]
     screen, terminal = pty.openpty()
     with (
         open(screen) as lines,  # noqa: PTH123 (it is a descriptor)
@@ -101,6 +101,7 @@ def test_the_command_follows_the_settings(tmp_path):
     none = run(tmp_path, "token", "--open-access")
     assert (none.returncode, none.stdout, "open_access" in none.stderr) == (1, "", True)
     assert list(tmp_path.iterdir()) == []
+    (tmp_path / "lastword.toml").write_text('upstreams.openai.api_key_env = "NOT_IN_THIS_SHELL"')
     first, second = run(tmp_path, "token"), run(tmp_path, "token")
     assert first.stdout == second.stdout != f"{new}\n"
     assert ("another folder" in first.stderr, second.stderr) == (True, "")

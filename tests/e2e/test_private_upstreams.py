@@ -67,7 +67,9 @@ def test_an_upstream_can_opt_out_but_not_for_its_fallback(statuses, send, up):
 
 def test_by_default_neither_needs_a_token(plain, statuses, send):
     assert statuses(plain, "openai") == {200}
-    assert send("GET", f"{plain.url}/metrics").status == 200
+    for agent, status in (("Prometheus/3", 200), ("Mozilla/5.0", 403)):
+        headers = {"host": "another.example", "user-agent": agent}
+        assert send("GET", f"{plain.url}/metrics", headers=headers).status == status
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ FOR_THE_SITE = {"set-cookie": BALANCER, "strict-transport-security": "max-age=9"
 def service(provider):
     needs = 'forward_headers = ["X-Forwarded-For", "cookie"]'
     lends = f'{needs}; api_key_env = "KEY"; lend_key = true; models = ["m"]'
-    config = tables(provider.url, curious=needs, lending=lends, falling='fallbacks = ["gemini"]')
+    config = tables(provider.url, curious=needs, lending=lends, falling='fallbacks = ["openai"]')
     flags = "--upstream", provider.url
     with Service(*flags, upstream=provider.url, config=config, env={"KEY": "k"}) as service:
         yield service

@@ -18,7 +18,7 @@ def operations_routes(service: Service) -> APIRouter:
     @routes.get("/metrics", response_class=Response, responses=errors() | {200: _EXPOSITION})
     def prometheus_metrics(request: Request) -> Response:  # not async: a long one takes a thread
         """The metrics, in Prometheus's format. Once access is configured, they need a token."""
-        config_of(request).access.check_if_configured(request_of(request.scope))
+        config_of(request).access.check_metrics(request_of(request.scope))
         return Response(service.metrics.exposition(), media_type=CONTENT_TYPE)
 
     @routes.head("/healthz", include_in_schema=False)

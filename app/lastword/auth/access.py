@@ -11,6 +11,7 @@ from urllib.parse import unquote_to_bytes
 
 from lastword.http.errors import HttpError
 from lastword.http.request import Request
+from lastword.http.site import is_browser
 from lastword.settings import Settings
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import DIALECTS
@@ -51,9 +52,11 @@ class Access:
                 raise HttpError(401, "token_required", f"{need}: {_HOW}")
             self.check_origin(request)  # a browser adds its cookies to any page's request
 
-    def check_if_configured(self, request: Request) -> None:
+    def check_metrics(self, request: Request) -> None:
         if self._is_configured:
             self.check(request)
+        elif self._is_on_loopback and is_browser(request):  # a scraper may use any name for us
+            self._check_host(request)
 
     async def check_upstream(self, request: Request, upstream: Upstream) -> None:
         """A private server often asks for no key, and counts on not being reached."""

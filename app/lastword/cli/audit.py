@@ -22,7 +22,15 @@ from lastword_auditor.wire import (
 )
 
 ALL_WHOLE, NOT_WHOLE, CANNOT_JUDGE = 0, 1, 2
-_KNOWN_TO_A_CAPTURE = ("dialect", "streamed", "choices", "token_limit", "offers_tools", "resumes")
+_KNOWN_TO_A_CAPTURE = (
+    "dialect",
+    "streamed",
+    "choices",
+    "token_limit",
+    "offers_tools",
+    "asks_for_audio",
+    "resumes",
+)
 
 MEANINGS = {
     Outcome.COMPLETED: "the model finished",
@@ -64,7 +72,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--choices", metavar="N", type=int, help="how many choices")
     add("--token-limit", metavar="N", type=int, help="its limit on output tokens")
     add("--offers-tools", action="store_true", default=None, help="it offered tools")
-    add("--resumes", action=either, help="it resumed a Responses stream")
+    add("--asks-for-audio", action="store_true", default=None, help="it asked for spoken output")
+    add("--resumes", action=either, help="it resumed a stream")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -119,6 +128,7 @@ def _auditor(dialect: str, args: argparse.Namespace) -> StreamAuditor:
         token_limit=args.token_limit,
         offers_tools=bool(args.offers_tools),
         resumes=args.resumes,
+        asks_for_audio=args.asks_for_audio,
     )
 
 

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from lastword import server
 from lastword.auth.tokens import access_tokens
@@ -69,7 +70,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def read_settings(args: argparse.Namespace) -> Settings:
-    return load_settings({k: value for k, value in vars(args).items() if k != "run"}, os.environ)
+    return load_settings(flags_in(args), os.environ)
+
+
+def flags_in(args: argparse.Namespace) -> dict[str, Any]:
+    return {key: value for key, value in vars(args).items() if key != "run"}
 
 
 def _reread(args: argparse.Namespace) -> tuple[Settings, list[str]]:

@@ -1,11 +1,13 @@
 """`lastword token`. It takes the flags of `serve`, to find the same settings and data."""
 
 import argparse
+import os
 
 from lastword.auth.tokens import access_tokens, new_token, token_file
 from lastword.cli import serve
-from lastword.cli.serve import BAD_SETTINGS, read_settings, say
+from lastword.cli.serve import BAD_SETTINGS, flags_in, say
 from lastword.settings import SettingsError
+from lastword.settings.sources import load_unchecked
 
 NO_TOKEN = 1
 
@@ -22,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
         print(new_token())
         return 0
     try:
-        settings = read_settings(args)
+        settings = load_unchecked(flags_in(args), os.environ)
         path = token_file(settings)
         is_first = not (settings.access_tokens or path.exists())
         tokens = access_tokens(settings)
@@ -33,6 +35,6 @@ def run(args: argparse.Namespace) -> int:
         say("open_access is on, so there is no token, and none is needed")
         return NO_TOKEN
     if is_first:
-        say(f"made {path}. A server that runs in another folder has a token of its own")
+        say(f"made {path}. A server in another folder, or with access_tokens, will refuse it")
     print(tokens[0])
     return 0

@@ -34,6 +34,15 @@ class SettingsError(Exception):
 
 def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
     """`flags` has the settings' keys, and also `config` (a path) and `upstream` (a list)."""
+    settings = load_unchecked(flags, environ)
+    path = settings_file(flags.get("config"), environ) or DEFAULT_FILE
+    if mistakes := [f"{path}: {mistake}" for mistake in find_mistakes(settings, environ)]:
+        raise SettingsError("\n".join(mistakes))
+    return settings
+
+
+def load_unchecked(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
+    """Each setting is valid, but they need not fit each other, and no key need be set."""
     flags = {key: value for key, value in flags.items() if value is not None}
     variables = _read_variables(environ)
     variables.pop("config", None)
@@ -54,9 +63,7 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
     except ValidationError as error:
         raise SettingsError("\n".join(map(layers.explain, error.errors()))) from None
     of_keys = {upstream.api_key_env for upstream in settings.upstreams.values()}
-    mistakes = [*misspelt_variables(environ, _VARIABLES, of_keys)]
-    mistakes += (f"{path}: {mistake}" for mistake in find_mistakes(settings, environ))
-    if mistakes:
+    if mistakes := [*misspelt_variables(environ, _VARIABLES, of_keys)]:
         raise SettingsError("\n".join(mistakes))
     return settings
 
