@@ -19,7 +19,8 @@ _NO_ANSWER = re.compile(
 
 def may_be_answered(method: str, path: str) -> bool:
     """Whether the reply could be a model's answer, and so is worth a word if nobody audits it."""
-    return method not in ("HEAD", "OPTIONS") and _NO_ANSWER.search(path) is None
+    is_download = method == "GET" and path.endswith("/results")  # of a batch, in JSON lines
+    return method not in ("HEAD", "OPTIONS") and not is_download and _NO_ANSWER.search(path) is None
 
 
 def is_stream_type(media_type: bytes) -> bool:

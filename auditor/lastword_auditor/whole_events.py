@@ -52,7 +52,7 @@ class WholeEvents:
 
     def rest(self, last_event: Judged | None) -> bytes:
         """The end of a sound reply: a last event is closed, and half of one is left out."""
-        if self._audit.blind:
+        if self._audit.blind or (last_event is not None and self._is_marker(last_event[0])):
             return bytes(self.waiting)
         decoder = self._audit.body.decoder
         whole = max(0, decoder.settled - self.given)
@@ -106,6 +106,12 @@ class WholeEvents:
         events = form.events(body, audit.tracker.next_sequence_number, audit.error.type)
         after = b"" if self._forbids_blank_lines() else tail
         return ErrorEnding(framing.wrap(events, after, mid_event), bare, breaks_off)
+
+    def _is_marker(self, kind: Kind) -> bool:
+        """A client that drops it for want of a blank line loses nothing, so it stays as it came."""
+        tracker = self._audit.tracker
+        is_bare = kind is Kind.LAST_WORD and tracker.terminal_event == tracker.bare_terminal
+        return is_bare or kind is Kind.DONE
 
     def _forbids_blank_lines(self) -> bool:
         """After an `id` or a `retry`, OpenAI's Python SDK takes one for an event, and raises."""

@@ -147,6 +147,9 @@ def test_any_cut_in_any_chunks(name, line_end):
         elif cut == len(whole):
             assert final == whole
         elif final is not None:
+            if re.search(rb'(\[DONE\]|"message_stop"\})[\r\n]*\Z', final):  # it is left as it came
+                assert final == received
+                final += b"\n\n"
             got = events_in(final)
             assert got == allowed[: len(got)] and got[-1] in (allowed[-1], chat("stop"))
 

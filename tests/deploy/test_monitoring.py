@@ -19,6 +19,7 @@ from tests.support.upstream import Reply, Upstream
 pytestmark = pytest.mark.slow
 
 CONFIG = """
+mode = "observe"
 retry_backoff = 0.01
 skip_after = 1000
 [upstreams.openai]
@@ -128,10 +129,10 @@ def test_the_figures_are_what_the_drill_was_told_to_do(prometheus):
     requests, whole = 22 + 2 + 1 + 1, 10 + 2 + 1 + 2
     assert each_round("Requests A") == {"": requests}
     assert prometheus.values(QUERIES["Whole answers A"]) == {"": pytest.approx(whole / requests)}
-    assert each_round("Failures that HTTP called 200 A") == {"": 3 + 2 + 2 + 2 + 2}
+    assert each_round("Failures that HTTP called 200 A") == {"": 3 + 2 + 2 + 2 + 2 + 1}
     assert each_round("Rescued A") == {"": 2 + 1}
     assert each_round("Left in a silence A") == {"": 1}
-    assert each_round("Lost answers A") == {"": 3 + 2 + 2 + 1}
+    assert each_round("Lost answers A") == {"": 3 + 2 + 2 + 1 + 1}
     assert each_round("What clients got instead A", upstream="plain") == {
         "m transport_closed plain": 3,
         "m invalid plain": 2,
@@ -190,7 +191,8 @@ def test_every_rule_runs_and_records_data(prometheus):
     for name in (rule["record"] for rule in GROUP["rules"] if "record" in rule):
         assert prometheus.query(f"count({name})" if "dropped" in name else name), name
     lost = "sum by (upstream) (upstream_model:lastword_lost_answers:count5m)"
-    assert prometheus.values(f"{lost} / {ROUNDS}") == {"plain": 5, "slow": 2, "spare": 1}
+    each_round = {"plain": 5, "slow": 2, "spare": 1, "openai": 1}
+    assert prometheus.values(f"{lost} / {ROUNDS}") == each_round
 
 
 def test_the_alerts_name_the_upstreams_that_failed_their_clients(prometheus):
@@ -204,9 +206,9 @@ def test_the_alerts_name_the_upstreams_that_failed_their_clients(prometheus):
 
     expected = {name: set() for name in ALERTS} | {
         "LastwordSilentTruncation": {"plain", "spare"},
-        "LastwordStalls": {"slow"},
-        "LastwordFastBurn": {"plain", "slow", "spare"},
-        "LastwordSlowBurn": {"plain", "slow", "spare"},
+        "LastwordStalls": {"slow", "openai"},
+        "LastwordFastBurn": {"plain", "slow", "spare", "openai"},
+        "LastwordSlowBurn": {"plain", "slow", "spare", "openai"},
         "LastwordProtocolDrift": {"plain"},
     }
     eventually(lambda: blamed() == expected)

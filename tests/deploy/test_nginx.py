@@ -71,6 +71,7 @@ def up():
 def replicas(tmp_path_factory, up):
     settings = f'access_tokens = ["{TOKEN["x-lastword-token"]}"]'
     with Postgres() as postgres, running_drill() as drill:
+        settings += "\n[upstreams.drill]\npublic = true"  # the SDKs send no token
         site = Site(tmp_path_factory.mktemp("site"), up, settings, postgres.new_database())
         flags = ("--upstream", f"drill={drill.url}")
         with site.serve(*flags) as a, site.serve(*flags) as b:

@@ -87,7 +87,9 @@ def test_an_install_relays_audits_and_chats(source, request, uv, tmp_path):
             for path in ("/chat", "/static/chat/main.js"):
                 assert httpx.get(url + path).status_code == 200
             body = {"message": "Hello", "stream": False}
-            assert httpx.post(f"{url}/api/chat", json=body, timeout=30).json()["text"] == "Hi"
+            token = output_of(venv / "bin/lastword", "token", cwd=tmp_path).strip()
+            asked = {"json": body, "headers": {"x-lastword-token": token}, "timeout": 30}
+            assert httpx.post(f"{url}/api/chat", **asked).json()["text"] == "Hi"
 
 
 def counted_outcomes(url):

@@ -27,5 +27,14 @@ def visit(browser, url, refusals=False, path="/chat", **options):
     assert faults == []
 
 
+def call_as_a_foreign_page(page):
+    """A browser lets nobody set `Origin`, so the page's calls are sent on with another."""
+
+    def send_on(route):
+        route.fulfill(response=route.fetch(headers={"origin": "https://page.example"}))
+
+    page.route("**/api/**", send_on)
+
+
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)

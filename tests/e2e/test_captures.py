@@ -23,6 +23,7 @@ KEY = "sk-the-clients-own-secret-key"
 CONFIG = """
 capture = "failures"
 max_captures = 40
+mode = "observe"
 model = "picky/m"
 retry_backoff = 0.001
 [upstreams.drill]
@@ -87,7 +88,7 @@ def replayed(path, send, request):
     """Through a Lastword of its own."""
     with (
         running_drill("--replay", path) as drill,
-        Service("--idle-timeout", 1, upstream=drill.url) as service,
+        Service("--idle-timeout=1", "--mode=observe", upstream=drill.url) as service,
     ):
         reply = send(**request | {"url": f"{service.url}/openai{request['url']}"})
         return reply, verdict(service.record(reply))
@@ -215,7 +216,7 @@ def test_each_attempt_of_a_rescued_request_and_an_agents_round(service, ask, up,
     assert httpx.get(listed).json() == {"attempts": [1, 2]}
     assert "Second" in download(reply).read_text()
     assert "First" in download(reply, attempt=1).read_text()
-    assert httpx.get(listed[:-1], headers={"x-forwarded-for": "10.0.0.1"}).status_code == 403
+    assert httpx.get(listed[:-1], headers={"origin": "https://page.example"}).status_code == 403
 
     up.script(Reply([chunk("Third")]), Reply(ANSWER))
     httpx.post(f"{service.url}/api/chat", json={"message": "Hi"})

@@ -13,7 +13,7 @@ from google import genai
 
 from tests.auditor.formats import INTERACTIONS
 from tests.auditor.growth import EVERY, grown
-from tests.auditor.streams import ARGUMENTS, CUT_ARGUMENTS, GEMINI, sse
+from tests.auditor.streams import ARGUMENTS, CUT_ARGUMENTS, GEMINI, MESSAGES, sse
 from tests.auditor.streams import CHAT as CHUNKS
 from tests.e2e.conftest import (
     ANSWER,
@@ -192,6 +192,21 @@ def test_padding_before_a_byte_order_mark_loses_no_word(up, config, seconds):
     up.script(Reply(late()))
     with Service(upstream=up.url, config=config, is_plain=True) as padding, gpt(padding) as client:
         assert text_of(client.chat.completions.create(**question())) == "Do not pay."
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body", "added"),
+    [
+        ("openai-chat", b"".join(ANSWER)[:-1], b""),
+        ("anthropic-messages", sse(MESSAGES.stream())[:-1], b""),
+        ("gemini", sse(GEMINI.stream())[:-1], b"\n"),
+    ],
+    ids=["[DONE]", "message_stop", "a finish reason"],
+)
+def test_a_last_blank_line_is_added_only_where_an_sdk_needs_it(ask, up, dialect, body, added):
+    up.script(Reply([body]))
+    got = ask(path=PATHS[dialect])
+    assert (got.body, got.broke) == (body + added, False)
 
 
 def test_with_no_padding_the_mark_stays(ask, up):

@@ -82,7 +82,9 @@ def test_kept_running_it_shows_a_users_own_request():
     with running_demo("--keep-running") as demo:
         url = line_with("Running until", demo.stdout).split()[-1].removesuffix("/metrics")
         request = drill_request(f"{url}/openai", "openai-chat", model="fault-cut")
-        httpx.request(**request, trust_env=False, timeout=30)
+        with pytest.raises(httpx.RemoteProtocolError):
+            httpx.request(**request, trust_env=False, timeout=30)
+        assert httpx.get(f"{url}/api/streams", trust_env=False).status_code == 200  # with no token
         assert line_with("your own request", demo.stdout).split()[-1] == "transport_closed"
         demo.terminate()
         assert_ends_cleanly(demo, 128 + signal.SIGTERM)

@@ -177,7 +177,7 @@ def test_content_renews_the_progress_deadline(ask, up):
     ("sent", "expected"),
     [
         (WHOLE, WHOLE),
-        (WHOLE[:-1], WHOLE),
+        (WHOLE[:-1], WHOLE[:-1]),
         (WORD + STOP[:-2], WORD + STOP),
         (WHOLE[:-5], WORD + STOP),
     ],

@@ -149,8 +149,8 @@ def test_that_link_signs_in_to_every_page_until_sign_out(up, tmp_path):
         assert stored["cookies"] == []
 
         with visit(browser, url, True, "/chat#token=of-another-site", storage_state=stored) as page:
-            page.get_by_role("textbox").fill("Hi")
-            page.keyboard.press("Enter")
+            page.get_by_label("Message", exact=True).fill("Hi")
+            button(page, "Send").click()
             page.get_by_text("Hello").first.wait_for()
 
             docs = page.context.new_page()

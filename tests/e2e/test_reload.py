@@ -21,6 +21,7 @@ from tests.support.upstream import Reply
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses SIGHUP and /proc")
 
 OLD, NEW = "old-token-" + "o" * 16, "new-token-" + "n" * 16
+SCRAPERS = "the-scrapers-token"
 CONFIG = """
 access_tokens_file = "tokens"
 {top}
@@ -49,6 +50,8 @@ class Reloadable:
         self.configure()
 
     def write(self, **files):
+        if files.get("tokens", "").strip():
+            files["tokens"] += f"\n{SCRAPERS}"
         for name, text in files.items():
             (self.folder / name).write_text(text)
 
@@ -59,7 +62,7 @@ class Reloadable:
     def serve(self, workers=1, **options):
         flags = "--config", self.folder / "site.toml", "--workers", workers
         with Service(*flags, upstream=self.up.url, **options) as self.service:
-            self.workers = workers
+            self.workers, self.service.metrics_token = workers, SCRAPERS
             eventually(lambda: len(self.listening()) == workers)
             yield self.service
 
@@ -153,7 +156,7 @@ def test_a_signal_during_the_start_waits_for_it(site, workers):
     """Every process imports the tools as it starts, after the token was read."""
     (site.folder / "tools.py").write_text(f"""
 import os, pathlib, signal
-pathlib.Path(__file__).with_name("tokens").write_text("{NEW}")
+pathlib.Path(__file__).with_name("tokens").write_text("{NEW} {SCRAPERS}")
 os.kill(os.getpid(), signal.SIGHUP)
 def look() -> str: return "x"
 """)
@@ -182,7 +185,7 @@ def test_signals_during_a_shutdown_break_no_stream_and_no_exit(site, up, workers
 @pytest.mark.slow
 def test_a_reload_adds_the_first_agent_and_turns_captures_on(up):
     with Service(upstream=up.url, config="", env={"OPENAI_API_KEY": "key"}) as service:
-        settings = 'capture = "failures"\r\nmodel = "openai/m"\r\n'
+        settings = 'mode = "observe"\r\ncapture = "failures"\r\nmodel = "openai/m"\r\n'
         (service.folder / "lastword.toml").write_text(settings, "utf-16")  # as Notepad may save it
         service.process.send_signal(signal.SIGHUP)
         eventually(lambda: service.total("reloads_total", result="done"))

@@ -40,7 +40,8 @@ QUESTION = {"max_tokens": 100, "messages": [{"role": "user", "content": "Hé"}]}
 
 
 def tables(url, **upstreams):
-    return "".join(f'[upstreams.{n}]\nbase_url = "{url}"\n{t}\n' for n, t in upstreams.items())
+    table = '[upstreams.{}]\nbase_url = "{}"\npublic = true\n{}\n'  # as AWS's own address is
+    return "".join(table.format(name, url, rest) for name, rest in upstreams.items())
 
 
 @pytest.fixture(scope="module")
@@ -305,10 +306,9 @@ def test_with_no_credentials_the_fault_is_lastwords_and_a_fallback_serves(provid
         up.script(WHOLE)
         assert converse(boto(f"{service.url}/rescued", CLIENT))
 
-        # With no access tokens, it signs for this machine alone.
-        forwarded = {"default_headers": {"x-forwarded-for": "192.0.2.1"}}
-        with pytest.raises(PermissionDeniedError, match="only this machine"):
-            claude(f"{service.url}/bedrock", **signing_as(CLIENT), **forwarded)
+        foreign = {"default_headers": {"origin": "https://page.example"}}
+        with pytest.raises(PermissionDeniedError, match="allowed_origins"):
+            claude(f"{service.url}/bedrock", **signing_as(CLIENT), **foreign)
 
 
 def test_credentials_are_refreshed_fail_hang_and_recover(provider, up, boto, send, tmp_path):

@@ -25,7 +25,7 @@ from tests.e2e.conftest import (
     unique,
     wire,
 )
-from tests.e2e.pages import HOSTILE, PHONE, TOKEN, button, visit
+from tests.e2e.pages import HOSTILE, PHONE, TOKEN, button, call_as_a_foreign_page, visit
 from tests.support.browser import chromium
 from tests.support.programs import ROOT
 from tests.support.service import Service, eventually
@@ -375,9 +375,10 @@ def test_a_bad_address_or_a_refusal_is_explained(browser, site):
         }.items():
             page.goto(f"{site.url}/?{query}")
             expect(page.get_by_role("alert")).to_contain_text(re.compile(words))
-        page.set_extra_http_headers({"x-forwarded-for": "192.0.2.1"})
+        call_as_a_foreign_page(page)
         link(page, "Start over").click()
-        expect(page.get_by_role("alert")).to_contain_text(re.compile("refused.*ACCESS_TOKENS"))
+        expect(page.get_by_role("alert")).to_contain_text(re.compile("refused.*allowed_origins"))
+        page.unroute_all(behavior="wait")
 
 
 def test_it_asks_for_a_token_and_says_that_the_log_is_off(browser, up):

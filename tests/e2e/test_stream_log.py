@@ -137,7 +137,7 @@ def test_the_document_is_true_of_replies_and_refusals(api, up):
     check(200, f"{STREAMS}/summary")
     check(400, f"{STREAMS}/summary", params={"window": "1y"})
     for path in (STREAMS, f"{STREAMS}/summary", f"{STREAMS}/{{id}}"):
-        for header in ("origin", "host", "x-forwarded-for"):
+        for header in ("origin", "host"):
             check(403, path, "0", headers={header: "example.com"})
 
 

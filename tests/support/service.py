@@ -35,6 +35,7 @@ class Service:
     """
 
     expects_tracebacks = False  # from a site's own code
+    metrics_token = None  # in place of `token`, where that may change
 
     def __init__(self, *flags, upstream, config=None, env=None, tls=None, is_plain=False):
         self._folder = tempfile.TemporaryDirectory(prefix="lastword-test-")
@@ -98,7 +99,8 @@ class Service:
     def metrics(self):
         reply = self._http.get("/metrics")
         if reply.status_code == 401:
-            reply = self._http.get("/metrics", headers={"x-lastword-token": self.token})
+            headers = {"x-lastword-token": self.metrics_token or self.token}
+            reply = self._http.get("/metrics", headers=headers)
         return reply.raise_for_status().text
 
     def catch_up(self):

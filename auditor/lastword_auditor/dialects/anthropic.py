@@ -78,6 +78,7 @@ class MessagesTracker(BlocksTracker[Event]):
     decoder = msgspec.json.Decoder(Event)
     start_event = "message_start"
     whole_event = "message"
+    bare_terminal = "message_stop"
     terminals = frozenset({"message_stop", "message"})
     openers, closers = frozenset({"content_block_start"}), frozenset({"content_block_stop"})
     known_types = frozenset(

@@ -71,6 +71,7 @@ class Tracker(ABC, Generic[E]):
     counts_cache_apart: ClassVar[bool] = False  # its input count leaves out cached tokens
     counts_reasoning_apart: ClassVar[bool] = False  # its output count leaves out reasoning
     whole_event: ClassVar[str | None] = None  # the type under which an unstreamed reply is counted
+    bare_terminal: ClassVar[str] = ""  # one that says nothing but that the reply is over
     known_types: ClassVar[frozenset[str]] = frozenset()  # of its blocks, items, deltas and calls
 
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:

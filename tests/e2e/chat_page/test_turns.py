@@ -21,7 +21,7 @@ from tests.e2e.chat_page.steps import (
     verdict,
 )
 from tests.e2e.conftest import STOP, chunk, unique
-from tests.e2e.pages import HOSTILE, PHONE, TOKEN, button, visit
+from tests.e2e.pages import HOSTILE, PHONE, TOKEN, button, call_as_a_foreign_page, visit
 from tests.support.programs import ROOT
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
@@ -314,10 +314,12 @@ def test_it_says_how_to_add_an_agent(browser, up):
         expect(button(page, "Send")).to_be_disabled()
 
 
-def test_it_says_how_to_get_in_from_behind_a_proxy(browser, site):
-    forwarded = {"x-forwarded-for": "192.0.2.1"}
-    with visit(browser, site.url, refusals=True, extra_http_headers=forwarded) as page:
-        expect(page.get_by_role("alert")).to_contain_text(re.compile("refused.*ACCESS_TOKENS"))
+def test_it_says_why_it_is_refused(browser, site):
+    with visit(browser, site.url, refusals=True) as page:
+        call_as_a_foreign_page(page)
+        page.reload()
+        expect(page.get_by_role("alert")).to_contain_text(re.compile("refused.*allowed_origins"))
+        page.unroute_all(behavior="wait")
 
 
 def test_it_works_by_keyboard_alone(page, up, gate):
