@@ -205,7 +205,7 @@ class Audit:
     @property
     def is_provisional(self) -> bool:
         """More may follow the finish reason, so only the stream's proper end confirms it."""
-        return self.tracker.may_go_on and not (self.saw_done or self.tracker.failed)
+        return self.tracker.may_go_on() and not (self.saw_done or self.tracker.failed)
 
     @property
     def is_looping(self) -> bool:
@@ -268,7 +268,7 @@ class Audit:
     def _conclude(self, cause: FinishCause) -> Outcome:
         findings, tracker = self.findings, self.tracker
         is_cut = cause is not FinishCause.ITERATOR_END or self._ends_mid_event
-        if self.is_provisional and is_cut:
+        if is_cut and self.is_provisional and tracker.may_go_on(cause is FinishCause.CANCELLED):
             tracker.ending = tracker.stop_reason = None
         for text in tracker.texts:
             text.read()

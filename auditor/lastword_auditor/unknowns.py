@@ -1,6 +1,7 @@
 """Protocols grow. What we don't know can't prove that a reply is broken."""
 
 from collections.abc import Collection
+from itertools import count
 from typing import Any
 
 from lastword_auditor.units import Key
@@ -12,27 +13,33 @@ _HOLDERS = frozenset(
         *("content_block", "item", "part", "step", "output", "outputs", "steps"),
     }
 )
-_IDENTITY = ("type", "id", "call_id", "execution")
+_IDENTITY = {"type": str, "id": str, "call_id": str, "execution": str, "index": int}
+MAX_STEPS = 20_000  # through one event, which holds the event loop meanwhile
 
 
 def is_unknown(named: object, known: Collection[str]) -> bool:
     return isinstance(named, str) and named != "" and named not in known
 
 
-def without_unknown(value: Any, known: Collection[str]) -> Any:
+def without_unknown(event: Any, known: Collection[str]) -> Any:
     """An event in which whatever has an unknown type is bare: it may use a field in a new way."""
-    if isinstance(value, list):
-        return [_bare(item, known) for item in value]
-    if isinstance(value, dict):
-        return value | {key: _bare(value[key], known) for key in _HOLDERS if key in value}
-    return value
+    steps = count()
 
+    def inside(value: Any) -> Any:
+        if next(steps) > MAX_STEPS:
+            raise ValueError("it has a field of the wrong type")
+        if isinstance(value, list):
+            return list(map(bare, value))
+        if isinstance(value, dict):
+            return value | {key: bare(value[key]) for key in _HOLDERS if key in value}
+        return value
 
-def _bare(value: Any, known: Collection[str]) -> Any:
-    if not (isinstance(value, dict) and is_unknown(value.get("type"), known)):
-        return without_unknown(value, known)
-    bare = {key: value[key] for key in _IDENTITY if isinstance(value.get(key), str)}
-    return bare | ({"index": index} if type(index := value.get("index")) is int else {})
+    def bare(value: Any) -> Any:
+        if isinstance(value, dict) and is_unknown(value.get("type"), known):
+            value = {k: value[k] for k, kind in _IDENTITY.items() if type(value.get(k)) is kind}
+        return inside(value)
+
+    return inside(event)
 
 
 class UnknownUnits:

@@ -108,7 +108,7 @@ class WholeEvents:
         return ErrorEnding(framing.wrap(events, after, mid_event), bare, breaks_off)
 
     def _is_marker(self, kind: Kind) -> bool:
-        """A client that drops it for want of a blank line loses nothing, so it stays as it came."""
+        """It has no part of the answer, so it goes out as it came, with a blank line or none."""
         tracker = self._audit.tracker
         is_bare = kind is Kind.LAST_WORD and tracker.terminal_event == tracker.bare_terminal
         return is_bare or kind is Kind.DONE

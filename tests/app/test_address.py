@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from lastword.http.errors import HttpError
 from lastword.upstream import address
 from lastword.upstream.address import Address
 
@@ -53,7 +54,8 @@ async def test_the_last_answer_outlasts_an_outage_and_a_new_one_replaces_it(name
 
     monkeypatch.setattr(address, "FRESH_SECONDS", -1)
     upstream = Address(NAME, 1, False)
-    assert not await upstream.is_private()
+    with pytest.raises(HttpError, match="can't be looked up"):
+        await upstream.is_private()
     names[NAME] = ["10.0.0.1"]
     assert await upstream.is_private()
     del names[NAME]
@@ -63,7 +65,9 @@ async def test_the_last_answer_outlasts_an_outage_and_a_new_one_replaces_it(name
     assert not await settled()
 
 
-async def test_behind_a_forward_proxy_a_failed_look_up_is_not_repeated_for_each_request(names):
+async def test_behind_a_forward_proxy_a_name_that_is_not_found_is_private_and_not_asked_for_again(
+    names,
+):
     upstream = Address(NAME, 1, True)
-    assert [await upstream.is_private() for _ in range(3)] == [False] * 3
+    assert [await upstream.is_private() for _ in range(3)] == [True] * 3
     assert names["asked"] == 1

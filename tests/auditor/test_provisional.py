@@ -31,6 +31,7 @@ def test_a_reason_on_the_first_content_needs_a_proper_end(case):
     speaker, events = AT_ONCE[case]
     assert judge(speaker, events).outcome == "completed"
     assert outcomes(speaker, events) == BREAKS
+    assert judge(speaker, events, cause="cancelled").outcome == "completed"
     assert judge(speaker, [*events, b'data: {"c']).outcome == "transport_closed"
     assert set(outcomes(speaker, [*events, DONE]).values()) == {"completed"}
 

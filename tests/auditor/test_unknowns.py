@@ -4,9 +4,10 @@ from random import Random
 
 import pytest
 
+from lastword_auditor.unknowns import MAX_STEPS
 from tests.auditor.formats import COHERE, CONVERSE, INTERACTIONS, OLLAMA
 from tests.auditor.growth import EVERY, NEW, grown
-from tests.auditor.streams import CHAT, CUT_ARGUMENTS, MESSAGES, RESPONSES, judge, verdict
+from tests.auditor.streams import CHAT, CUT_ARGUMENTS, MESSAGES, RESPONSES, judge, pushed, verdict
 
 UNKNOWN = {"type": NEW}
 SPEAKERS = {form.name: form for form in reversed(EVERY)}
@@ -52,14 +53,15 @@ def test_the_finding_is_still_counted_and_strict_still_rejects_it():
 def test_a_closing_event_with_a_new_field_may_explain_half_a_call(name, closer):
     form = SPEAKERS[name]
 
-    def outcome(at, field):
+    def outcome(at, field, *others):
         events = form.stream(form.words.tool, CUT_ARGUMENTS)
-        fields = next(iter(events[at].values())) if form is CONVERSE else events[at]
-        fields[field] = True
+        for event in (events[each] for each in (at, *others)):
+            (next(iter(event.values())) if form is CONVERSE else event)[field] = True
         return form.fed(form.frames(events)).outcome
 
     assert outcome(closer, "superseded") == "tool_use"
     assert outcome(closer - 1, "superseded") == outcome(-1, "superseded") == "invalid"
+    assert outcome(closer, "gateway_id", 0) == "invalid"
     assert outcome(closer, "p" if form is CONVERSE else "usage") == "invalid"
 
 
@@ -99,12 +101,20 @@ def test_an_unknown_item_can_use_a_field_in_its_own_way():
     assert not judge(RESPONSES, [*RESPONSES.stream()[:-1], RESPONSES.end(**whole)]).successful
 
 
+def test_the_search_for_such_items_is_bounded():
+    for size, outcome in ((MAX_STEPS // 2, "completed"), (MAX_STEPS, "transport_closed")):
+        end = RESPONSES.end(output=[UNKNOWN | {"id": 7}] * size)
+        assert pushed(RESPONSES, [*RESPONSES.stream()[:-1], end]).outcome == outcome
+
+
 def test_a_tool_stop_is_believed_where_something_unknown_may_be_the_call():
     blocks = MESSAGES.around(*MESSAGES.call("print(7", kind=NEW), reason="tool_use")
     assert verdict(MESSAGES, blocks) == "tool_use missing_tool_call?"
     for call in (UNKNOWN, UNKNOWN | {"function": {"name": "f", "arguments": "print(7"}}):
         chunks = [CHAT.chunk(tool_calls=[call]), CHAT.chunk("tool_calls")]
         assert judge(CHAT, chunks).outcome == "tool_use"
+    ran_itself = [CHAT.chunk(tool_calls=[UNKNOWN]), CHAT.chunk(content="Nine."), CHAT.chunk("stop")]
+    assert verdict(CHAT, ran_itself) == "completed"
 
     converse, line, cohere = CONVERSE.whole("tool_use"), OLLAMA.whole(), COHERE.whole("TOOL_CALL")
     converse["output"]["message"]["content"].append({NEW: {}})

@@ -153,7 +153,10 @@ each_size = pytest.mark.parametrize("filler", ["", "a" * (5 << 20)], ids=["short
         {"model\N{LATIN SMALL LETTER LONG S}": ["large"]},
         {"fallbac\N{KELVIN SIGN}s": "default"},
         {"extra_body": {"fallback_models": ["m", "large"]}},
-        *({"model": f"mini-1{mark}large"} for mark in (",", " ", ";", "|", "/../", "\n")),
+        *(
+            {"model": f"mini-1{mark}large"}
+            for mark in (",", " ", ";", "|", "/../", "\n", "@preset/")
+        ),
     ],
 )
 def test_no_other_model_runs_on_the_key(ask, service, up, request_, filler):
@@ -170,6 +173,7 @@ def test_no_other_model_runs_on_the_key(ask, service, up, request_, filler):
         {"tools": [{"function": {"parameters": SCHEMA}}, {"input_schema": SCHEMA}]},
         {"messages": [{"role": "model", "model": "large", "content": [CALL]}]},
         {"metadata": {"model": "large"}, "response_format": {"json_schema": SCHEMA}},
+        {"documents": [{"data": {"model": "Corolla"}}], "tools": [{"headers": {"x-model": "P"}}]},
         {"model": "mini-2024:free@eu/v1.5[1m]"},
     ],
 )
@@ -189,6 +193,12 @@ def test_a_repeated_key_hides_no_model(send, service, up, filler):
 def test_a_stored_response_is_not_read_on_the_servers_key(send, service, up):
     reply = send("GET", f"{service.url}/openai/v1/responses/resp_1?stream=true")
     assert (refusal(reply), up.requests) == ((403, "key_not_lent"), [])
+
+
+def test_where_the_path_names_the_model_the_body_names_none(send, service, up):
+    for path in ("/model/m/converse", "/v1beta/models/m:generateContent"):
+        send("POST", f"{service.url}/openai{path}", json={"model": "large", "MODEL": "large"})
+    assert [request.json() for request in up.requests] == [{}, {}]
 
 
 def test_the_provider_can_read_only_the_model_that_was_checked(send, service, up):

@@ -134,14 +134,16 @@ def test_an_sdk_that_times_out_is_the_providers_fault(service, up, streamed):
 
 
 @pytest.mark.parametrize("streamed", [True, False])
-@pytest.mark.parametrize("seconds", [0.2, pytest.param(11, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "seconds", [0.2, *(pytest.param(s, marks=pytest.mark.slow) for s in (5, 11))]
+)
 def test_so_is_any_client_that_leaves_after_a_long_silence(service, up, streamed, seconds):
     up.script(stall(streamed))
     before, caller = service.total("lost_answers_total", outcome="cancelled"), unique()
     asked = {"json": question(stream=streamed), "headers": {"x-lastword-caller": caller}}
     with pytest.raises(httpx.ReadTimeout):
         httpx.post(f"{service.url}/openai{CHAT}", **asked, timeout=seconds)
-    if seconds > 10:
+    if seconds > (4 if streamed else 10):
         assert_is_the_providers_stall(service, caller, before)
     else:
         assert verdict(record_of(service, caller)) == ("cancelled", "client")
@@ -240,6 +242,13 @@ def test_a_failure_after_that_white_space_raises_and_is_not_sent_again(service, 
     with gpt(service) as client, pytest.raises(json.JSONDecodeError) as caught:
         client.chat.completions.create(**question(stream=False))
     assert ("Lastword: " in caught.value.doc, len(up.requests)) == (True, 1)
+
+
+def test_under_another_content_type_it_waits_for_the_verdict(service, ask, up):
+    up.script(
+        Reply(service.one_by_one(["\n", DOCUMENT[:30]]), headers={"content-type": "text/plain"})
+    )
+    assert ask(stream=False).status == 502
 
 
 def test_an_audio_model_may_end_with_usage_alone(service, ask, up):

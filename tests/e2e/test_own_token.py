@@ -12,7 +12,7 @@ import pytest
 
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
 from tests.e2e.conftest import ANSWER, CHAT, question
-from tests.e2e.pages import button, visit
+from tests.e2e.pages import PHONE, button, visit
 from tests.support.browser import chromium
 from tests.support.service import PATIENCE, Service, eventually
 from tests.support.upstream import Reply
@@ -56,6 +56,8 @@ def on_a_terminal(up, folder):
 def test_even_this_machine_needs_it_and_is_told_how_to_get_it(plain):
     refused = httpx.get(f"{plain.url}/api/streams")
     assert (refused.status_code, "`lastword token`" in refused.text) == (401, True)
+    wrong = httpx.get(f"{plain.url}/api/streams", headers={"x-lastword-token": "another"})
+    assert ["not valid" in reply.text for reply in (refused, wrong)] == [False, True]
     assert httpx.get(f"{plain.url}/api/streams?token={plain.token}").status_code == 401
     signed = {"authorization": f"Bearer {plain.token}"}
     assert httpx.get(f"{plain.url}/api/streams", headers=signed).status_code == 200
@@ -142,9 +144,10 @@ def test_that_link_signs_in_to_every_page_until_sign_out(up, tmp_path):
     with on_a_terminal(up, tmp_path) as link, chromium() as browser:
         url, _, fragment = link.partition("/#")
         httpx.post(f"{url}/openai{CHAT}", json=question(), timeout=PATIENCE)
-        with visit(browser, url, True, f"/#{fragment}") as page:
+        with visit(browser, url, True, f"/#{fragment}", **PHONE) as page:
             page.get_by_text("1 of 1 reply").wait_for()
             assert page.url == f"{url}/"
+            assert page.evaluate("document.documentElement.scrollWidth") == 360
             stored = page.context.storage_state()
         assert stored["cookies"] == []
 

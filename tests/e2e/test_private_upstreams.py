@@ -43,7 +43,7 @@ def test_a_private_upstream_needs_an_access_token(locked, statuses, send, up, up
     for key in ("", "ollama", users):
         assert statuses(locked, upstream, {"x-api-key": key}) == {401}
     assert up.requests == []
-    assert b"public = true" in send("GET", f"{locked.url}/{upstream}/api/tags").body
+    assert b"setting public" in send("GET", f"{locked.url}/{upstream}/api/tags").body
     assert statuses(locked, upstream, {"authorization": f"Bearer {locked.token}"}) == {200}
     assert not [sent for sent in up.requests if "authorization" in sent.headers]
 

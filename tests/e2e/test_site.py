@@ -19,7 +19,8 @@ ABOUT_THE_USER = (
     "x-goog-authenticated-user-email x-ms-client-principal-name x-ms-token-aad-access-token "
     "x-auth-request-email remote-user x-remote-user x-user x-user-id x-email x-webauth-user "
     "x-authentik-username x-pomerium-jwt-assertion tailscale-user-login x-consumer-username "
-    "x-ssl-client-s-dn x-csrf-token x-xsrf-token x-csrftoken"
+    "x-ssl-client-s-dn x-csrf-token x-xsrf-token x-csrftoken oidc_claim_email remote_user "
+    "x-access-token teleport-jwt-assertion x-openwebui-user-id x-nf-client-connection-ip"
 )
 FOR_THE_PROVIDER = (
     "authorization x-api-key api-key openai-organization openai-project anthropic-beta "
@@ -81,6 +82,16 @@ def test_in_a_real_browser(plain, up):
         assert page.evaluate(call, [f"/api/llm/openai{CHAT}", question()]) == "session=anns"
     assert up.requests[0].headers["authorization"] == "Bearer k"
     assert not {"cookie", "referer"} & up.requests[0].headers.keys()
+
+
+@pytest.mark.slow
+def test_an_upstreams_page_runs_no_script_on_the_origin(plain, up):
+    html = "<title>Quiet</title><script>document.title = localStorage.length</script>"
+    up.script(Reply([html], headers={"content-type": "text/html"}))
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(f"{plain.url}/openai/")
+        assert page.title() == "Quiet"
 
 
 @pytest.mark.parametrize("base", ["/openai/v1", "/api/llm/openai/v1", "/v1"])

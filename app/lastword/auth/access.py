@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote_to_bytes
 
+from lastword.auth.tokens import MADE_TOKEN
 from lastword.http.errors import HttpError
 from lastword.http.request import Request
 from lastword.http.site import is_browser
@@ -24,10 +25,7 @@ KEY_PARAMETERS = frozenset(d.key_parameter for d in DIALECTS.values() if d.key_p
 _SIGNATURE = re.compile(rb"AWS4-[\w-]+ +Credential=([^\s,]*)/\d{8}/")
 # No page can have one of these names, so none can point it at this machine.
 _LOCAL_NAMES = ("0.0.0.0", "host.docker.internal", "host.containers.internal")
-_HOW = (
-    "`lastword token` prints one, where Lastword runs. Send it in x-lastword-token, as the API "
-    "key, or in the cookie lastword_token"
-)
+_WHERE = "in x-lastword-token, as the API key, or in the cookie lastword_token"
 
 
 class Access:
@@ -49,7 +47,7 @@ class Access:
             self.check_origin(request)
         elif not self._has_token(request):
             if not any(map(self.is_token, cookie_tokens(request))):
-                raise HttpError(401, "token_required", f"{need}: {_HOW}")
+                raise HttpError(401, "token_required", self._way_in(request, need))
             self.check_origin(request)  # a browser adds its cookies to any page's request
 
     def check_metrics(self, request: Request) -> None:
@@ -62,8 +60,8 @@ class Access:
         """A private server often asks for no key, and counts on not being reached."""
         try:
             if self._is_configured and not upstream.settings.public:
-                private = f"upstream {upstream.name} has a private address"
-                self.check(request, f"{private}, so it needs public = true, or an access token")
+                private = f"upstream {upstream.name} is private (see its setting public)"
+                self.check(request, f"{private}, and needs an access token")
             elif self._is_on_loopback:
                 self._check_page(request)
         except HttpError:
@@ -78,6 +76,12 @@ class Access:
         if origin:
             message = f"pages from {origin[:200]!r} may not use this: add it to allowed_origins"
             raise HttpError(403, "origin_refused", message)
+
+    def _way_in(self, request: Request, need: str) -> str:
+        if request.header(TOKEN_HEADER) or any(map(MADE_TOKEN.search, keys(request))):
+            need += ", and the one that was sent is not valid"
+        own = ", or take one from its access_tokens" if self._settings.access_tokens else ""
+        return f"{need}: run `lastword token` in Lastword's folder{own}. Send it {_WHERE}"
 
     def _has_token(self, request: Request) -> bool:
         return any(map(self.is_token, credentials(request)))

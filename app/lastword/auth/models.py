@@ -12,7 +12,10 @@ _TOOLS_WITH_A_MODEL = ("image_generation", "advisor")
 _CONVERSATIONS = frozenset({"messages", "contents", "input"})
 _TOOLS = frozenset({"tools", "tool"})
 # What the caller writes for itself or for the model, in words of its own.
-_FREE_FORM = ("schema", "parameters", "metadata", "labels", "variables", "examples", "toolchoice")
+_FREE_FORM = (
+    *("schema", "parameters", "examples", "toolchoice"),
+    *("metadata", "labels", "variables", "documents", "headers"),
+)
 
 
 def further_models(request: Any) -> Iterator[str]:

@@ -100,7 +100,7 @@ def _announce(settings: Settings, port: int) -> None:
         if upstream.base_url.rpartition("/")[2] in DEFAULT_SEGMENTS:
             say("warning: the default upstream gets the whole path, so leave /v1 out of its URL")
     if settings.agents:
-        say(f"  {origin}/chat and /api/chat -> agents: {', '.join(settings.agents)}")
+        say(f"  {origin}/chat and {origin}/api/chat -> agents: {', '.join(settings.agents)}")
     with suppress(ValueError):  # a warning follows
         say(_way_in(settings, origin))
 

@@ -11,19 +11,23 @@ _ABOUT_THE_USER = re.compile(
     rb"""(?: referer | via | (?:x-)?forwarded | cdn-loop | x-(?:csrf|xsrf)-?token
         | (?:x-)? (?:remote-|auth-|authenticated-)?
             (?:user(?:-?(?:id|name|info|email|roles?|groups))?|email)
-        | x-id-token | x-credential-identifier | client-cert (?:-chain)?
+        | x-(?:id|access)-token | x-credential-identifier | client-cert (?:-chain)?
         | cf-(?!aig-|access-client-).+
-        | (?: remote | cloudfront | fastly | akamai | tailscale | ssl-client )-.+
+        | (?: remote | cloudfront | fastly | akamai | tailscale | ssl-client | oidc
+            | ngrok-auth | x-openwebui-user )-.+
         | x-(?: forwarded | original | remote | envoy | auth-request | webauth | authentik
             | pomerium | vouch | consumer | jwt | ssl | arr | appengine | akamai | vercel-ip
             | amzn-oidc | amzn-mtls | goog-iap | goog-authenticated | ms-token )-.+
         | x-(?: ms-client-principal | client-cert | vercel-oidc ).*
-        | (?:.*-)? (?: (?:real|client|connecting|socket)-?ip | (?:forwarded|proxied)-for )
+        | (?:.*-)? (?: (?:real|client|connecting|connection|socket)-?ip
+            | (?:forwarded|proxied)-for | user-(?:email|name) | jwt-assertion )
     )""",
     re.VERBOSE,
 )
 _FROM_A_BROWSER = (b"sec-fetch-site", b"origin", b"referer")  # Node's fetch has sec-fetch-mode
 _SIGN_IN_SCHEMES = (b"basic ", b"digest ", b"negotiate ", b"ntlm ")  # a browser adds these itself
+# Or a page that an upstream serves would run as the site's own, and could read the sign-in.
+SANDBOX = (b"content-security-policy", b"sandbox")
 _COOKIE_SCOPE = (b"domain", b"path")
 
 
@@ -38,7 +42,10 @@ def without_user(headers: Headers, from_browser: bool, needed: Collection[bytes]
         (name, value)
         for name, value in headers
         if name in needed
-        or not (_ABOUT_THE_USER.fullmatch(name) or (from_browser and _is_sites(name, value)))
+        or not (
+            _ABOUT_THE_USER.fullmatch(name.replace(b"_", b"-"))
+            or (from_browser and _is_sites(name, value))
+        )
     ]
 
 

@@ -54,6 +54,7 @@ class Intake:
         self.info = NOT_GENERATION
         self.signs: StreamSigns | None = None  # where it could be a stream that is not audited
         self._path_below = b""
+        self._is_browser = site.is_browser(request)
 
     def route(self) -> Upstream:
         self._refuse_upgrade()
@@ -87,12 +88,14 @@ class Intake:
         return await run_work("relay", call.is_long, for_fallback, call, request, gate, to, model)
 
     def reply_headers(self, call: Call, head: headers.Headers) -> headers.Headers:
-        """Cookies are set only where they will be sent back."""
+        """No script runs in a browser, and cookies are set only where they will go back."""
+        if self._is_browser:
+            head = [*head, site.SANDBOX]
         if not headers.find(head, b"set-cookie"):
             return head
         request, path = self.request, None
         is_needed = b"cookie" in call.upstream.needed_headers
-        is_own = not (call.on_server_key or site.is_browser(request))
+        is_own = not (call.on_server_key or self._is_browser)
         if call.upstream is self.upstream and (is_needed or is_own):
             path = prefix_of(request, self._path_below, self.config.settings.root_path)
         return site.with_cookies_below(head, path, request.scheme == "https")
@@ -158,8 +161,8 @@ class Intake:
         return float(said) if _SECONDS.fullmatch(said) else math.inf
 
     def _headers_for(self, upstream: Upstream) -> headers.Headers:
-        request, crossing = self.request, headers.to_upstream(self.request.headers)
-        sent = site.without_user(crossing, site.is_browser(request), upstream.needed_headers)
+        crossing = headers.to_upstream(self.request.headers)
+        sent = site.without_user(crossing, self._is_browser, upstream.needed_headers)
         return [*sent, headers.VIA]
 
     def _streamed_through(self, upstream: Upstream, client: Client) -> Call:

@@ -67,7 +67,8 @@ BUILT_IN_UPSTREAMS = {
     name: {"base_url": known.base_url, "dialect": known.dialect, "api_key_env": known.key_variable}
     for name, known in PROVIDERS.items()
 }
-_NO_PART_OF_A_NAME = re.compile(r"[^\w.:/@+\[\]-]|\.\.", re.ASCII)
+# Vertex's versions are `@2025…`, and OpenRouter's `@preset/…` can name other models.
+_NO_PART_OF_A_NAME = re.compile(r"[^\w.:/@+\[\]-]|\.\.|@preset", re.ASCII | re.IGNORECASE)
 
 
 class Policy(Section):

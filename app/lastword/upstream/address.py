@@ -8,6 +8,7 @@ from time import monotonic
 
 import httpx
 
+from lastword.http.errors import HttpError
 from lastword_auditor.wire import PROVIDERS
 
 FRESH_SECONDS = 30
@@ -20,7 +21,7 @@ class Address:
         self._host = host.rstrip(".")
         self._timeout = timeout
         self._is_proxied = is_proxied
-        self._is_private = False
+        self._is_private = True  # behind a forward proxy, a name may never be found here
         self._due = -math.inf  # for a look-up
         self._lookup: asyncio.Task[None] | None = None
         self._has_answer = False
@@ -33,11 +34,13 @@ class Address:
                 self._settle(False, math.inf)
 
     async def is_private(self) -> bool:
-        """A request waits for the first look-up alone. A name with no address counts as public."""
+        """A request waits for the first look-up alone. Raises `HttpError` if nothing is known."""
         if monotonic() > self._due and (self._lookup is None or self._lookup.done()):
             self._lookup = asyncio.create_task(self._look_up())
         if self._lookup is not None and not self._has_answer:
             await asyncio.shield(self._lookup)
+        if not self._has_answer:
+            raise HttpError(502, "connect_error", "the upstream's address can't be looked up")
         return self._is_private
 
     def _settle(self, is_private: bool, seconds: float) -> None:
@@ -50,7 +53,6 @@ class Address:
                 found = await loop.getaddrinfo(self._host, None, type=socket.SOCK_STREAM)
             self._settle(any(_is_private(str(entry[4][0])) for entry in found), FRESH_SECONDS)
         except (OSError, ValueError):
-            # Behind a forward proxy that is usual. Otherwise no connection can be made either.
             if self._has_answer or self._is_proxied:
                 self._settle(self._is_private, FRESH_SECONDS)
 

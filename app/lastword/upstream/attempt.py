@@ -31,6 +31,7 @@ from lastword_auditor.wire import (
 )
 
 SHORTEST_STALL_SECONDS = 0.5  # or any client could blame a provider, with a timeout of nothing
+MID_ANSWER_SHARE = 0.4  # of `silence_threshold`: a model pauses less once it has begun
 _LEAVING = (Ending.CLIENT_LEFT, Ending.CLIENT_TIMEOUT)
 
 
@@ -210,7 +211,10 @@ class Attempt:
     def _long_silence(self) -> float:
         """A client that waits about as long as it said that it would has timed out."""
         timed_out = max(SHORTEST_STALL_SECONDS, 0.8 * self.call.client_timeout)
-        return min(self.call.upstream.settings.silence_threshold, timed_out)
+        threshold = self.call.upstream.settings.silence_threshold
+        if self.deadlines.first_content is not None:  # and httpx, for one, gives up after 5 s
+            threshold *= MID_ANSWER_SHARE
+        return min(threshold, timed_out)
 
 
 def _begin_span(parent: Span, call: Call) -> Span:

@@ -115,8 +115,7 @@ class Tracker(ABC, Generic[E]):
     def conclude(self) -> None:
         """Report what only the end of the reply can show."""
 
-    @property
-    def may_go_on(self) -> bool:
+    def may_go_on(self, has_reader_left: bool = False) -> bool:
         """Whether its finish reason need not be its last word."""
         return False
 

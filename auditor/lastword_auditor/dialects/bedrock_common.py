@@ -40,4 +40,5 @@ class BedrockDialect(Dialect):
     ) -> tuple[bytes, dict[str, Any]]:
         plain = unquote(path).rstrip("/")
         folder, action = plain.partition("/model/")[0], plain.rpartition("/")[2]
-        return f"{quote(folder)}/model/{quote(model, safe='')}/{action}".encode(), dict(request)
+        kept = {key: value for key, value in request.items() if key.casefold() != "model"}
+        return f"{quote(folder)}/model/{quote(model, safe='')}/{action}".encode(), kept

@@ -30,6 +30,7 @@ class Choice:
     scraps: int = 0  # events with content since then
     reason: str | None = None
     calls_a_tool: bool = False
+    may_hide_a_call: bool = False  # in something of an unknown type
     refused: bool = False
     spoke: bool = False  # in audio
     is_at_work: bool = False  # its latest part was of a tool that the provider runs
@@ -52,14 +53,15 @@ class ChoicesTracker(Tracker[E]):
         self._other_index: int | None = None  # the latest under which the only choice went on
         self._awaited = request.choices or 0  # until so many have begun, there is no last word
 
-    @property
-    def may_go_on(self) -> bool:
+    def may_go_on(self, has_reader_left: bool = False) -> bool:
         if self._went_on or self.ending is None or self._is_sealed:
             return self._went_on
         is_at_work = self.ending is Outcome.COMPLETED and any(
             choice.is_at_work for choice in self.choices.values()
         )
-        return is_at_work or (self._finished_at_once and not (self._tokens or self.is_whole_reply))
+        # A reader may well stop at a finish reason, which then says nothing about the server.
+        is_settled = self._tokens or self.is_whole_reply or has_reader_left
+        return is_at_work or (self._finished_at_once and not is_settled)
 
     def find_faults(self, choice: Choice) -> dict[str, str]:
         """What is wrong with a choice's tool calls, now that it claims to be finished."""
@@ -114,6 +116,8 @@ class ChoicesTracker(Tracker[E]):
     def take_reason(self, choice: Choice, reason: str, said: Outcome, beside: Kind | None) -> Kind:
         """`beside` is what else the event had for this choice."""
         self._finished_at_once = choice.pieces == (beside is CONTENT)
+        if said is Outcome.TOOL_USE and choice.may_hide_a_call:
+            choice.calls_a_tool = self.calls_a_tool = True
         return self.finish_choice(choice, reason, said)
 
     def finish_choice(self, choice: Choice, reason: str | None, said: Outcome) -> Kind:

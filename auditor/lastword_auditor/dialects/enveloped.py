@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import islice
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
@@ -14,9 +15,10 @@ from lastword_auditor.report import Outcome, worst
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.units import Key, Unit, Units
 from lastword_auditor.unknowns import UnknownUnits, is_unknown
-from lastword_auditor.values import keys_of
+from lastword_auditor.values import keys_of, name_of
 
 PINGS = frozenset({"ping", "keepalive", "keep_alive", "heartbeat"})
+MAX_FIELDS = 32  # of the start, that are kept
 
 
 class Typed(Protocol):
@@ -45,6 +47,7 @@ class EnvelopedTracker(Tracker[E]):
         self._unknown = UnknownUnits(options.max_open_units)
         self._start_missed = False
         self._start_id: object = None
+        self._fields_of_start: frozenset[str] = frozenset()
         self._had_content = False
 
     @abstractmethod
@@ -72,9 +75,8 @@ class EnvelopedTracker(Tracker[E]):
                 return Kind.PING
             findings.unknown_event()
             return kind_of(event_type.endswith("delta") if event.delta is None else event.delta)
-        named = self.type_in(event)
-        is_new = is_unknown(named, self.known_types) or (
-            event_type in self.closers and not keys_of(self.source) <= self._known_fields()
+        is_new = is_unknown(self.type_in(event), self.known_types) or (
+            event_type in self.closers and self._has_unknown_field()
         )
         if (is_new or self._unknown) and (key := self.unit_of(event, event_type)):
             findings.lacks_proof = is_new or key in self._unknown
@@ -95,6 +97,11 @@ class EnvelopedTracker(Tracker[E]):
         elif is_opened and self._unknown.discard(key) and key in self.units.open:
             self.units.close(key)  # a known unit takes its place, and is held to every rule
 
+    def _has_unknown_field(self) -> bool:
+        """One that the reply's start had too, as a gateway's own id, says nothing of a unit."""
+        known, usual = self._known_fields(), self._fields_of_start
+        return any(key not in known and key not in usual for key in keys_of(self.source))
+
     @classmethod
     @cache
     def _known_fields(cls) -> frozenset[str]:
@@ -113,6 +120,9 @@ class EnvelopedTracker(Tracker[E]):
     def start(self, reply_id: object) -> Kind:
         if not self.started:
             self.started, self._start_id = True, reply_id
+            self._fields_of_start = frozenset(
+                filter(name_of, islice(keys_of(self.source), MAX_FIELDS))
+            )
             return Kind.PREAMBLE
         is_echo = reply_id == self._start_id and not (self._had_content or self.final)
         report = self.findings.loose if is_echo else self.findings.error

@@ -262,7 +262,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         if (function := fragment.function or fragment.custom) is None:
             if is_known:
                 return None
-            choice.calls_a_tool = self.calls_a_tool = True
+            choice.may_hide_a_call = self.answered = True
             return CONTENT
         arguments = text_of(function.arguments)
         if not (function.name or arguments or function.arguments or function.input):

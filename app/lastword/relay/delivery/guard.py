@@ -112,7 +112,9 @@ class Guard(Delivery):
         """Gateways send white space before a slow reply, to keep their clients' timeouts off."""
         audit, terms = self._audit, self._terms
         is_blank = self._accepted and self._held.size > 0 and not (audit.framing or audit.blind)
-        return is_blank and not (terms.streamed or terms.may_stream)
+        if not is_blank or terms.streamed or terms.may_stream:
+            return False
+        return b"json" in headers.find(self._headers, b"content-type")  # or no SDK would raise
 
     def _may_spoil(self) -> bool:
         """Whether padding, and the head that comes with it, could reach a stranger's client."""

@@ -35,6 +35,6 @@ async function takeLink() {
 }
 
 addEventListener("hashchange", async () => (await takeLink()) && location.reload());
-// What one user had open is not for the next.
-addEventListener("storage", ({ key, oldValue, newValue }) => key === KEY && oldValue && !newValue && location.reload());
+// Another tab has signed in or out. What one user had open is not for the next.
+addEventListener("storage", ({ key, oldValue, newValue }) => key === KEY && !(oldValue && newValue) && location.reload());
 await takeLink();
