@@ -177,9 +177,10 @@ def _without_tokens(headers: Headers, gate: Access, jwts: Collection[bytes]) -> 
             others = (c for c in value.split(b";") if c.partition(b"=")[0].strip() != TOKEN_COOKIE)
             if not (value := b";".join(c for c in others if not MADE_TOKEN.search(c)).strip()):
                 continue
-        is_key = name in KEY_HEADERS and _is_ours(access.bare_key(value), gate, jwts)
-        if not (is_key or MADE_TOKEN.search(value)):
+        if not (name in KEY_HEADERS and _is_ours(access.bare_key(value), gate, jwts)):
             sent.append((name, value))
+    if MADE_TOKEN.search(b" ".join([value for _, value in sent])):  # one search, as a rule in vain
+        return [pair for pair in sent if not MADE_TOKEN.search(pair[1])]
     return sent
 
 

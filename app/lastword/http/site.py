@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from lastword.http.headers import Headers
 from lastword.http.request import Request
@@ -24,6 +25,7 @@ _ABOUT_THE_USER = re.compile(
     )""",
     re.VERBOSE,
 )
+MAX_NAME_BYTES = 128  # that are looked at
 _FROM_A_BROWSER = (b"sec-fetch-site", b"origin", b"referer")  # Node's fetch has sec-fetch-mode
 _SIGN_IN_SCHEMES = (b"basic ", b"digest ", b"negotiate ", b"ntlm ")  # a browser adds these itself
 # Or a page that an upstream serves would run as the site's own, and could read the sign-in.
@@ -38,14 +40,12 @@ def is_browser(request: Request) -> bool:
 
 def without_user(headers: Headers, from_browser: bool, needed: Collection[bytes]) -> Headers:
     """`needed` are the names that an upstream asks for."""
+    if from_browser:
+        headers = [pair for pair in headers if pair[0] in needed or not _is_sites(*pair)]
     return [
-        (name, value)
-        for name, value in headers
-        if name in needed
-        or not (
-            _ABOUT_THE_USER.fullmatch(name.replace(b"_", b"-"))
-            or (from_browser and _is_sites(name, value))
-        )
+        pair
+        for pair in headers
+        if not _is_about_the_user(pair[0][:MAX_NAME_BYTES]) or pair[0] in needed
     ]
 
 
@@ -56,6 +56,11 @@ def with_cookies_below(headers: Headers, path: bytes | None, is_tls: bool) -> He
         for name, value in headers
         if path or name != b"set-cookie"
     ]
+
+
+@lru_cache(maxsize=1024)  # the same few names come with every request
+def _is_about_the_user(name: bytes) -> bool:
+    return _ABOUT_THE_USER.fullmatch(name.replace(b"_", b"-")) is not None
 
 
 def _is_sites(name: bytes, value: bytes) -> bool:

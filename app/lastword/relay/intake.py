@@ -91,7 +91,7 @@ class Intake:
         """No script runs in a browser, and cookies are set only where they will go back."""
         if self._is_browser:
             head = [*head, site.SANDBOX]
-        if not headers.find(head, b"set-cookie"):
+        if b"set-cookie" not in dict(head):
             return head
         request, path = self.request, None
         is_needed = b"cookie" in call.upstream.needed_headers
