@@ -75,7 +75,7 @@ def _photo(size: int) -> bytes:
 
 
 def _lists(size: int) -> bytes:
-    return b'{"t": NaN, "model": "m", "message": [%b[]]}' % (b"[]," * (size // 3))
+    return b'{"t": NaN, "model": "m", "stream": true, "message": [%b[]]}' % (b"[]," * (size // 3))
 
 
 def _keys(count: int) -> bytes:

@@ -12,8 +12,16 @@ from urllib.parse import unquote
 import httpx
 import msgspec
 
-from lastword.auth import access
-from lastword.auth.access import KEY_HEADERS, KEY_PARAMETERS, TOKEN_COOKIE, Access, parameters
+from lastword.auth.access import Access
+from lastword.auth.credentials import (
+    KEY_HEADERS,
+    KEY_PARAMETERS,
+    TOKEN_COOKIE,
+    bare_key,
+    is_signed,
+    keys,
+    parameters,
+)
 from lastword.auth.models import UNNAMED, further_models
 from lastword.auth.tokens import MADE_TOKEN
 from lastword.bodies.fields import as_tree, read_fields, write_fields
@@ -38,12 +46,12 @@ _ARN = re.compile(rb"(?<=/model/)arn(?:[\w.:-]|%3[Aa]|%2[Ff])+(?=/[\w-]+$)")
 def with_key(call: Call, request: Request, gate: Access, jwts: Collection[bytes]) -> Call:
     """The call as its own upstream gets it. `jwts` are those of the site's users in the request."""
     upstream = call.upstream
-    if access.is_signed(request):
+    if is_signed(request):
         if upstream.signer is not None:
             return _signed_anew(call, request, gate)
         call = replace(call, is_client_signed=True)
     if upstream.settings.lend_key and call.dialect is not None:
-        given = (key for key in access.keys(request) if key and key not in PLACEHOLDERS)
+        given = (key for key in keys(request) if key and key not in PLACEHOLDERS)
         if all(_is_ours(key, gate, jwts) for key in given):
             gate.check(request)
             return _with_needed(lent(call, upstream, call.info.model), request, gate)
@@ -177,7 +185,7 @@ def _without_tokens(headers: Headers, gate: Access, jwts: Collection[bytes]) -> 
             others = (c for c in value.split(b";") if c.partition(b"=")[0].strip() != TOKEN_COOKIE)
             if not (value := b";".join(c for c in others if not MADE_TOKEN.search(c)).strip()):
                 continue
-        if not (name in KEY_HEADERS and _is_ours(access.bare_key(value), gate, jwts)):
+        if not (name in KEY_HEADERS and _is_ours(bare_key(value), gate, jwts)):
             sent.append((name, value))
     if MADE_TOKEN.search(b" ".join([value for _, value in sent])):  # one search, as a rule in vain
         return [pair for pair in sent if not MADE_TOKEN.search(pair[1])]

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from lastword.auth import access
 from lastword.auth.access import Access
 from lastword.auth.claims import meets
+from lastword.auth.credentials import cookie_tokens, credentials, keys
 from lastword.http.errors import HttpError
 from lastword.http.request import Request
 from lastword.settings import Settings
@@ -53,7 +53,7 @@ class Users:
     async def identify(self, request: Request) -> User:
         """Raises an `HttpError` that says how to get in."""
         if self._verifier:
-            sent, cookies = list(access.credentials(request)), list(access.cookie_tokens(request))
+            sent, cookies = list(credentials(request)), list(cookie_tokens(request))
             for token in (*sent, *cookies):
                 if self._gate.is_token(token):
                     break
@@ -73,6 +73,6 @@ class Users:
         """Users' JWTs that stand where a provider's key would. Some providers' keys are JWTs."""
         if (verifier := self._verifier) is None:
             return []
-        found = list({key: None for key in access.keys(request) if key.count(b".") == 2})
+        found = list({key: None for key in keys(request) if key.count(b".") == 2})
         checked = [each for each in found[:MAX_CHECKED_JWTS] if await verifier.is_a_users(each)]
         return checked + found[MAX_CHECKED_JWTS:]
