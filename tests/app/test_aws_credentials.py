@@ -109,6 +109,7 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
 def test_botocore_is_not_imported_without_a_region(tmp_path):
     code = (
         "import sys, lastword.main, lastword.settings as s;"
-        "lastword.main.create_app(s.Settings(stream_log=False)); print('botocore' in sys.modules)"
+        "lastword.main.create_app(s.Settings(stream_log=False, open_access=True));"
+        "print('botocore' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"False"

@@ -22,8 +22,8 @@ def config(url, release, **more):
     urls = dict.fromkeys([*BUILT_IN_UPSTREAMS, "spare"], f"{url}/{release}")
     upstreams = {name: {"base_url": base_url} for name, base_url in urls.items()}
     upstreams["main"] = {"base_url": f"{url}/{release}", "fallbacks": ["spare"]}
-    settings = Settings.model_validate({"stream_log": False, "upstreams": upstreams, **more})
-    return build_config(settings, {})
+    no_files = {"stream_log": False, "open_access": True}
+    return build_config(Settings.model_validate({**no_files, "upstreams": upstreams, **more}), {})
 
 
 async def test_a_running_request_keeps_its_settings_and_the_next_takes_the_new():

@@ -99,8 +99,9 @@ def test_geminis_code_may_run_for_over_a_minute(service, ask, up, send):
     assert (got.body, got.broke) == (RUNS_CODE + answer, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["observe", "guard"])
-def test_giving_up_on_that_code_is_a_timeout(provider, up, send, mode):
+def test_giving_up_on_that_code_is_a_timeout(up, send, mode):
     up.script(Reply([RUNS_CODE], ending="stall"))
     with Service("--idle-timeout=0.3", f"--mode={mode}", upstream=up.url, is_plain=True) as hasty:
         got = send("POST", f"{hasty.url}/gemini{PATHS['gemini']}", json={})
@@ -178,10 +179,11 @@ def test_any_other_stream_by_get_is_counted(service, up, send):
     assert service.total("unaudited_total") == before + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("config", "seconds"),
     [
-        pytest.param('mode = "hold"', 21, marks=pytest.mark.slow),
+        ('mode = "hold"', 21),
         ('mode = "hold"\nkeep_alive = 0.05', 0.3),
         ('mode = "guard"\nkeep_alive = 0.05', 0.3),
     ],

@@ -65,6 +65,7 @@ def test_even_this_machine_needs_it_and_is_told_how_to_get_it(plain):
     assert plain.token not in plain.stderr + plain.stdout
 
 
+@pytest.mark.slow
 def test_it_is_kept_beside_the_data_for_its_owner_and_lasts(up, tmp_path):
     flag, file = f"--database={tmp_path}/data/shop.db", tmp_path / "data" / "shop.token"
     with serving(up, flag) as first:
@@ -77,7 +78,8 @@ def test_it_is_kept_beside_the_data_for_its_owner_and_lasts(up, tmp_path):
         assert file.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
 def test_once_retired_it_opens_nothing_and_still_reaches_no_provider(up, workers):
     up.script(Reply(ANSWER))
     with serving(up, f"--workers={workers}") as service:
@@ -96,6 +98,7 @@ def test_once_retired_it_opens_nothing_and_still_reaches_no_provider(up, workers
     assert (sent.target.endswith(b"?a=1"), sent.headers["cookie"]) == (True, "a=1")
 
 
+@pytest.mark.slow
 def test_the_command_follows_the_settings(tmp_path):
     new = run(tmp_path, "token", "--new").stdout.strip()
     assert re.fullmatch(r"lwt_[0-9a-f]{48}", new)

@@ -285,7 +285,7 @@ def test_switched_off_the_sdk_is_not_even_imported():
 import sys
 from lastword.main import create_app
 from lastword.settings import Settings
-create_app(Settings(stream_log=False))
+create_app(Settings(stream_log=False, open_access=True))
 heavy = ("opentelemetry.sdk", "opentelemetry.exporter", "google.protobuf", "genai_prices")
 print([name for name in sys.modules if name.startswith(heavy)])
 """
