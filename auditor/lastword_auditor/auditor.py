@@ -66,8 +66,12 @@ class StreamAuditor:
             fail_on=fail_on,
             tolerate=tolerate,
         )
-        switches = {"streamed": streamed, "offers_tools": offers_tools, "resumes": resumes}
-        switches["asks_for_audio"] = asks_for_audio
+        switches = {
+            "streamed": streamed,
+            "offers_tools": offers_tools,
+            "resumes": resumes,
+            "asks_for_audio": asks_for_audio,
+        }
         for name, switch in switches.items():
             if not isinstance(switch, bool | None):
                 raise misuse(name, "True, False or None", switch)

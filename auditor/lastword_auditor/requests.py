@@ -78,6 +78,11 @@ def count_of(value: object) -> int | None:
     return value if type(value) is int and value > 0 else None
 
 
+def without_model(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Some servers read keys in any letter case."""
+    return {key: value for key, value in request.items() if key.casefold() != "model"}
+
+
 def tools_of(request: Mapping[str, Any]) -> list[dict[str, Any]]:
     tools = request.get("tools")
     return [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []

@@ -36,6 +36,7 @@ async def names(monkeypatch):
 )
 async def test_most_need_no_look_up(names, hosts, is_private):
     assert {await Address(host, 1, False).is_private() for host in hosts.split()} == {is_private}
+    assert {Address(host, 1, False).is_always_public for host in hosts.split()} == {not is_private}
     assert names["asked"] == 0
 
 
@@ -43,6 +44,7 @@ async def test_a_name_is_private_if_any_of_its_addresses_is(names):
     for found, is_private in ((["8.8.8.8"], False), (["8.8.8.8", "10.0.0.1"], True)):
         names[NAME], names["asked"], upstream = found, 0, Address(NAME, 1, False)
         assert await asyncio.gather(*(upstream.is_private() for _ in range(5))) == [is_private] * 5
+        assert not upstream.is_always_public
         assert names["asked"] == 1
 
 

@@ -50,6 +50,8 @@ class Access:
 
     async def check_upstream(self, request: Request, upstream: Upstream) -> None:
         """A private server often asks for no key, and counts on not being reached."""
+        if upstream.address.is_always_public:
+            return
         try:
             if self._is_configured and not upstream.settings.public:
                 private = f"upstream {upstream.name} is private (see its setting public)"

@@ -75,7 +75,8 @@ class Intake:
             call = self._streamed_through(upstream, client)
         if signs and signs.is_asked and not call.is_audited:
             raise unaudited_stream(upstream.name)
-        call.refuses_stream, call.client_timeout = signs is not None, self._declared_timeout()
+        call.refuses_stream = signs is not None
+        call.declared_timeout = self._declared_timeout()
         jwts = await self.config.users.jwts_in(self.request)
         is_long = upstream.settings.lend_key and call.is_long
         gate = self.config.access

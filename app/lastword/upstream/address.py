@@ -33,6 +33,11 @@ class Address:
             elif self._host in _PUBLIC_HOSTS:  # they ask for a key, wherever a VPN sends them
                 self._settle(False, math.inf)
 
+    @property
+    def is_always_public(self) -> bool:
+        """With no look-up, whose answer could change."""
+        return self._due == math.inf and not self._is_private
+
     async def is_private(self) -> bool:
         """A request waits for the first look-up alone. Raises `HttpError` if nothing is known."""
         if monotonic() > self._due and (self._lookup is None or self._lookup.done()):

@@ -32,6 +32,7 @@ from lastword_auditor.wire import (
 
 SHORTEST_STALL_SECONDS = 0.5  # or any client could blame a provider, with a timeout of nothing
 MID_ANSWER_SHARE = 0.4  # of `silence_threshold`: a model pauses less once it has begun
+TIMED_OUT_SHARE = 0.8  # of the timeout that a client declares
 _LEAVING = (Ending.CLIENT_LEFT, Ending.CLIENT_TIMEOUT)
 
 
@@ -166,9 +167,8 @@ class Attempt:
         return pushed(tap.inflated(stream, inflater)), tap.hear
 
     def _is_evidence(self) -> bool:
-        return (
-            self.result.has_failed or self.result.left_in_silence
-        ) and self.result.report is not None
+        result = self.result
+        return (result.has_failed or result.left_in_silence) and result.report is not None
 
     def _watch_deadlines(self) -> None:
         ending, due = self.deadlines.next()
@@ -210,7 +210,7 @@ class Attempt:
 
     def _long_silence(self) -> float:
         """A client that waits about as long as it said that it would has timed out."""
-        timed_out = max(SHORTEST_STALL_SECONDS, 0.8 * self.call.client_timeout)
+        timed_out = max(SHORTEST_STALL_SECONDS, TIMED_OUT_SHARE * self.call.declared_timeout)
         threshold = self.call.upstream.settings.silence_threshold
         if self.deadlines.first_content is not None:  # and httpx, for one, gives up after 5 s
             threshold *= MID_ANSWER_SHARE

@@ -37,7 +37,7 @@ class Call:
     outline: bytes = b""  # the same without its long strings, if it has been outlined
     written_from: bytes = b""  # the request as it came, if a fallback may need it written anew
     source: str = "relay"
-    client_timeout: float = math.inf  # the wait that its client says it will bear
+    declared_timeout: float = math.inf  # the wait that its client says it will bear
     inflates_reply: bool = False
     on_server_key: bool = False
     is_client_signed: bool = False  # for AWS, which checks the host and the path

@@ -26,6 +26,7 @@ from lastword_auditor.requests import (
     count_of,
     has_objects,
     request_fields,
+    without_model,
 )
 from lastword_auditor.units import Arguments
 from lastword_auditor.values import dig, model_name, name_of, size_of, whole_number
@@ -323,9 +324,8 @@ class Dialect(ABC):
     def with_model(
         self, path: bytes, request: Mapping[str, Any], model: str
     ) -> tuple[bytes, dict[str, Any]]:
-        """The request for this model, and no other: some servers read keys in any letter case."""
-        kept = {key: value for key, value in request.items() if key.casefold() != "model"}
-        return path, {"model": model, **kept}
+        """The request for this model, and no other."""
+        return path, {"model": model, **without_model(request)}
 
     def read_request(self, body: bytes) -> RequestInfo:
         """What the body asks for. An endpoint's path can overrule it."""

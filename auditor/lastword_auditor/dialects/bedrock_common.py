@@ -6,6 +6,7 @@ from urllib.parse import quote, unquote
 
 from lastword_auditor.dialects.base import Dialect
 from lastword_auditor.dialects.stream_errors import FlatError, StreamError
+from lastword_auditor.requests import without_model
 
 MODEL_PATH = r"(?>.*?/model/)(.+)/"  # the model may be an ARN, which has slashes
 _EXCEPTIONS = {
@@ -40,5 +41,5 @@ class BedrockDialect(Dialect):
     ) -> tuple[bytes, dict[str, Any]]:
         plain = unquote(path).rstrip("/")
         folder, action = plain.partition("/model/")[0], plain.rpartition("/")[2]
-        kept = {key: value for key, value in request.items() if key.casefold() != "model"}
-        return f"{quote(folder)}/model/{quote(model, safe='')}/{action}".encode(), kept
+        named = f"{quote(folder)}/model/{quote(model, safe='')}/{action}"
+        return named.encode(), without_model(request)

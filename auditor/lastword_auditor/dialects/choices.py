@@ -26,8 +26,8 @@ class Choice:
     text: AnswerText
     said: Outcome | None = None  # what its stop reason means; None while it is open
     once_said: Outcome | None = None  # the same, but it outlasts a reopening
-    pieces: int = 0  # events with content
     scraps: int = 0  # events with content since then
+    pieces: int = 0  # events with content in all
     reason: str | None = None
     calls_a_tool: bool = False
     may_hide_a_call: bool = False  # in something of an unknown type

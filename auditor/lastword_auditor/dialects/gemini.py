@@ -25,6 +25,7 @@ from lastword_auditor.requests import (
     has_objects,
     request_fields,
     tools_of,
+    without_model,
 )
 from lastword_auditor.values import dig, text_of
 
@@ -279,5 +280,4 @@ def with_model_before_action(
     folder, _, last = path.rstrip(b"/").rpartition(b"/")
     action = unquote_to_bytes(last).rpartition(b":")[2]
     name = quote(model.removeprefix("models/"), safe="@").encode()
-    kept = {key: value for key, value in request.items() if key.casefold() != "model"}
-    return b"%s/%s:%s" % (folder, name, action), kept
+    return b"%s/%s:%s" % (folder, name, action), without_model(request)
