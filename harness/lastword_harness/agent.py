@@ -56,7 +56,7 @@ class Agent:
     limits: Limits = field(default_factory=Limits)
     on_tool_call: Gate | None = None  # denies a call by returning False
     trim: Trim = trim_oldest
-    summarise: bool = False  # what `trim` drops
+    summarise: bool = True  # what `trim` drops
     output: Any = None  # the type of every turn's result, unless the turn names one
     on_tool_error: ErrorWords | None = None  # gives the model's words for a tool's exception
 

@@ -7,3 +7,11 @@ class HarnessError(ValueError):
 
 class ToolError(Exception):
     """Raise it in a tool to give the model an error result in exactly these words."""
+
+
+class NotRunError(ToolError):
+    """The call was refused before it could have any effect."""
+
+
+class NoResultError(ToolError):
+    """The call may or may not have been carried out, as when its request got no reply."""

@@ -16,6 +16,7 @@ from lastword_auditor.wire import Outcome, Tokens
 from lastword_harness.errors import HarnessError
 from lastword_harness.messages import (
     Attachment,
+    LeftOut,
     Memory,
     Native,
     Part,
@@ -251,6 +252,7 @@ class Done:
     stop_reason: str
     outcome: Outcome | None = None  # None only in an event from elsewhere
     output: Any = None  # the typed result that was asked for, as JSON data
+    left_out: LeftOut | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ from lastword_harness.events import Event, ToolResult, ToolUse
 from lastword_harness.messages import Part, calls_of, parts_of, text_of
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, Reply
 from lastword_harness.output import Output
+from lastword_harness.retelling import for_model
 from lastword_harness.rounds import Rounds
 from lastword_harness.session import (
     DENIED,
@@ -52,6 +53,11 @@ class Loop:
 
     async def run(self, answers: Answers) -> Event:
         """Gives the event that ends the turn."""
+        if isinstance(ending := await self._run_rounds(answers), events.Done):
+            return replace(ending, left_out=self.rounds.left_out or None)
+        return ending
+
+    async def _run_rounds(self, answers: Answers) -> Event:
         limits, emit = self.rounds.limits, self.transcript.emit
         tool_rounds = _tool_rounds_so_far(self.transcript.session)
         pauses = corrections = 0
@@ -109,7 +115,7 @@ class Loop:
             options = replace(options, tool_choice=None)  # or the model could never answer
         return ModelRequest(
             system=[*self.system, output.INSTRUCTION] if self.output else self.system,
-            messages=self.transcript.session["messages"],
+            messages=for_model(self.transcript.session),
             tools=[tool.spec for tool in self.toolbox.tools.values()],
             options=options,
             max_reply_values=self.rounds.limits.max_reply_values,

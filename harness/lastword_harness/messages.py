@@ -75,6 +75,15 @@ class Memory(TypedDict, total=False):
     withheld: list[int]  # the positions of messages whose files were refused
 
 
+class LeftOut(TypedDict, total=False):
+    """What of a session its model was not sent."""
+
+    messages: int  # how many
+    summarised: int  # how many of those a summary stood for
+    shortened: int  # tools' results that were cut to fit
+    files: list[str]  # their labels
+
+
 class Native(TypedDict):
     """A reply as its provider needs it back: with signatures, reasoning items, server tools."""
 

@@ -8,7 +8,7 @@ from functools import partial
 from lastword_auditor.wire import Outcome, backoff
 from lastword_harness.deltas import DeltaEmitter
 from lastword_harness.json_size import MAX_DEPTH, excess
-from lastword_harness.messages import well_formed
+from lastword_harness.messages import LeftOut, well_formed
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
 from lastword_harness.spending import Spending
 from lastword_harness.transcript import Transcript
@@ -23,6 +23,7 @@ class Rounds:
     ) -> None:
         self.spending = spending
         self.limits = spending.limits
+        self.left_out: LeftOut = {}  # of the requests that were answered
         self._model = model
         self._emit = transcript.emit
         self._count = 0

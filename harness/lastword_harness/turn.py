@@ -10,7 +10,7 @@ from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event, Usage
-from lastword_harness.messages import ToolUsePart, well_formed
+from lastword_harness.messages import LeftOut, ToolUsePart, well_formed
 from lastword_harness.output import Output
 from lastword_harness.session import Session, is_delegated, reduce_all, waiting_calls
 from lastword_harness.transcript import Transcript
@@ -42,6 +42,7 @@ class Result(Generic[T]):
     session: Session
     output: T | None = None  # None unless the outcome is `completed`
     waiting: tuple[ToolUsePart, ...] = ()  # calls that need an approval, or a result of yours
+    left_out: LeftOut | None = None  # what the model was not sent
 
 
 class Turn(Generic[T]):
@@ -96,6 +97,7 @@ class Turn(Generic[T]):
                     waiting=tuple(
                         c for c in waiting_calls(session) if not is_delegated(session, c["id"])
                     ),
+                    left_out=ending.left_out,
                 )
             case events.Error(message, outcome):
                 raise TurnError(message, outcome or Outcome.ERROR, self.session) from ending._cause

@@ -13,12 +13,11 @@ from typing import Any
 
 from lastword_harness import events, summary
 from lastword_harness.calling import call
-from lastword_harness.earlier_calls import as_notes
 from lastword_harness.errors import HarnessError
 from lastword_harness.files import left_out
 from lastword_harness.json_writing import is_brief, pieces
 from lastword_harness.long_work import run_work
-from lastword_harness.messages import Memory, Message, Part, TextPart, calls_of, files_in, parts_of
+from lastword_harness.messages import Memory, Message, Part, TextPart, files_in, parts_of
 from lastword_harness.models.base import Failure, ModelRequest, Reply
 from lastword_harness.transcript import Transcript
 from lastword_harness.trimming import BYTES_PER_TOKEN, acceptable, estimate, trim_oldest
@@ -59,7 +58,7 @@ class View:
     def __init__(self, viewer: Viewer, request: ModelRequest) -> None:
         self._viewer = viewer
         self._request = request
-        self._history = _without_delegates_calls(as_notes(request.messages))
+        self._history = list(request.messages)
         self._fixed_tokens = 0
         self._shrinks = 0
         self._lessons: Memory = {}
@@ -174,17 +173,6 @@ def _dropped(history: Sequence[Message], view: Sequence[Message]) -> Sequence[Me
     first = next((at for at in range(latest, -1, -1) if history[at] in view[:1]), None)
     asked = max((at for at, m in enumerate(history) if m["role"] == "user"), default=0)
     return history[: min(latest if first is None else first, asked)]
-
-
-def _without_delegates_calls(messages: Sequence[Message]) -> list[Message]:
-    """They are there for people to decide and to see. This model never made them."""
-    view = list(messages)
-    for at, message in enumerate(messages):
-        if theirs := {call["id"] for call in calls_of(parts_of(message)) if "via" in call}:
-            for each, one in enumerate(messages[at : at + 2], at):
-                own = [p for p in parts_of(one) if p.get("toolUseId", p.get("id")) not in theirs]
-                view[each] = {**one, "content": own}
-    return view
 
 
 def _without_files(messages: Sequence[Message], positions: Collection[int]) -> list[Message]:
