@@ -5,7 +5,7 @@ A request takes the current one once, and uses no other to its end.
 
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from lastword.agents.hosted import HostedAgent, load_agents
@@ -25,10 +25,9 @@ class Config:
     upstreams: Mapping[str, Upstream]
     agents: Mapping[str, HostedAgent]
     tls: ssl.SSLContext | None
+    keys: tuple[str, ...] = field(repr=False)  # the server's secrets, to seal with
 
     async def aclose(self) -> None:
-        for hosted in self.agents.values():
-            await hosted.agent.aclose()
         for upstream in self.upstreams.values():
             await upstream.transport.aclose()
 
@@ -53,7 +52,8 @@ def build_config(
     settings: Settings, environ: Mapping[str, str], earlier: Config | None = None
 ) -> Config:
     """What has not changed since `earlier` is taken over, with its connections and its health."""
-    access, known = Access(settings, _usable_tokens(settings)), earlier.upstreams if earlier else {}
+    tokens, known = _usable_tokens(settings), earlier.upstreams if earlier else {}
+    access, jwt_secret = Access(settings, tokens), settings.jwt_secret
     upstreams = {
         name: Upstream(name, settings.upstream(name), environ) for name in settings.upstreams
     }
@@ -66,4 +66,5 @@ def build_config(
         upstreams=MappingProxyType(upstreams | unchanged),
         agents=MappingProxyType(load_agents(settings, environ)),
         tls=server_context(cert_file, key_file) if cert_file and key_file else None,
+        keys=(*([jwt_secret.get_secret_value()] if jwt_secret else ()), *tokens),
     )

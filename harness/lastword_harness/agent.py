@@ -1,28 +1,32 @@
 """An agent: a model, a prompt and tools. It holds no conversation; the caller holds the session."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from lastword_harness import events
-from lastword_harness.branches import asked_after, keys_by_id, next_version
-from lastword_harness.client_messages import frame_client_message, should_run_turn
-from lastword_harness.delegation import Delegate, Delegations, delegate
-from lastword_harness.earlier_calls import untold
+from lastword_harness import earlier_calls, events, obscured
+from lastword_harness.asks import ASKS
+from lastword_harness.branches import next_version
+from lastword_harness.calling import call
+from lastword_harness.client_messages import should_run_turn
+from lastword_harness.delegation import Delegate, delegate, with_delegates
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event
 from lastword_harness.files import GivenFile, attachment, image
 from lastword_harness.limits import Limits
-from lastword_harness.loop import Answers, Loop
+from lastword_harness.loop import Loop
 from lastword_harness.messages import well_formed
 from lastword_harness.models.base import Model, ModelOptions
 from lastword_harness.models.http import HttpModel
+from lastword_harness.obscured import Secrets
+from lastword_harness.openings import open_exchange, way_to
 from lastword_harness.output import Output
-from lastword_harness.prompt import Layer, TurnContext, compose
+from lastword_harness.prompt import Layer, compose
 from lastword_harness.resources import Resource
 from lastword_harness.rounds import Rounds
+from lastword_harness.scope import Assignment, Scope, scope_of
 from lastword_harness.session import (
     Session,
     awaits_approval,
@@ -31,15 +35,15 @@ from lastword_harness.session import (
     is_delegated,
     waiting_calls,
 )
-from lastword_harness.spending import Spending
+from lastword_harness.toolbox import ErrorWords, Gate, Toolbox
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolSource
 from lastword_harness.tools.functions import tool
-from lastword_harness.tools.running import ErrorWords, Gate, Toolbox
 from lastword_harness.transcript import Transcript
 from lastword_harness.trimming import trim_oldest
 from lastword_harness.turn import Result, Turn
 from lastword_harness.view import Trim
 from lastword_harness.workflow import Workflow, WorkflowResult
+from lastword_harness.workflow_call import WorkflowCall
 
 T = TypeVar("T")
 
@@ -91,11 +95,13 @@ class Agent:
         message_id: str | None = None,
         replaces: str | None = None,
         branch: str | None = None,
+        secrets: Secrets | None = None,
     ) -> Turn[T]:
         """A turn for a user's message, which follows the latest.
 
         Or it takes the place of the message with the id `replaces`, or follows the exchange with
         the key `branch`. What it leaves behind is kept in the session's `branches`.
+        `secrets` are the values that handles in the text stand for.
         """
         check_session(session)
         for name, given in (("images", images), ("files", files)):
@@ -108,8 +114,9 @@ class Agent:
             raise HarnessError("message_id must be a string")
         version = 1 if message_id is None else next_version(session, message_id)
         message = events.Message(well_formed(text), message_id, parts, version)
-        opening = [*_way_to(session, replaces, branch), message]
-        return self._turn(session, opening, Answers(), output, context)
+        opening = [*way_to(session, replaces, branch), message]
+        asked = Assignment(opening=opening, output=output, data=context, secrets=secrets or {})
+        return self._turn(session, asked)
 
     def send_client_message(
         self,
@@ -123,8 +130,26 @@ class Agent:
         check_session(session)
         if not should_run_turn(message):
             return Turn(session, _nothing)
-        text = frame_client_message(message)
-        return self.send(session, text, context=context, message_id=message_id)
+        secrets: dict[str, Any] = {}
+        text = obscured.framed(message, session, secrets)
+        return self.send(session, text, context=context, message_id=message_id, secrets=secrets)
+
+    def send_workflow(
+        self,
+        session: Session,
+        name: str,
+        input: Any = None,
+        *,
+        context: Any = None,
+        message_id: str | None = None,
+    ) -> Turn[Any]:
+        """A workflow as a turn, which can wait for approvals. Its input must be JSON data."""
+        check_session(session)
+        given = {"name": self._workflow(name).name, "input": input}
+        text = f"Run the workflow {earlier_calls.brief(name)} on {earlier_calls.brief(input)}."
+        version = 1 if message_id is None else next_version(session, message_id)
+        opening = [events.Message(well_formed(text), message_id, version=version)]
+        return self._turn(session, Assignment(opening=opening, workflow=given, data=context))
 
     def resume(
         self,
@@ -132,34 +157,46 @@ class Agent:
         approvals: Mapping[str, bool | str] | None = None,
         *,
         results: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, dict[str, Any]] | None = None,
+        withdraw: Collection[str] = (),
         output: type[T] | Mapping[str, Any] | None = None,
         context: Any = None,
         by: str | None = None,
     ) -> Turn[T]:
-        """Go on with a turn that waits, in any process. Both mappings are by call id.
+        """Go on with a turn that waits, in any process. The mappings are by call id.
 
         Only `True` approves; a string denies, and is the reason. A result that is an exception is
-        an error result. `by` names who decided, for the record.
+        an error result. `inputs` correct approved calls, and `withdraw` takes calls back undecided.
+        `by` names who decided, for the record.
         """
         check_session(session)
-        approvals, results = approvals or {}, results or {}
+        approvals = {**(approvals or {}), **dict.fromkeys(withdraw, False)}
+        results, inputs = results or {}, inputs or {}
         if not (approvals or results):
             raise HarnessError("resume needs an approval or a result")
-        waiting = {call["id"] for call in waiting_calls(session)}
+        waiting = {call["id"]: call for call in waiting_calls(session)}
         for call_id in approvals:
             if call_id not in waiting or not awaits_approval(session, call_id):
                 raise HarnessError(f"no call with the id {call_id!r} is waiting for approval")
         for call_id in results:
             is_held = awaits_approval(session, call_id) or is_delegated(session, call_id)
-            if call_id not in waiting or is_held:
+            if call_id not in waiting or is_held or "via" in waiting[call_id]:
                 raise HarnessError(f"no call with the id {call_id!r} is waiting for a result")
+        for call_id, given in inputs.items():
+            if approvals.get(call_id) is not True or not isinstance(given, dict):
+                raise HarnessError(
+                    f"the input for {call_id!r} needs an approval, and must be a dict"
+                )
+        corrected = {id: given for id, given in inputs.items() if given != waiting[id]["input"]}
+        reasons = {id: well_formed(said) for id, said in approvals.items() if isinstance(said, str)}
         decisions = [
             events.Approval(
-                call_id, said is True, well_formed(said) if isinstance(said, str) else "", by
+                id, said is True, reasons.get(id, ""), by, corrected.get(id), id in withdraw
             )
-            for call_id, said in approvals.items()
+            for id, said in approvals.items()
         ]
-        return self._turn(session, [], Answers(decisions, results), output, context)
+        asked = Assignment(approvals=decisions, results=results, output=output, data=context)
+        return self._turn(session, asked)
 
     async def ask(
         self,
@@ -171,7 +208,7 @@ class Agent:
         output: type[T] | Mapping[str, Any] | None = None,
         context: Any = None,
     ) -> Result[T]:
-        """Only the final result. Raises `TurnError` if the turn ends in an error."""
+        """Only the final result. Raises `TurnError` unless it is whole, or a call waits."""
         session = create_session() if session is None else session
         return await self.send(
             session, text, images=images, files=files, output=output, context=context
@@ -215,11 +252,7 @@ class Agent:
         on_event: Callable[[Event], Any] | None = None,
         context: Any = None,
     ) -> WorkflowResult:
-        workflows = _by_name(self.workflows, "workflows")
-        if name not in workflows:
-            known = ", ".join(workflows) or "none"
-            raise HarnessError(f"there is no workflow called {name!r}. Workflows: {known}")
-        return await workflows[name].run(
+        return await self._workflow(name).run(
             input, session_id=session["id"], data=context, agent=self, on_event=on_event
         )
 
@@ -235,14 +268,6 @@ class Agent:
         """A tool with which another agent gives this one a task, and gets its answer."""
         made = delegate(lambda: self, name, description, needs_approval, timeout)
         return replace(made, read_only=read_only)
-
-    def delegated_turn(
-        self, session: Session, ask: str | Sequence[events.Approval], data: Any, above: Spending
-    ) -> Turn[Any]:
-        """For the harness alone. `ask` is the task, or decisions on the calls that wait."""
-        if isinstance(ask, str):
-            return self._turn(session, [events.Message(ask)], Answers(), None, data, above)
-        return self._turn(session, [], Answers(ask), None, data, above)
 
     @cached_property
     def declared_tools(self) -> tuple[Tool, ...]:
@@ -261,9 +286,9 @@ class Agent:
             found = (t.find_agent() for t in agent.tools if isinstance(t, Delegate))
             agents += [a for a in found if isinstance(a, Agent) and all(a is not b for b in agents)]
             for source in agent._sources:
-                await source.aclose()
+                await call(source.aclose)
             if isinstance(agent.model, Model) or "_model" in vars(agent):
-                await agent._model.aclose()
+                await call(agent._model.aclose)
 
     async def __aenter__(self) -> Self:
         return self
@@ -271,50 +296,57 @@ class Agent:
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
 
-    def _turn(
-        self,
-        session: Session,
-        opening: Sequence[Event],
-        answers: Answers,
-        wanted: Any,
-        data: Any,
-        above: Spending | None = None,
-    ) -> Turn[Any]:
-        model, limits, spending = self._model, self.limits, Spending(self.limits, above)
-        wanted = self.output if wanted is None else wanted
+    async def all_tools(self) -> list[Tool]:
+        found = [tool for source in self._sources for tool in await call(source.tools)]
+        return [*self.declared_tools, *found]
+
+    def own_turn(self, session: Session, asked: Assignment, above: Scope | None) -> Turn[Any]:
+        """For the harness alone. `above` is of the turn in one of whose calls this one runs."""
+        model, limits = self._model, self.limits
+        wanted = self.output if asked.output is None else asked.output
         output = None if wanted is None else Output(wanted)
-        context = TurnContext(session["id"], data)
 
         async def work(transcript: Transcript) -> Event:
-            transcript.read_only = {tool.name for tool in self.declared_tools if tool.read_only}
-            for event in [*transcript.closing_events(), *opening] if opening else ():
-                await transcript.emit(event)
-            found = [tool for source in self._sources for tool in await source.tools()]
-            tools = [*self.declared_tools, *found, *([output.tool] if output else [])]
+            if above:
+                ASKS.set(None)  # they are its call's, and not its prompt's
+            await open_exchange(transcript, asked.opening)
+            is_workflow = asked.workflow is not None
+            tools = list(self.declared_tools) if is_workflow else await self.all_tools()
             if above:  # it has no caller of its own to run a tool
-                tools = [tool for tool in tools if tool.execute]
-            transcript.read_only = {tool.name for tool in tools if tool.read_only}
-            for event in untold(transcript.session, transcript.read_only) if opening else ():
-                await transcript.emit(event)
-            delegations = Delegations(transcript, spending)
+                tools = [above.guard(tool) for tool in tools if tool.execute]
+            scope = scope_of(session, asked, tools, limits, above)
+            tools = with_delegates([*tools, *([output.tool] if output else [])], scope.spending)
+            layers = () if is_workflow else self._layers
             loop = Loop(
                 transcript=transcript,
-                rounds=Rounds(model, spending, transcript, self.trim, self.summarise),
+                rounds=Rounds(model, scope.spending, transcript, self.trim, self.summarise),
                 toolbox=Toolbox(
-                    tools=_by_name(delegations.bind(tools), "tools"),
-                    context=context,
+                    tools=_by_name(tools, "tools"),
+                    scope=scope,
                     gate=self.on_tool_call,
                     on_error=self.on_tool_error,
                     limits=limits,
                 ),
-                delegations=delegations,
-                system=await compose(self._layers, context, limits.tool_timeout),  # once a turn
+                workflow=WorkflowCall(_by_name(self.workflows, "workflows"), self),
+                system=await compose(layers, scope.context, limits.tool_timeout),  # once a turn
                 options=self.options,
                 output=output,
             )
-            return await loop.run(answers)
+            return await loop.run(asked)
 
         return Turn(session, work, output)
+
+    def _turn(self, session: Session, asked: Assignment) -> Turn[Any]:
+        if (asks := ASKS.get()) and asks.is_open:
+            return asks.turn(self, session, asked)
+        return self.own_turn(session, asked, None)
+
+    def _workflow(self, name: str) -> Workflow:
+        workflows = _by_name(self.workflows, "workflows")
+        if name not in workflows:
+            known = ", ".join(workflows) or "none"
+            raise HarnessError(f"there is no workflow called {name[:64]!r}. Workflows: {known}")
+        return workflows[name]
 
     @cached_property
     def _model(self) -> Model:
@@ -332,25 +364,6 @@ class Agent:
     @property
     def _sources(self) -> list[ToolSource]:
         return [source for source in self.tools if isinstance(source, ToolSource)]
-
-
-def _way_to(session: Session, replaces: str | None, branch: str | None) -> list[Event]:
-    """The events after which a new message stands in its place."""
-    aside = session.get("branches", {})
-    if branch is not None and branch not in aside:
-        raise HarnessError(f"the session has no branch {branch!r}")
-    if replaces is None:
-        return [] if branch is None else [events.Switch(branch)]
-    if branch is not None:
-        raise HarnessError("give replaces or branch, but not both")
-    if (key := keys_by_id(session).get(replaces)) in aside:
-        if (after := aside[key]["after"]) in aside:
-            return [events.Switch(after)]
-        sibling = asked_after(session, after)
-        return [] if sibling is None else [events.Rewind(sibling)]
-    if not any(message.get("id") == replaces for message in session["messages"]):
-        raise HarnessError(f"the session has no message with the id {replaces!r}")
-    return [events.Rewind(replaces)]
 
 
 Named = TypeVar("Named", Tool, Workflow, Layer)

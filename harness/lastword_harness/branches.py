@@ -76,6 +76,14 @@ def every_message(tree: Tree) -> Iterator[Message]:
         yield from branch["messages"]
 
 
+def forks(tree: Tree) -> dict[str, int]:
+    """By key: the position at which the way to each branch leaves the path."""
+    branches, found = tree.get("branches", {}), dict[str, int]()
+    for key, branch in sorted(branches.items(), key=lambda item: item[1]["at"]):
+        found[key] = found.get(branch["after"] or "", branch["at"])
+    return found
+
+
 def rewind(tree: T, at: int) -> T:
     """With the messages from `at` on set aside, to come back if no answer takes their place."""
     cut = _set_aside(tree, at)

@@ -20,11 +20,14 @@ from lastword_harness.messages import (
     Memory,
     Native,
     Part,
+    Status,
+    SurfaceLine,
     ToolResultPart,
     ToolUsePart,
     check_parts,
 )
 from lastword_harness.messages import Source as Cited
+from lastword_harness.statuses import with_status
 
 Stage: TypeAlias = Literal[
     "sent", "started", "reasoning", "content", "validating", "retry", "tool", "done"
@@ -128,6 +131,7 @@ class ToolUse:
     name: str
     input: dict[str, Any]
     via: str | None = None  # the id of a call of another agent, which made this one
+    read_only: bool = False
 
 
 class _Timed:
@@ -142,10 +146,15 @@ class ToolResult(_Timed):
     output: str
     is_error: bool = False
     files: Sequence[Attachment] = ()
+    status: Status | None = None  # if it is not given, `done` or `failed`
+
+    def __post_init__(self) -> None:
+        if self.status is None:
+            object.__setattr__(self, "status", "failed" if self.is_error else "done")
 
 
 def times_of(result: ToolResult) -> tuple[int, int] | None:
-    """When it began and ended, in Unix nanoseconds. Results are emitted in call order, so later."""
+    """When it began and ended, in Unix nanoseconds."""
     return getattr(result, "_times", None)
 
 
@@ -155,12 +164,19 @@ def with_times(result: ToolResult, times: tuple[int, int] | None) -> ToolResult:
 
 
 def use_of(call: ToolUsePart) -> ToolUse:
-    return ToolUse(call["id"], call["name"], call["input"])
+    via, read_only = call.get("via"), call.get("readOnly", False)
+    return ToolUse(call["id"], call["name"], call["input"], via, read_only)
+
+
+def no_result(use: ToolUse, status: Status, words: str) -> ToolResult:
+    """For a call that gave none of its own."""
+    return ToolResult(use.id, use.name, words, status != "waiting", (), status)
 
 
 def result_of(part: ToolResultPart) -> ToolResult:
     is_error, files = part.get("isError", False), part.get("files", ())
-    return ToolResult(part["toolUseId"], part["name"], part["content"], is_error, files)
+    status = with_status(part)["status"]
+    return ToolResult(part["toolUseId"], part["name"], part["content"], is_error, files, status)
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,15 +195,26 @@ class Approval:
     approved: bool
     reason: str = ""
     by: str | None = None
+    input: dict[str, Any] | None = None  # to run in place of the model's
+    withdrawn: bool = False  # by the user, who was not the one to decide
 
 
 @dataclass(frozen=True, slots=True)
 class Delegation:
-    """The agent that this call delegated to waits for an approval, with this session."""
+    """The agent or workflow that this call began waits for an approval, with this state."""
 
     type: ClassVar[str] = "delegation"
     id: str
     session: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Carry:
+    """What a turn that waits needs again when it goes on."""
+
+    type: ClassVar[str] = "carry"
+    tokens: int = 0  # that count against its cap
+    sealed: str = ""  # the values of obscured fields, encrypted
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,6 +230,7 @@ class Surface:
     type: ClassVar[str] = "surface"
     surface_id: str
     line: str
+    call_id: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -242,6 +270,7 @@ class EarlierCalls:
     type: ClassVar[str] = "earlier_calls"
     calls: list[ToolUsePart]
     results: list[ToolResultPart]
+    surfaces: Sequence[SurfaceLine] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -261,12 +290,13 @@ class Error:
     message: str
     outcome: Outcome | None = None
     _cause: Exception | None = field(default=None, repr=False, compare=False)
+    stopped: bool = field(default=False, compare=False)  # the session's last exchange was
 
 
 Event: TypeAlias = (
     Message | Text | Thinking | Round | Discard | ToolUse | ToolResult | ApprovalRequest | Approval
     | Surface | Step | Progress | Rewind | Done | Error | Source | Delegation | Remember
-    | Switch | EarlierCalls
+    | Switch | EarlierCalls | Carry
 )  # fmt: skip
 _BY_TYPE: dict[str, type[Event]] = {kind.type: kind for kind in get_args(Event)}
 

@@ -2,43 +2,29 @@
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from lastword_auditor.wire import Outcome
-from lastword_harness import events, output
+from lastword_harness import events, obscured, output, retelling, workflow_call
 from lastword_harness.branches import every_message
-from lastword_harness.delegation import Delegations
-from lastword_harness.events import Event, ToolResult, ToolUse
-from lastword_harness.messages import Part, calls_of, parts_of, text_of
+from lastword_harness.calls import Calls
+from lastword_harness.events import Event, ToolUse
+from lastword_harness.hosting import HOSTING
+from lastword_harness.messages import Part, ToolUsePart, calls_of, parts_of, text_of
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, Reply
 from lastword_harness.output import Output
-from lastword_harness.retelling import for_model
 from lastword_harness.rounds import Rounds
-from lastword_harness.session import (
-    DENIED,
-    DENIED_BY_APPROVER,
-    INTERRUPTED,
-    Session,
-    awaits_approval,
-    is_delegated,
-    waiting_calls,
-)
-from lastword_harness.tools.running import Toolbox
+from lastword_harness.scope import Assignment
+from lastword_harness.session import Session, awaits_approval, unanswered, waiting_calls
+from lastword_harness.toolbox import Due, Toolbox
 from lastword_harness.transcript import Transcript
+from lastword_harness.workflow_call import WorkflowCall
 
 # Below this, what is left of a turn's cap is also the next reply's. Above, a model could refuse it.
 SAFE_MAX_TOKENS = 4096
 LEAST_MAX_TOKENS = 16  # OpenAI refuses fewer
-
-
-@dataclass(frozen=True, slots=True)
-class Answers:
-    """What the caller brings to calls that waited for it."""
-
-    approvals: Sequence[events.Approval] = ()
-    results: Mapping[str, Any] = field(default_factory=dict)
+_NO_REPLY = Reply(outcome=Outcome.TOOL_USE, stop_reason="tool_use")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -46,27 +32,58 @@ class Loop:
     transcript: Transcript
     rounds: Rounds
     toolbox: Toolbox
-    delegations: Delegations
+    workflow: WorkflowCall
     system: Sequence[PromptBlock]
     options: ModelOptions
     output: Output | None
 
-    async def run(self, answers: Answers) -> Event:
+    async def run(self, asked: Assignment) -> Event:
         """Gives the event that ends the turn."""
-        if isinstance(ending := await self._run_rounds(answers), events.Done):
-            return replace(ending, left_out=self.rounds.left_out or None)
-        return ending
+        ending = await self._open(asked) or await self._run_rounds()
+        if not isinstance(ending, events.Done):
+            return ending
+        scope, is_capped = self.toolbox.scope, self.rounds.limits.max_turn_tokens is not None
+        if "pending" in self.transcript.session and (is_capped or scope.secrets):
+            sealed = obscured.seal(scope.secrets, HOSTING.get().keys)
+            await self.transcript.emit(events.Carry(scope.spending.tokens, sealed))
+        return replace(ending, left_out=self.rounds.left_out or None)
 
-    async def _run_rounds(self, answers: Answers) -> Event:
+    async def _open(self, asked: Assignment) -> Event | None:
+        """Does what comes before the model is asked. Gives an ending if that is all."""
+        if asked.opening and asked.workflow is None:
+            return None
+        transcript = self.transcript
+        tools = {**self.toolbox.tools, workflow_call.NAME: self.workflow.tool}
+        calls = Calls(transcript, replace(self.toolbox, tools=tools))  # no model gets that tool
+        if asked.workflow is not None:
+            call = ToolUsePart(
+                type="tool_use", id="", name=workflow_call.NAME, input=asked.workflow
+            )
+            await self._keep(Reply(outcome=Outcome.TOOL_USE, parts=[call]))
+        before = transcript.session
+        if asked.workflow is None:
+            await calls.take(asked)
+        else:
+            await calls.run([Due(events.use_of(call)) for call in unanswered(before["pending"])])
+        left = {call["id"] for call in waiting_calls(transcript.session)}
+        ended = [c for c in waiting_calls(before) if c["id"] not in left and "via" not in c]
+        if "pending" in transcript.session:
+            return self._waiting(_NO_REPLY)
+        if any(call["name"] == workflow_call.NAME for call in ended):
+            return self.workflow.ending_with(self.rounds.spending.usage)
+        deferred = {call["id"] for r in before.get("deferred", ()) for call in unanswered(r)}
+        if late := [call["id"] for call in ended if call["id"] in deferred]:
+            await transcript.emit(retelling.decided(transcript.session, late))
+        return None if ended else self._waiting(_NO_REPLY)
+
+    async def _run_rounds(self) -> Event:
         limits, emit = self.rounds.limits, self.transcript.emit
         tool_rounds = _tool_rounds_so_far(self.transcript.session)
         pauses = corrections = 0
-        await self._take(answers)
-        reply = Reply(outcome=Outcome.TOOL_USE, stop_reason="tool_use")
+        reply = _NO_REPLY
         while True:
-            if waiting := waiting_calls(self.transcript.session):
-                asks = any(awaits_approval(self.transcript.session, c["id"]) for c in waiting)
-                return self._done(reply, "approval_required" if asks else None)
+            if "pending" in self.transcript.session:
+                return self._waiting(reply)
             if self.output and self.output.accepted:
                 return self._done_with(self.output, reply)
             if corrections > limits.max_corrections:
@@ -80,16 +97,14 @@ class Loop:
                 return events.Error(reply.failure.message, reply.outcome)
             uses = await self._keep(reply)
             if uses:
-                await self._run(uses, approved=False)
+                await Calls(self.transcript, self.toolbox).run(list(map(Due, uses)))
                 tool_rounds += not all(map(self._is_result, uses))
                 corrections += any(map(self._is_result, uses))
             elif reply.outcome is Outcome.PAUSED:
                 pauses += 1
             elif self.output is None or reply.outcome is not Outcome.COMPLETED:
                 return self._done(reply)
-            elif correction := await self.output.take_text(
-                text_of(reply.parts), self.toolbox, limits.max_reply_values
-            ):
+            elif correction := await self.output.take_text(text_of(reply.parts), limits):
                 corrections += 1
                 if corrections <= limits.max_corrections:
                     await emit(events.Message(correction))
@@ -115,7 +130,7 @@ class Loop:
             options = replace(options, tool_choice=None)  # or the model could never answer
         return ModelRequest(
             system=[*self.system, output.INSTRUCTION] if self.output else self.system,
-            messages=for_model(self.transcript.session),
+            messages=retelling.for_model(self.transcript.session),
             tools=[tool.spec for tool in self.toolbox.tools.values()],
             options=options,
             max_reply_values=self.rounds.limits.max_reply_values,
@@ -125,22 +140,24 @@ class Loop:
         """Put a reply into the session, and give the calls that are to be run."""
         parts, native = list(reply.parts), reply.native
         if reply.outcome is Outcome.TOOL_USE:
-            parts = self._with_unique_ids(parts)
+            parts = self._as_stored(parts)
         elif reply.outcome is not Outcome.PAUSED or calls_of(parts):
             whole = reply.outcome is Outcome.COMPLETED and not calls_of(parts)
             parts = [part for part in parts if part["type"] == "text"]
             native = native if whole else None
+        uses = [events.use_of(call) for call in calls_of(parts)]
+        for use in uses:
+            self.transcript.expect(use)
         await self.transcript.emit(
             events.Round(parts, reply.outcome, reply.thinking, native, reply.sources)
         )
         for source in reply.sources:
             await self.transcript.emit(events.Source(**source))
-        uses = [events.use_of(call) for call in calls_of(parts)]
         for use in uses:
             await self.transcript.emit(use)
         return uses
 
-    def _with_unique_ids(self, parts: list[Part]) -> list[Part]:
+    def _as_stored(self, parts: list[Part]) -> list[Part]:
         """Some servers give no id, or the same in every round. An approval names a call by it."""
         messages = every_message(self.transcript.session)
         taken = {"", *(call["id"] for m in messages for call in calls_of(parts_of(m)))}
@@ -150,61 +167,16 @@ class Loop:
                 if part["id"] in taken:
                     part = {**part, "id": f"call_{secrets.token_hex(12)}"}
                 taken.add(part["id"])
+                if (tool := self.toolbox.tools.get(part["name"])) and tool.read_only:
+                    part = {**part, "readOnly": True}
             unique.append(part)
         return unique
 
-    async def _run(self, uses: Sequence[ToolUse], approved: bool) -> None:
-        toolbox, emit, finished = self.toolbox, self.transcript.emit, self.transcript.finished
-        due: list[ToolUse] = []
-        for use in uses:
-            box = replace(toolbox, gate=None) if self._is_result(use) else toolbox
-            match await box.screen(use, approved):
-                case events.ApprovalRequest() as request:
-                    await emit(request)
-                case ToolResult() as refusal:
-                    finished[use.id] = refusal
-                    due.append(use)
-                case None if toolbox.tools[use.name].execute is not None:
-                    due.append(use)
-        for _ in due:
-            await emit(events.Progress("tool"))
-        await toolbox.run_all(due, finished, emit)
-        for result in list(self.delegations.results()):
-            await emit(result)
-
-    async def _take(self, answers: Answers) -> None:
-        session, emit = self.transcript.session, self.transcript.emit
-        decisions = {approval.id: approval for approval in answers.approvals}
-        approved: list[ToolUse] = []
-        self.delegations.take(decisions)
-        for call in waiting_calls(session):
-            use = events.use_of(call)
-            tool = self.toolbox.tools.get(use.name)
-            is_callers = tool is None or tool.execute is None
-            if "via" in call:  # its delegate runs it, and gives its result
-                if decision := decisions.get(use.id):
-                    await emit(decision)
-            elif self.delegations.is_waiting(use.id):
-                if self.delegations.goes_on(use.id):
-                    approved.append(use)
-            elif decision := decisions.get(use.id):
-                await emit(decision)
-                if decision.approved:
-                    approved.append(use)
-                else:
-                    denied = DENIED_BY_APPROVER if decision.by else DENIED
-                    words = f"{denied} {decision.reason}".strip()
-                    await emit(self.toolbox.result(use, words, is_error=True))
-            elif awaits_approval(session, use.id):
-                continue
-            elif not is_callers or is_delegated(session, use.id):
-                # A turn that died was running it, and it must not run twice.
-                await emit(self.toolbox.result(use, INTERRUPTED, is_error=True))
-            elif use.id in answers.results:
-                given = answers.results[use.id]
-                failed = isinstance(given, Exception)
-                await emit(self.toolbox.result(use, str(given) if failed else given, failed))
-        await self._run(approved, approved=True)
+    def _waiting(self, reply: Reply) -> events.Done:
+        session = self.transcript.session
+        calls = unanswered(session["pending"]) if "pending" in session else waiting_calls(session)
+        asks = any(awaits_approval(session, call["id"]) for call in calls)
+        return self._done(reply, "approval_required" if asks else None)
 
     def _done(self, reply: Reply, stop_reason: str | None = None) -> events.Done:
         stop_reason = stop_reason or reply.stop_reason or reply.outcome.value
@@ -221,7 +193,7 @@ class Loop:
 
 def _tool_rounds_so_far(session: Session) -> int:
     """A turn that resumes has had some."""
-    count = int("pending" in session)
+    count = 0
     for message in reversed(session["messages"]):
         if message["role"] == "user":
             break

@@ -37,6 +37,12 @@ class ToolUsePart(TypedDict):
     name: str
     input: dict[str, Any]
     via: NotRequired[str]  # the id of a call of another agent, which made this one
+    readOnly: NotRequired[bool]  # its tool has no effects
+    proposed: NotRequired[dict[str, Any]]  # the model's input, where an approver corrected it
+
+
+# What became of a call. `waiting` stands in for the result while the conversation goes on.
+Status: TypeAlias = Literal["not_run", "denied", "done", "failed", "unknown", "waiting"]
 
 
 class _TextResult(TypedDict):
@@ -45,6 +51,8 @@ class _TextResult(TypedDict):
     name: str
     content: str
     isError: NotRequired[bool]
+    status: NotRequired[Status]  # read it with `status_of`
+    reason: NotRequired[str]  # for a denial
     decidedBy: NotRequired[str]  # who approved or denied the call
 
 
@@ -93,16 +101,23 @@ class Native(TypedDict):
     items: list[Any]
 
 
+class SurfaceLine(TypedDict):
+    surfaceId: str
+    line: str
+
+
 class Message(TypedDict):
     role: Literal["user", "assistant", "tool"]
     content: str | list[Part]
     id: NotRequired[str]
     version: NotRequired[int]  # from 2, of a user's message whose id an earlier exchange has
-    earlier: NotRequired[bool]  # its calls ran on another branch
+    earlier: NotRequired[bool]  # it repeats calls that a branch has
+    stopped: NotRequired[bool]  # its turn was stopped here
     thinking: NotRequired[str]  # for people to read; `native` is what goes back to the model
     native: NotRequired[Native]
     outcome: NotRequired[str]  # only where the reply was not a whole answer
     sources: NotRequired[list[Source]]
+    surfaces: NotRequired[list[SurfaceLine]]  # what its calls showed
 
 
 def parts_of(message: Message) -> list[Part]:

@@ -13,12 +13,14 @@ import pydantic
 
 from lastword_harness.errors import HarnessError, ToolError
 from lastword_harness.json_size import excess, values_in
+from lastword_harness.limits import Limits
 from lastword_harness.models.base import PromptBlock
 from lastword_harness.tools.base import Tool, ToolContext
-from lastword_harness.tools.running import Toolbox
+from lastword_harness.tools.checker import problems_with
 
 NAME = "final_result"
 INSTRUCTION = PromptBlock(f"Give your final answer by calling the tool {NAME}, not as text.")
+_ABOUT = "Gives the final answer."
 REMINDER = f"That is not the result that was asked for. Call the tool {NAME} with it."
 
 
@@ -37,10 +39,11 @@ class Output:
             shared = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
             schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
             schema |= shared
-        self.tool = Tool(NAME, schema, self._execute, description="Gives the final answer.")
+        self.tool = Tool(NAME, schema, self._execute, description=_ABOUT, read_only=True)
 
-    async def take_text(self, text: str, toolbox: Toolbox, max_values: int) -> str | None:
+    async def take_text(self, text: str, limits: Limits) -> str | None:
         """Some models write the JSON out instead. Gives a correction, unless it is accepted."""
+        max_values, seconds = limits.max_reply_values, limits.input_check_timeout
         unfenced = text.strip().removeprefix("```json").strip("`")
         if values_in(unfenced, max_values) > max_values:  # parsing holds the event loop
             return REMINDER
@@ -50,15 +53,19 @@ class Output:
             return REMINDER
         if excess(given, max_values):
             return REMINDER
-        if self._wrapped and await toolbox.problems_with(self.tool, given):
+        if self._wrapped and await problems_with(self.tool, given, seconds):
             given = {"value": given}
-        if problems := await toolbox.problems_with(self.tool, given):
+        if problems := await problems_with(self.tool, given, seconds):
             return f"{REMINDER} {'; '.join(problems)}"
         try:
             self._take(given)
         except ToolError as error:
             return f"{REMINDER} {error}"
         return None
+
+    def accept(self, as_json: Any) -> None:
+        """A result that another turn has checked."""
+        self._take({"value": as_json} if self._wrapped else as_json)
 
     async def _execute(self, given: dict[str, Any], context: ToolContext) -> str:
         if not self.accepted:

@@ -1,21 +1,22 @@
 """A turn's own copy of the session, kept in step with the events that it sends."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 
-from lastword_harness import events
-from lastword_harness.earlier_calls import untold
+from lastword_harness import events, statuses
 from lastword_harness.events import Event
 from lastword_harness.messages import calls_of
-from lastword_harness.session import Fold, Session, closing_results, reduce_all
+from lastword_harness.open_rounds import closing_results
+from lastword_harness.reducer import Fold
+from lastword_harness.session import Session
 
 
 class Transcript:
     def __init__(self, session: Session, send: Callable[[Event], Awaitable[None]]) -> None:
         self._fold = Fold(session)
-        self.finished: dict[str, events.ToolResult] = {}  # some may not have been sent yet
+        # What a call would get if the turn ended now, where that is better than "unknown".
+        self.standing: dict[str, events.ToolResult] = {}
         self._unannounced: dict[str, events.ToolUse] = {}
         self.send = send
-        self.read_only: Collection[str] = ()  # the tools that have no effects, once they are known
 
     @property
     def session(self) -> Session:
@@ -29,21 +30,27 @@ class Transcript:
             self._unannounced.pop(event.id, None)
         return self.send(event)
 
+    def expect(self, use: events.ToolUse) -> None:
+        """Until this call begins, the end of the turn leaves it unrun."""
+        self.standing[use.id] = events.no_result(use, "not_run", statuses.NOT_STARTED)
+
+    def closing_results(self) -> list[events.ToolResult]:
+        return [
+            self.standing.get(result.id, result) if result.status == "unknown" else result
+            for result in closing_results(self.session)
+        ]
+
     def closing_events(self) -> list[Event]:
-        """A result for each call that lacks one: its own, if the tool did finish.
+        """A frontend refuses the result of a call that it was never shown, so those come first."""
+        return [*self._unannounced.values(), *self.closing_results()]
 
-        A frontend refuses the result of a call that it was never shown, so those are shown first.
-        """
-        results = (self.finished.get(result.id, result) for result in closing_results(self.session))
-        return [*self._unannounced.values(), *results]
-
-    def failing_events(self) -> list[Event]:
-        """What comes before an `error`."""
-        closing = self.closing_events()
-        return [*closing, *going_back(reduce_all(self.session, closing), self.read_only)]
+    def failing_events(self, error: events.Error, is_stop: bool) -> list[Event]:
+        """The last of them is the error."""
+        back = going_back(self.session)
+        ending = events.Error(error.message, error.outcome, error._cause, is_stop and not back)
+        return [*self.closing_events(), *back, ending]
 
 
-def going_back(session: Session, read_only: Collection[str] = ()) -> list[Event]:
-    """To the answer that a failed turn was to replace, with what that turn's tools did."""
-    back = [events.Switch(session["replaced"]["branch"])] if "replaced" in session else []
-    return [*back, *untold(reduce_all(session, back), read_only)]
+def going_back(session: Session) -> list[Event]:
+    """To the answer that a failed turn was to replace."""
+    return [events.Switch(session["replaced"]["branch"])] if "replaced" in session else []

@@ -2,17 +2,21 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
+from lastword_harness.calling import is_ours
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event, Usage
 from lastword_harness.messages import LeftOut, ToolUsePart, well_formed
 from lastword_harness.output import Output
-from lastword_harness.session import Session, is_delegated, reduce_all, waiting_calls
+from lastword_harness.reducer import reduce_all
+from lastword_harness.session import Session, awaits_approval, is_delegated, waiting_calls
 from lastword_harness.transcript import Transcript
 
 T = TypeVar("T")
@@ -21,16 +25,22 @@ logger = logging.getLogger(__name__)
 
 
 class TurnError(Exception):
-    """A turn whose result was asked for ended in an error. `session` can go on."""
+    """A turn whose result was asked for gave no whole answer. `session` can go on.
 
-    def __init__(self, message: str, outcome: Outcome, session: Session) -> None:
+    `result` has the part that there is, after a limit or a refusal.
+    """
+
+    def __init__(
+        self, message: str, outcome: Outcome, session: Session, result: "Result[Any] | None" = None
+    ) -> None:
         super().__init__(message)
         self.outcome = outcome
         self.session = session
+        self.result = result
 
     def __reduce__(self) -> tuple[type[Self], tuple[object, ...]]:
         """So that it can leave a worker process."""
-        return type(self), (str(self), self.outcome, self.session)
+        return type(self), (str(self), self.outcome, self.session, self.result)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,6 +53,10 @@ class Result(Generic[T]):
     output: T | None = None  # None unless the outcome is `completed`
     waiting: tuple[ToolUsePart, ...] = ()  # calls that need an approval, or a result of yours
     left_out: LeftOut | None = None  # what the model was not sent
+
+
+# Where it is set, it has the latest result of each session, by id.
+RESULTS: ContextVar[dict[str, Result[Any]] | None] = ContextVar("results", default=None)
 
 
 class Turn(Generic[T]):
@@ -65,9 +79,14 @@ class Turn(Generic[T]):
     def session(self) -> Session:
         """The session so far, fit for the next turn however this one ended or was left."""
         transcript = self._transcript
-        if not self._has_spoken or isinstance(self._ending, events.Done):
+        if not self._has_spoken or self._ending is not None:
             return transcript.session
-        return reduce_all(transcript.session, transcript.failing_events())
+        left = events.Error("the turn was left", Outcome.CANCELLED)
+        return reduce_all(transcript.session, transcript.failing_events(left, is_stop=True))
+
+    def closing_results(self) -> list[events.ToolResult]:
+        """For the calls that lack one, if the turn ends here."""
+        return self._transcript.closing_results()
 
     def stop(
         self, reason: str = "the turn was stopped", outcome: Outcome = Outcome.CANCELLED
@@ -80,25 +99,29 @@ class Turn(Generic[T]):
             scope.reschedule(0)
 
     async def result(self) -> Result[T]:
-        """Run to the end. Raises `TurnError` if that is an error."""
+        """Run to the end. Raises `TurnError` unless there is a whole answer, or a call waits."""
         if self._listener is None:
             await self.run(_ignore)
         match ending := self._ending:
             case events.Done(text, usage, stop_reason, outcome):
                 output = self._output if outcome is Outcome.COMPLETED else None
                 session = self.session
-                return Result(
+                result: Result[T] = Result(
                     text=text,
                     outcome=outcome or Outcome.COMPLETED,
                     stop_reason=stop_reason,
                     usage=usage,
                     session=session,
                     output=output.value if output and output.accepted else None,
-                    waiting=tuple(
-                        c for c in waiting_calls(session) if not is_delegated(session, c["id"])
-                    ),
+                    waiting=tuple(c for c in waiting_calls(session) if _needs_caller(c, session)),
                     left_out=ending.left_out,
                 )
+                if (results := RESULTS.get()) is not None:
+                    results[session["id"]] = result
+                if outcome in (Outcome.INCOMPLETE, Outcome.REFUSAL):
+                    words = f"the answer is not whole ({outcome}: {stop_reason})"
+                    raise TurnError(words, result.outcome, session, result)
+                return result
             case events.Error(message, outcome):
                 raise TurnError(message, outcome or Outcome.ERROR, self.session) from ending._cause
         raise HarnessError("this turn has no result: it was left early, or had nothing to run")
@@ -118,8 +141,12 @@ class Turn(Generic[T]):
         transcript = self._transcript
         ending = await self._work_until_stopped()
         if isinstance(ending, events.Error):
+            is_stop = (
+                self._has_spoken and ending is self._stop and ending.outcome is Outcome.CANCELLED
+            )
             ending = replace(ending, message=well_formed(ending.message))
-            for event in transcript.failing_events():
+            *closing, ending = transcript.failing_events(ending, is_stop)
+            for event in closing:
                 await transcript.emit(event)
         elif ending is not None:
             await transcript.emit(events.Progress("done"))
@@ -179,7 +206,7 @@ class Turn(Generic[T]):
             if scope.expired():
                 return self._stop
             logger.info("the turn failed", exc_info=error)
-            return events.Error(f"{type(error).__name__}: {error}", Outcome.ERROR, error)
+            return failure_of(error)
         finally:
             self._scope, self._is_stopping = None, False
 
@@ -189,6 +216,19 @@ class Turn(Generic[T]):
         await self._listener(event)
         if self._is_stopping:
             await asyncio.sleep(0)  # a listener's own stop() strikes here, before a tool can start
+
+
+def failure_of(error: Exception) -> events.Error:
+    """Events go to pages, and an exception's words have held a database's password."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    words = f": {error}" if is_ours(frame.f_globals.get("__name__")) else ""
+    return events.Error(f"{type(error).__name__}{words}", Outcome.ERROR, error)
+
+
+def _needs_caller(call: ToolUsePart, session: Session) -> bool:
+    if "via" in call:
+        return awaits_approval(session, call["id"])
+    return not is_delegated(session, call["id"])
 
 
 async def _ignore(event: Event) -> None:

@@ -10,6 +10,7 @@ from lastword_harness.calling import call, call_with_optional, within
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event, Step
 from lastword_harness.tools.base import check_timeout
+from lastword_harness.turn import RESULTS, Result, TurnError
 
 if TYPE_CHECKING:
     from lastword_harness.agent import Agent
@@ -66,7 +67,7 @@ class Workflow:
         object.__setattr__(self, "steps", tuple(self.steps))
         if not (self.steps and all(isinstance(step, WorkflowStep) for step in self.steps)):
             raise HarnessError(f"workflow {self.name!r}: steps must be one or more WorkflowSteps")
-        names = self._step_names()
+        names = self.step_names
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise HarnessError(f"workflow {self.name!r}: two steps are called {twice!r}")
 
@@ -81,11 +82,23 @@ class Workflow:
     ) -> WorkflowResult:
         """An exception from a step, a predicate or `on_event` ends it, and is raised here."""
         context = WorkflowContext(input=input, session_id=session_id, data=data, agent=agent)
-        for name, step in zip(self._step_names(), self.steps, strict=True):
+        return await self.run_from(None, context, on_event, lambda name, previous: None)
+
+    async def run_from(
+        self,
+        first: str | None,
+        context: WorkflowContext,
+        on_event: Callable[[Event], Any] | None,
+        on_step: Callable[[str, Any], None],
+    ) -> WorkflowResult:
+        """`on_step` hears of each step as it begins, with the result that was last rejected."""
+        steps = list(zip(self.step_names, self.steps, strict=True))
+        for name, step in steps[self.step_names.index(first) if first else 0 :]:
+            on_step(name, context.previous)
             async with within(step.timeout, f"step {name!r}"):
                 if step.when and not await _perform(step.when, context, on_event):
                     continue
-                result = await _perform(step.run, context, on_event)
+                result = await _whole_result(step, context, on_event)
                 accepted = step.until is None or bool(await call(step.until, result))
             await _tell(on_event, Step(self.name, name, {"accepted": accepted}))
             if accepted:
@@ -95,8 +108,26 @@ class Workflow:
                 break
         return WorkflowResult(context.previous, None, accepted=False)
 
-    def _step_names(self) -> list[str]:
+    @property
+    def step_names(self) -> list[str]:
         return [step.name or f"step-{number}" for number, step in enumerate(self.steps, 1)]
+
+
+async def _whole_result(
+    step: WorkflowStep, context: WorkflowContext, on_event: Callable[[Event], Any] | None
+) -> Any:
+    """Text from a turn that still waits is no answer. A step may return the `Result` instead."""
+    results: dict[str, Result[Any]] = {}
+    outer = RESULTS.set(results)
+    try:
+        value = await _perform(step.run, context, on_event)
+    finally:
+        RESULTS.reset(outer)
+    waiting = next((result for result in results.values() if result.waiting), None)
+    if waiting and isinstance(value, str | None):
+        words = f"a step's call of {waiting.waiting[0]['name']} still waits: use send_workflow"
+        raise TurnError(words, waiting.outcome, waiting.session, waiting)
+    return value
 
 
 async def _perform(

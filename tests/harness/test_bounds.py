@@ -29,7 +29,7 @@ from lastword_harness import (
 from lastword_harness.frontends.exchanges import structured
 from lastword_harness.json_size import excess, values_in
 from lastword_harness.models import reading, tool_calls
-from lastword_harness.session import reduce_all
+from lastword_harness.reducer import reduce_all
 from lastword_harness.testing import Say
 from lastword_harness.tools import checker
 from tests.harness.replies import CHAT, GEMINI, MESSAGES, RESPONSES, read

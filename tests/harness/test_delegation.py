@@ -19,7 +19,8 @@ from lastword_harness import (
 )
 from lastword_harness.delegation import delegate
 from lastword_harness.events import Usage
-from lastword_harness.session import DENIED, INTERRUPTED, NOT_APPROVED, waiting_calls
+from lastword_harness.session import waiting_calls
+from lastword_harness.statuses import DENIED, INTERRUPTED, NOT_APPROVED
 from lastword_harness.testing import Say
 from tests.harness.turns import ADD, CUT, adder, assert_settled, follow, of, parts, play, scripted
 

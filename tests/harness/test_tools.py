@@ -9,8 +9,16 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from lastword_harness import HarnessError, Limits, Tool, ToolContext, ToolError, events, tool
-from lastword_harness.tools import running
+from lastword_harness import (
+    HarnessError,
+    Limits,
+    Tool,
+    ToolContext,
+    ToolError,
+    events,
+    tool,
+    toolbox,
+)
 from tests.harness.tool_turns import agent_calling, events_of, only, result_of, results_of
 
 
@@ -270,14 +278,14 @@ async def test_only_so_many_calls_run_at_once():
     async def work(context: ToolContext):
         active.add(context.call_id)
         counts.append(len(active))
-        if len(active) == running.MAX_CONCURRENT_CALLS:
+        if len(active) == toolbox.MAX_CONCURRENT_CALLS:
             full.set()
         await full.wait()
         await asyncio.sleep(0)
         active.remove(context.call_id)
 
     await results_of([work], *[("work", {})] * 50)
-    assert (len(counts), max(counts)) == (50, running.MAX_CONCURRENT_CALLS)
+    assert (len(counts), max(counts)) == (50, toolbox.MAX_CONCURRENT_CALLS)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from lastword.agents.imports import NotFoundError, find_object
 from lastword.settings import Settings, SettingsError
 from lastword.settings.agents import AgentSettings, McpSettings, Text
 from lastword.settings.fields import Target, to_target
-from lastword.settings.schema import BUILT_IN_UPSTREAMS
+from lastword.settings.schema import BUILT_IN_UPSTREAMS, DEFAULT_AGENT
 from lastword.settings.secrets import secret_in
 from lastword.text_files import to_text
 from lastword_auditor.wire import DIALECTS
@@ -38,6 +38,9 @@ class HostedAgent:
     require_claims: Mapping[str, Any] | None = None
     # By the name of its tool: a declared agent's name, or an agent that exists only in Python.
     delegates: Mapping[str, "str | HostedAgent"] = field(default_factory=dict)
+    source: Agent | None = None  # the `object`, before the settings changed it
+    is_guarded: bool = False  # the settings limit who may use it, or add an approval
+    is_public: bool = False  # clients may ask it, and not only other agents
 
     @cached_property
     def runs_in_browser(self) -> frozenset[str]:
@@ -58,7 +61,27 @@ def load_agents(settings: Settings, environ: Mapping[str, str]) -> dict[str, Hos
     agents: dict[str, HostedAgent] = {}
     for name, declared in settings.agents.items():
         agents[name] = _Builder(name, declared, settings, environ, agents).build()
+    internal = {other for hosted in agents.values() for other in _reached(hosted, agents)}
+    for name, declared in settings.agents.items():
+        is_public = declared.public or name == DEFAULT_AGENT or name not in internal
+        agents[name] = replace(agents[name], is_public=is_public)
     return agents
+
+
+def _reached(hosted: HostedAgent, agents: Mapping[str, HostedAgent]) -> Iterator[str]:
+    """The declared agents that are this one's delegates, by name or behind an approval."""
+    for given in hosted.agent.tools:
+        if isinstance(given, Delegate):
+            other = hosted.delegates[given.name]
+            if isinstance(other, HostedAgent):
+                yield from _reached(other, agents)
+            found = given.find_agent()
+            for name, declared in agents.items():
+                is_it = declared.agent is found or (
+                    given.needs_approval and declared.source is found
+                )
+                if is_it and name != hosted.name:
+                    yield name
 
 
 def missing_keys(
@@ -107,6 +130,8 @@ class _Builder:
         return replace(
             hosted,
             declared_servers=servers,
+            source=base,
+            is_guarded=declared.is_guarded,
             **{name: getattr(declared, name) for name in _FOR_THE_HOST},
         )
 
@@ -122,10 +147,7 @@ class _Builder:
     def _guarded_as(self, agent: Agent) -> str | None:
         """The name under which it has rules on who may do what. `as_tool` is no way round those."""
         for name, declared in self.settings.agents.items():
-            if (
-                declared.asks_for_claims
-                and replace(self, name=name, declared=declared)._base() is agent
-            ):
+            if declared.is_guarded and replace(self, name=name, declared=declared)._base() is agent:
                 return name
         return None
 

@@ -20,11 +20,12 @@ from lastword.chat.host import SESSION_COPIES, Host, Started, require_agents, vi
 from lastword.http.errors import HttpError
 from lastword.store.approvals import Entry, Waiting, read_waiting, waiting_for
 from lastword_harness import events
-from lastword_harness.frontends.base import Wire, is_session_id
-from lastword_harness.frontends.native import NativeRequest, public_pending
+from lastword_harness.frontends.base import is_session_id
+from lastword_harness.frontends.native import NativeRequest, Ruling, conversation
 from lastword_harness.long_work import run_work
-from lastword_harness.messages import ToolUsePart
-from lastword_harness.session import INTERRUPTED, reserved_calls
+from lastword_harness.messages import Status, ToolUsePart
+from lastword_harness.session import reserved_calls
+from lastword_harness.statuses import INTERRUPTED
 
 MAX_REASON_LENGTH = 10_000
 PAGE_BYTES = 1 << 20  # of rounds. The one that passes it is the last of its page
@@ -47,11 +48,12 @@ class ApprovalList(Camel):
 
 class ApprovalView(Approval):
     messages: list[dict[str, Any]]
-    pending: dict[str, Any]
+    notes: list[dict[str, Any]]
+    pending: dict[str, Any] | None = None
+    deferred: list[dict[str, Any]] | None = None
 
 
-class ApprovalDecision(Wire):
-    approved: bool
+class ApprovalDecision(Ruling):
     reason: str = Field("", max_length=MAX_REASON_LENGTH, description="The model is told of it.")
 
 
@@ -60,6 +62,7 @@ class Decided(Camel):
     by: str
     output: str | None = Field(description="The call's result, unless a page is to run it.")
     is_error: bool
+    status: Status | None
 
 
 def approval_routes(host: Host) -> APIRouter:
@@ -67,6 +70,11 @@ def approval_routes(host: Host) -> APIRouter:
         prefix="/api/approvals", tags=["approvals"], dependencies=[holding_memory(host.memory)]
     )
     database = host.sessions.database
+
+    async def queue_of(user: User, **which: Any) -> list[Entry]:
+        """Nobody decides their own call. But an access token is no one person."""
+        own = None if user.id is None else user.owner
+        return await waiting_for(database, user.meets, not_of=own, **which)
 
     async def read(request: Request, entries: list[Entry]) -> list[Waiting]:
         await share_of(request).grow_to(SESSION_COPIES * sum(entry.size for entry in entries))
@@ -76,7 +84,7 @@ def approval_routes(host: Host) -> APIRouter:
         """To anyone else, it does not exist."""
         require_agents(config_of(request))
         key = id.partition("-")[0]
-        entries = await waiting_for(database, user.meets, key=key) if is_session_id(key) else []
+        entries = await queue_of(user, key=key) if is_session_id(key) else []
         for waiting in await read(request, entries):
             if call := _decidable(waiting, user).get(id):
                 return waiting, call
@@ -91,7 +99,7 @@ def approval_routes(host: Host) -> APIRouter:
         """What waits for you, the oldest first."""
         user = await identify(request)
         require_agents(config_of(request))
-        found = await waiting_for(database, user.meets, after=after, limit=limit + 1)
+        found = await queue_of(user, after=after, limit=limit + 1)
         starts = accumulate((entry.size for entry in found), initial=0)
         page = [e for e, start in zip(found[:limit], starts, strict=False) if start < PAGE_BYTES]
         shown = {
@@ -107,20 +115,18 @@ def approval_routes(host: Host) -> APIRouter:
     @routes.get("/{id}", response_model=ApprovalView, responses=errors(404))
     async def read_approval(request: Request, id: str) -> Response:
         """The call with its conversation, for as long as it waits."""
-        waiting, call = await find(request, await identify(request), id)
+        user = await identify(request)
+        waiting, call = await find(request, user, id)
         owner, session_id, share = User(**waiting.asker), waiting.round["id"], share_of(request)
         await host.make_room(owner, session_id, share)
         stored = await host.sessions.load(owner.owner, session_id)
-        if stored is None or stored.key != waiting.key or "pending" not in stored.session:
+        if stored is None or stored.key != waiting.key:
             raise _gone()
         files = FileDelivery(host.files_of(owner, session_id), "data")
-        view = view_of(config_of(request), stored, stored.session)
+        view = view_of(config_of(request), stored, stored.session, user)
         view = await run_work("chat", share.is_long, files.view, view)
-        conversation = {
-            "messages": NativeRequest.history(view, ()),
-            "pending": public_pending(view.session["pending"]),
-        }
-        return session_reply(_summary(waiting, id, call) | conversation, files, share.booked > 0)
+        shown = _summary(waiting, id, call) | conversation(view, stored.notes)
+        return session_reply(shown, files, share.booked > 0)
 
     @routes.post(
         "/{id}",
@@ -134,12 +140,13 @@ def approval_routes(host: Host) -> APIRouter:
         async with reading_json(request, has_history=False) as posted:
             decided = await posted.parse(ApprovalDecision)
         waiting, call = await find(request, user, id)
-        decision = {"id": call["id"], "approved": decided.approved, "reason": decided.reason}
+        decision = {"id": call["id"], **dict(decided)}
         asked = NativeRequest.parse({"sessionId": waiting.round["id"], "approval": decision})
         owner, share = User(**waiting.asker), share_of(request)
         started = await host.start(config_of(request), owner, asked, None, share, user, waiting.key)
         result = await _result_of(call, started)
         said = {"output": result and result.output, "isError": bool(result and result.is_error)}
+        said["status"] = result and result.status
         return json_reply({"approved": decided.approved, "by": user.name, **said})
 
     return routes
@@ -183,7 +190,7 @@ async def _result_of(call: ToolUsePart, started: Started) -> events.ToolResult |
                     case events.ToolResult(id) if id == call["id"] and is_decided:
                         return event
                     case events.Error() if is_decided:  # a failure would invite a second decision
-                        return events.ToolResult(call["id"], call["name"], INTERRUPTED, True)
+                        return events.no_result(events.use_of(call), "unknown", INTERRUPTED)
                     case events.Error(message):
                         raise HttpError(502, "turn_failed", message)
     return None

@@ -81,7 +81,7 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         batches = started.events and files.events(started.events)
         is_long = share_of(request).is_long
         if not asked.streams:
-            whole = await whole_reply(batches, session_id, request.receive)
+            whole = await whole_reply(batches, started.view, request.receive)
             status = 502 if whole.get("type") == "error" else 200
             return session_reply(whole, files, is_long, status, headers)
         encoder = asked.encoder(await run_work("turn", is_long, files.view, started.view))
@@ -146,7 +146,9 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
             await make_room(host, request, user, id)
             stored = await find_session(host, request, user, id)
             delivery = file_delivery(host, request, user, id, files)
-            return await _resumed(host, service, stored, kind, last_event_id, delivery, request)
+            return await _resumed(
+                host, service, user, stored, kind, last_event_id, delivery, request
+            )
 
         return resume
 
@@ -170,6 +172,7 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
 async def _resumed(
     host: Host,
     service: Service,
+    user: User,
     stored: Stored | None,
     kind: type[ChatRequest] | None,
     after: int | None,
@@ -183,7 +186,7 @@ async def _resumed(
     if not stored.is_running and (after is None or after >= stored.last_event):
         return Response(status_code=204)
     config = config_of(request)
-    view, is_long = view_of(config, stored, stored.turn_start), share_of(request).is_long
+    view, is_long = view_of(config, stored, stored.turn_start, user), share_of(request).is_long
     view = await run_work("turn", is_long, files.view, view)
     encoder = kind.replay_encoder(view, request.query_params)
     turn = await host.sessions.turn_after(stored, after) if after else stored.turn

@@ -11,13 +11,14 @@ from lastword.api.errors import errors
 from lastword.api.files import SERVED_TYPES, file_reply
 from lastword.api.replies import session_reply
 from lastword.api.session_access import Files, file_delivery, make_room, require_session, stop_turn
-from lastword.chat.host import Host, agents_for, require_agents, view_of
+from lastword.chat.host import Host, agents_for, is_approver, require_agents, view_of
 from lastword.http.errors import HttpError
 from lastword_harness import HarnessError
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.base import is_session_id
-from lastword_harness.frontends.native import NativeRequest, public_pending
+from lastword_harness.frontends.native import NativeRequest, conversation
 from lastword_harness.long_work import run_work
+from lastword_harness.session import open_rounds
 
 _FILE: dict[int | str, Any] = {
     200: {"content": {kind: {"schema": {"type": "string"}} for kind in SERVED_TYPES}}
@@ -49,6 +50,9 @@ class SessionView(SessionSummary):
     messages: list[dict[str, Any]]
     last_event_id: int = Field(description="Resume from here for what the messages lack.")
     pending: dict[str, Any] | None = Field(None, description="Native: a round that awaits results.")
+    deferred: list[dict[str, Any]] | None = Field(
+        None, description="Native: earlier rounds whose calls still wait for an approver."
+    )
     notes: list[dict[str, Any]] | None = Field(None, description="Native: errors and surfaces.")
 
 
@@ -68,13 +72,12 @@ def session_routes(host: Host) -> APIRouter:
         user = await identify(request)
         require_agents(config_of(request))
         found = await host.sessions.recent(user.owner, limit + 1, before)
-        rules = (rule for hosted in config_of(request).agents.values() for rule in hosted.approvers)
         response.headers["cache-control"] = "no-store"
         return SessionList(
             sessions=[SessionSummary.model_validate(summary) for summary in found[:limit]],
             next=found[limit - 1].updated_at if len(found) > limit else None,
             agents=list(agents_for(config_of(request), user)),
-            is_approver=any(map(user.meets, rules)),
+            is_approver=is_approver(config_of(request), user),
         )
 
     @routes.get("/{id}", response_model=SessionView, responses=errors(404))
@@ -93,23 +96,20 @@ def session_routes(host: Host) -> APIRouter:
         session = stored.session if kind.resumes_by_id else stored.turn_start
         notes = [note for note in stored.notes if note.position <= len(session["messages"])]
         delivery, share = file_delivery(host, request, user, id, files), share_of(request)
-        view = view_of(config_of(request), stored, session)
+        view = view_of(config_of(request), stored, session, user)
         view = await run_work("chat", share.is_long, delivery.view, view)
+        is_native = kind is NativeRequest
         shown: dict[str, Any] = {
             "id": id,
-            "messages": kind.history(view, notes),
+            **(conversation(view, notes) if is_native else {"messages": kind.history(view, notes)}),
             "agent": stored.agent,
             "title": stored.title,
             "createdAt": stored.created_at,
             "updatedAt": stored.updated_at,
             "running": stored.is_running,
-            "waiting": "pending" in stored.session and not stored.is_running,
+            "waiting": bool(open_rounds(stored.session)) and not stored.is_running,
             "lastEventId": stored.folded_event,
         }
-        if kind is NativeRequest:
-            shown["notes"] = [note._asdict() for note in notes]
-            if pending := view.session.get("pending"):
-                shown["pending"] = public_pending(pending)
         return session_reply(shown, delivery, is_large=share.booked > 0)
 
     @routes.get("/{id}/files/{file}", response_class=Response, responses=_FILE | errors(404))

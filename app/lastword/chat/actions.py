@@ -2,9 +2,7 @@
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
-
-import pydantic_core
+from typing import Any, cast
 
 from lastword.agents.hosted import HostedAgent
 from lastword.auth.users import User
@@ -12,9 +10,9 @@ from lastword.chat.file_delivery import linked_id
 from lastword.http.errors import HttpError, LimitError
 from lastword.settings import Settings
 from lastword.store.references import Reference
-from lastword_auditor.wire import Outcome
-from lastword_harness import Agent, HarnessError, Session, Tool, Turn, events
+from lastword_harness import Agent, HarnessError, Session, Tool, Turn
 from lastword_harness.branches import every_message
+from lastword_harness.delegation import Delegate
 from lastword_harness.files import named
 from lastword_harness.frontends.base import (
     Resume,
@@ -25,9 +23,9 @@ from lastword_harness.frontends.base import (
     Upload,
 )
 from lastword_harness.frontends.exchanges import has_message
-from lastword_harness.messages import Attachment, files_in, well_formed
+from lastword_harness.messages import Attachment, ToolUsePart, files_in, well_formed
 from lastword_harness.session import awaits_approval, reserved_calls, waiting_calls
-from lastword_harness.transcript import Transcript
+from lastword_harness.tools.checker import problems_with
 
 FEW_FILES = 100
 
@@ -38,14 +36,15 @@ def make_turn(
     view: SessionView,
     user: User,
     settings: Settings,
-    decider: User,
+    decider: User | None,
 ) -> Turn[Any]:
     """Raises if the action does not fit the session. Nothing has run yet."""
     if isinstance(action, Send):
         return _send(action, agent, view.session, user, settings)
     if isinstance(action, Resume):
         return _resume(action, agent, view, user, decider)
-    return _run_workflow(action, agent, view.session, user)
+    id = _new_id(action.message_id, None, view.session)
+    return agent.send_workflow(view.session, action.name, action.input, context=user, message_id=id)
 
 
 def has_many_files(action: Send | Resume | RunWorkflow) -> bool:
@@ -74,18 +73,22 @@ def _send(
     action: Send, agent: Agent, session: Session, user: User, settings: Settings
 ) -> Turn[Any]:
     check_message(len(action.text), len(action.files), settings)
-    id = action.message_id or f"m_{secrets.token_hex(12)}"
-    if id != action.replaces and has_message(session, id):
-        raise StaleRequestError(f"the session has a message with the id {id!r} already")
     return agent.send(
         session,
         action.text,
         files=_attachments(action.files, session),
-        message_id=id,
+        message_id=_new_id(action.message_id, action.replaces, session),
         replaces=action.replaces,
         branch=action.branch,
         context=user,
+        secrets=action.secrets,
     )
+
+
+def _new_id(given: str | None, replaces: str | None, session: Session) -> str:
+    if given and given != replaces and has_message(session, given):
+        raise StaleRequestError(f"the session has a message with the id {given!r} already")
+    return given or f"m_{secrets.token_hex(12)}"
 
 
 def _attachments(given: Sequence[Upload | Attachment], session: Session) -> Iterator[Attachment]:
@@ -101,8 +104,34 @@ def _attachments(given: Sequence[Upload | Attachment], session: Session) -> Iter
             yield each.read()
 
 
+async def check_corrections(action: Resume, agent: Agent, session: Session) -> None:
+    """Now, so that a call whose correction has a typo still waits."""
+    for call in waiting_calls(session):
+        if (given := action.inputs.get(call["id"])) is None:
+            continue
+        tool = await _tool_of(call, agent)
+        if tool and (
+            problems := await problems_with(tool, given, agent.limits.input_check_timeout)
+        ):
+            raise HarnessError(f"input: {'; '.join(problems)}")
+
+
+async def _tool_of(call: ToolUsePart, agent: Agent) -> Tool | None:
+    """For a delegate's call, the nearest of that name. Its turn checks the input again."""
+    level, own = [agent], None
+    for depth in range(agent.limits.max_depth + 1):
+        tools = [tool for each in level for tool in await each.all_tools()]
+        found = next((tool for tool in tools if tool.name == call["name"]), None)
+        if "via" not in call or (found and depth):
+            return found
+        own = own or found  # a workflow's step may have asked this very agent
+        delegates = {tool.name: tool for tool in tools if isinstance(tool, Delegate)}
+        level = [cast(Agent, tool.find_agent()) for tool in delegates.values()]
+    return own
+
+
 def _resume(
-    action: Resume, agent: Agent, view: SessionView, user: User, decider: User
+    action: Resume, agent: Agent, view: SessionView, user: User, decider: User | None
 ) -> Turn[Any]:
     session = view.session
     waiting = {call["id"]: call["name"] for call in waiting_calls(session)}
@@ -112,11 +141,22 @@ def _resume(
     for id in action.results:
         if waiting.get(id) not in view.runs_in_browser:
             raise StaleRequestError(f"no call with the id {id!r} is waiting for your result")
-    rules = [rule for id, rule in _approvers(session, agent).items() if id in action.approvals]
-    if not all(map(decider.meets, rules)):
+    rules = {id: rule for id, rule in _approvers(session, agent).items() if id in action.approvals}
+    # Whoever asked can only withdraw such a call, whatever their claims or their token.
+    withdraw = [id for id in rules if decider is None and action.approvals[id] is not True]
+    if not all(id in withdraw or (decider and decider.meets(rules[id])) for id in rules):
         raise HttpError(403, "approval_reserved", "this call is for someone else to decide")
-    by = well_formed(decider.name) if rules else None
-    return agent.resume(session, action.approvals, results=action.results, context=user, by=by)
+    if action.inputs and decider is None and user.id is not None:  # it would skip the model
+        raise HttpError(403, "approval_reserved", "only an approver can correct a call's input")
+    return agent.resume(
+        session,
+        action.approvals,
+        results=action.results,
+        inputs=action.inputs,
+        withdraw=withdraw,
+        context=user,
+        by=well_formed(decider.name) if decider else None,
+    )
 
 
 def _approvers(session: Session, agent: Agent) -> dict[str, Mapping[str, Any]]:
@@ -124,22 +164,3 @@ def _approvers(session: Session, agent: Agent) -> dict[str, Mapping[str, Any]]:
     by_tool = {tool.name: tool.approvers for tool in agent.declared_tools if tool.approvers}
     now = {c["id"]: by_tool[c["name"]] for c in waiting_calls(session) if c["name"] in by_tool}
     return now | {call["id"]: approvers for call, approvers in reserved_calls(session)}
-
-
-def _run_workflow(action: RunWorkflow, agent: Agent, session: Session, user: User) -> Turn[Any]:
-    if action.name not in (known := [workflow.name for workflow in agent.workflows]):
-        raise HarnessError(f"workflow: expected one of {known}, not {action.name[:64]!r}")
-
-    async def run_workflow(transcript: Transcript) -> events.Event:
-        async def show(event: events.Event) -> None:
-            if isinstance(event, events.Step | events.Surface | events.Progress):
-                await transcript.emit(event)
-
-        ended = await agent.run_workflow(
-            session, action.name, action.input, on_event=show, context=user
-        )
-        outcome = Outcome.COMPLETED if ended.accepted else Outcome.INCOMPLETE
-        output = pydantic_core.to_jsonable_python(ended, fallback=str)
-        return events.Done("", events.Usage(), "workflow", outcome, output)
-
-    return Turn(session, run_workflow)

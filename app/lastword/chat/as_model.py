@@ -41,6 +41,7 @@ async def prepare(
             browser_tools=not_shadowing(tools, hosted),
             page_context=asked.instructions() if hosted.page_context else "",
             output=output,
+            can_withdraw=is_typed or not asked.stream,
         )
 
     return await run_work("chat", is_long, read), ignored

@@ -1,10 +1,10 @@
 """Makes a declared agent ready for one turn in the service, and likewise each that it calls."""
 
-import logging
-from collections.abc import Awaitable, Callable, Collection, Sequence
+import asyncio
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from lastword.agents.hosted import HostedAgent
 from lastword.auth.users import User
@@ -14,13 +14,22 @@ from lastword.config import Config
 from lastword.service import Service
 from lastword.telemetry.origin import ORIGIN, Origin
 from lastword.telemetry.turn_metrics import TurnTally
-from lastword_harness import Agent, Layer, McpServer, Tool
+from lastword_harness import (
+    Agent,
+    HarnessError,
+    Layer,
+    McpServer,
+    Model,
+    ModelRequest,
+    OnDelta,
+    Reply,
+    Tool,
+)
+from lastword_harness.calling import call, on_loop
 from lastword_harness.delegation import Delegate
 from lastword_harness.tools.base import ToolSource
-from lastword_harness.tools.results import type_name
 
 _CONTEXT = "The user's own application says what follows. The instructions above come first."
-logger = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -57,11 +66,28 @@ class Equipment:
         name = str(hosted.target) if hosted.target else str(getattr(model, "name", ""))
         return replace(
             agent,
-            model=LoadingModel(model, name, self.files, self.service.refusals),
+            model=LoadingModel(
+                model if hosted.target else _UsersModel(model),
+                name,
+                self.files,
+                self.service.refusals,
+            ),
             tools=[*filter(None, (self._tool(hosted, t) for t in agent.tools)), *browser_tools],
             prompt=_with_context(agent.prompt, page_context) if page_context else agent.prompt,
-            on_tool_error=partial(_log_and_hide, hosted),
         )
+
+    def equip_asked(self, agent: Agent) -> Agent:
+        """One that a user's code asks. If the settings declare it, they hold there too."""
+        declared = [hosted for hosted in self.config.agents.values() if hosted.source is agent]
+        if not declared:
+            is_ready = isinstance(agent.model, LoadingModel | str)
+            return (
+                agent if is_ready else replace(agent, model=_UsersModel(cast(Model, agent.model)))
+            )
+        hosted = min(declared, key=lambda it: (it.name != self.name, not it.is_guarded))
+        if not self.user.meets(hosted.require_claims):
+            raise HarnessError(f"the agent {hosted.name} is not for this user")
+        return self.equip(hosted)
 
     def _tool(self, hosted: HostedAgent, tool: Any) -> Any:
         """None for a delegate that this user may not use."""
@@ -70,9 +96,7 @@ class Equipment:
             other = self.config.agents[other] if isinstance(other, str) else other
             if not self.user.meets(other.require_claims):
                 return None
-            own = {each.name for each in other.agent.declared_tools}
-            tally = self.tally(own, ())
-            return replace(tool, find_agent=partial(self.equip, other), on_unseen_result=tally.note)
+            return replace(tool, find_agent=partial(self.equip, other))
         if isinstance(tool, McpServer) and tool.optional:
             left_out = self.service.metrics.mcp_left_out(hosted.name, tool.name)
             return _Counted(tool, lambda: left_out.inc(1))
@@ -91,14 +115,22 @@ class _Counted(ToolSource):
         return tools
 
 
+class _UsersModel(Model):
+    """It runs where users' code does."""
+
+    def __init__(self, model: Model) -> None:
+        self.name = getattr(model, "name", "")
+        self._model = model
+
+    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
+        home = asyncio.get_running_loop()
+        reply: Reply = await call(
+            self._model.reply, request, lambda *delta: on_loop(home, lambda: on_delta(*delta))
+        )
+        return reply
+
+
 def _with_context(prompt: str | Layer | Sequence[Layer | str], text: str) -> list[Layer | str]:
     """As a computed layer, so that it comes last and spoils no cached prefix."""
     own = [prompt] if isinstance(prompt, str | Layer) else prompt
     return [*own, Layer("lastword-page-context", lambda: f"{_CONTEXT}\n{text}")]
-
-
-def _log_and_hide(hosted: HostedAgent, tool: str, error: BaseException) -> str | Awaitable[str]:
-    """An exception's words are for the operator. They have held a database's password."""
-    logger.error("tool %s of agent %s raised", tool, hosted.name, exc_info=error)
-    own_words = hosted.agent.on_tool_error
-    return own_words(tool, error) if own_words else f"{tool} failed: {type_name(error)}"

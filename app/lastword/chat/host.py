@@ -4,14 +4,15 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 from lastword.agents.hosted import HostedAgent
 from lastword.auth.users import User
 from lastword.bodies.memory import Share
-from lastword.chat.actions import has_many_files, make_turn
+from lastword.chat.actions import check_corrections, has_many_files, make_turn
 from lastword.chat.asides import job_for
+from lastword.chat.code_loop import CodeLoop
 from lastword.chat.equipment import Equipment
 from lastword.chat.file_loading import TurnFiles
 from lastword.chat.live_turn import LiveTurn
@@ -36,9 +37,11 @@ from lastword_harness.frontends.base import (
     Resume,
     SessionView,
 )
+from lastword_harness.hosting import HOSTING, UNHOSTED, Hosting
 from lastword_harness.long_work import run_work
 
 SWEEP_SECONDS = 30
+CLOSING_SECONDS = 15  # for the agents' connections
 SESSION_COPIES = 2  # as values, and written out for a model or a page
 # Running at once, and begun in a minute. Whoever holds an access token may be a whole backend.
 USER_LIMITS, OPERATOR_LIMITS = (10, 60), (2000, 60_000)
@@ -63,18 +66,18 @@ def require_agents(config: Config) -> None:
         raise HttpError(404, "no_agent", NO_AGENT)
 
 
-def view_of(config: Config, stored: Stored, session: Session) -> SessionView:
+def is_approver(config: Config, user: User) -> bool:
+    return any(user.meets(rule) for hosted in config.agents.values() for rule in hosted.approvers)
+
+
+def view_of(config: Config, stored: Stored, session: Session, reader: User) -> SessionView:
     hosted = config.agents.get(stored.agent)
     # Those of a round that is under way may be yet to come, in a replay.
     notes = [note for note in stored.notes if note.position < len(session["messages"])]
+    view = SessionView(session=session, notes=notes, names_deciders=is_approver(config, reader))
     if hosted is None:
-        return SessionView(session=session, notes=notes)
-    return SessionView(
-        session=session,
-        runs_in_browser=hosted.runs_in_browser,
-        reset_step=hosted.reset_step,
-        notes=notes,
-    )
+        return view
+    return replace(view, runs_in_browser=hosted.runs_in_browser, reset_step=hosted.reset_step)
 
 
 class Host:
@@ -86,6 +89,7 @@ class Host:
         self._leases = Leases(self._database, settings.turn_lease)
         self.sessions = Sessions(self._database, lambda name: metrics.count_turn(name, "error"))
         self.turns = Turns(self.sessions, self._leases, service.shutdown)
+        self._code_loop = CodeLoop()
 
     async def start(
         self,
@@ -110,9 +114,8 @@ class Host:
             is_another = key is not None and (stored is None or stored.key != key)
             if is_another or (may_replace and not _is_current(request, stored)):
                 raise HttpError(409, "stale_session", STALE)
-            hosted = agent_for(
-                config, user, stored.agent if stored else agent_name or DEFAULT_AGENT
-            )
+            name = stored.agent if stored else agent_name or DEFAULT_AGENT
+            hosted = agent_for(config, user, name, may_be_internal=decider is not None)
             session = stored.session if stored else fresh
             page = await take_from_page(request, hosted, config.settings, has_long_body)
             self._service.shutdown.refuse_if_closing()
@@ -122,6 +125,7 @@ class Host:
                 runs_in_browser=in_browser,
                 reset_step=hosted.reset_step,
                 notes=stored.notes if stored else (),
+                names_deciders=is_approver(config, user),
             )
             action = await run_work("chat", has_long_body, request.action, session, in_browser)
             if action is None:
@@ -129,9 +133,11 @@ class Host:
             # Made first, so that a request which is refused has stopped nothing.
             equipment = Equipment(self._service, config, files, hosted.name, user)
             agent = equipment.equip(hosted, page.tools, page.context)
-            made_from = action, agent, view, user, config.settings, decider or user
+            made_from = action, agent, view, user, config.settings, decider
             is_long = has_long_body or has_many_files(action)
             turn = await run_work("chat", is_long, make_turn, *made_from)
+            if isinstance(action, Resume):
+                await check_corrections(action, agent, session)
             if stored is None or not stored.is_running:
                 frontend = stored.frontend if stored and decider else request.frontend
                 claim = _claim(config.settings, user, session["id"], hosted, frontend)
@@ -141,7 +147,10 @@ class Host:
                 own = {tool.name for tool in hosted.agent.declared_tools}
                 tally = equipment.tally(own, in_browser - own, session["id"])
                 live = LiveTurn(turn, lease, self._leases, session, after, tally.note, user)
-                self.turns.run(live, share)
+                hosting = self._hosting(config, equipment)
+                if request.stops_by_leaving:
+                    hosting = replace(hosting, attended=live.attended)
+                self.turns.run(live, share, hosting)
                 followed = self.turns.follow(lease, after, claim.listener)
                 return Started(hosted.name, view, followed, page.ignored)
             lease = Lease(stored.key, stored.turn)
@@ -181,7 +190,8 @@ class Host:
         own = {tool.name for tool in hosted.agent.declared_tools}
         browsers = {tool.name for tool in job.browser_tools}
         tally = equipment.tally(own, browsers)
-        running = SessionlessTurn(turn, agent, user, tally.note, job.output)
+        hosting = replace(self._hosting(config, equipment), can_approve=False)
+        running = SessionlessTurn(turn, hosting, tally.note, job.can_withdraw)
         return self.turns.follow_sessionless(lease, running)
 
     async def make_room(self, user: User, session_id: str, share: Share) -> int:
@@ -209,6 +219,15 @@ class Host:
     async def aclose(self) -> None:
         await self.turns.aclose()
         self._database.close()
+        HOSTING.set(Hosting(run_code=self._code_loop.run))  # a user's model is closed where it ran
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                for hosted in self._service.config.agents.values():
+                    await hosted.agent.aclose()
+
+    def _hosting(self, config: Config, equipment: Equipment) -> Hosting:
+        keys = config.keys or UNHOSTED.keys
+        return Hosting(equip=equipment.equip_asked, run_code=self._code_loop.run, keys=keys)
 
 
 @contextmanager
@@ -222,14 +241,17 @@ def _within_limits(claim: Claim) -> Iterator[None]:
         raise LimitError(429, "too_many_turns", words, str(error)) from None
 
 
-def agents_for(config: Config, user: User) -> dict[str, HostedAgent]:
-    return {name: it for name, it in config.agents.items() if user.meets(it.require_claims)}
+def agents_for(config: Config, user: User, internal: bool = False) -> dict[str, HostedAgent]:
+    allowed = (hosted for hosted in config.agents.values() if user.meets(hosted.require_claims))
+    return {hosted.name: hosted for hosted in allowed if hosted.is_public or internal}
 
 
-def agent_for(config: Config, user: User, name: str) -> HostedAgent:
+def agent_for(config: Config, user: User, name: str, may_be_internal: bool = False) -> HostedAgent:
     """One that is not for this user does not exist."""
-    if name not in (agents := agents_for(config, user)):
+    if name not in (agents := agents_for(config, user, may_be_internal)):
         known = f"there is no agent called {name[:64]!r}. Agents: {', '.join(agents) or 'none'}"
+        if user.id is None and name in config.agents:
+            known = f"the agent {name} is another's delegate: set public = true to ask it directly"
         raise HttpError(404, "unknown_agent", known)
     return agents[name]
 

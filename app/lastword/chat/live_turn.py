@@ -21,13 +21,18 @@ from lastword.store.session_rows import Change, Numbered, count_unchanged
 from lastword_auditor.wire import Outcome
 from lastword_harness import Session, Turn, events
 from lastword_harness.frontends.base import Note
+from lastword_harness.hosting import HOSTING, Hosting
 from lastword_harness.json_writing import is_brief
 from lastword_harness.long_work import run_work
 from lastword_harness.messages import calls_of
-from lastword_harness.session import CallEvent, Fold, reserved_calls, waiting_calls
+from lastword_harness.open_rounds import RoundEvent, call_of
+from lastword_harness.reducer import Fold
+from lastword_harness.session import reserved_calls, unanswered
 
 RETRY_SECONDS = 1.2  # a write that failed sooner than this is made again
 BATCH = 500  # events that a listener gets at once
+RETURN_SECONDS = 10  # for a page that has gone, before a call with effects
+NOBODY_LISTENS = "the turn was stopped: its page had gone before a tool could begin"
 SHUT_DOWN = "the server shut down before the turn ended"
 _ENDINGS = (events.Done, events.Error)
 _CHANGES = (
@@ -36,6 +41,7 @@ _CHANGES = (
     events.ApprovalRequest,
     events.Approval,
     events.Delegation,
+    events.EarlierCalls,
     *_ENDINGS,
 )
 logger = logging.getLogger(__name__)
@@ -54,6 +60,7 @@ class LiveTurn:
     ) -> None:
         self.lease = lease
         self.listeners = 0
+        self.is_heard_elsewhere = False
         self.ended = asyncio.Event()
         self._turn = turn
         self._leases = leases
@@ -65,24 +72,27 @@ class LiveTurn:
         self._stored = session  # as its rows have it
         self._fold = Fold(session)  # with the events that were stored since
         self._waiting: set[str] = set()  # calls with no result, once this turn has written them
+        self._is_queued = False  # as this turn last wrote it, a call waits for an approver
         self._files = NewFiles()
         self._earlier_messages = session["messages"]
         self._has_opened = False
         self._news = asyncio.Event()
         self._writing = asyncio.Lock()
 
-    async def run(self) -> None:
+    async def run(self, hosting: Hosting) -> None:
+        HOSTING.set(hosting)
+        cause = "see the server's log"
         try:
             await self._turn.run(self._take)
         except (DatabaseError, LeaseLostError) as error:
             logger.warning("a turn could not be stored: %s", str(error) or "its lease is lost")
+            if isinstance(error, LeaseLostError):
+                cause = "its session is deleted, or its process stalled for longer than turn_lease"
         except Exception:
             logger.exception("a turn failed as it ended")
         finally:
             if not (self._shown and isinstance(self._events[self._shown - 1], _ENDINGS)):
-                words = (
-                    "the turn could not be stored: its session is deleted, or the database failed"
-                )
+                words = f"the turn could not be stored: {cause}"
                 self._events[self._shown :] = [events.Error(words, Outcome.ERROR)]
                 self._show(len(self._events))
             self.ended.set()
@@ -90,6 +100,14 @@ class LiveTurn:
 
     def cancel(self, reason: str) -> None:
         self._turn.stop(reason)
+
+    async def attended(self) -> None:
+        """For a client whose Stop only closes the connection. One that reloads comes back."""
+        deadline = monotonic() + RETURN_SECONDS
+        while not (self.listeners or self.is_heard_elsewhere):
+            if monotonic() > deadline:
+                self.cancel(NOBODY_LISTENS)
+            await asyncio.sleep(0.05)
 
     def lose_lease(self) -> None:
         self._turn.stop("the turn's lease is lost", Outcome.ERROR)
@@ -152,26 +170,35 @@ class LiveTurn:
                 )
 
     def _only_adds_to_round(self, fresh: list[Numbered]) -> bool:
-        """Whether the stored round is still pending after these."""
+        """Whether the stored round is still pending after these, and the approvers' queue true."""
+        waiting = self._waiting | {
+            e.id for _, e in fresh if isinstance(e, events.ToolUse) and e.via
+        }
         answered = {event.id for _, event in fresh if isinstance(event, events.ToolResult)}
-        return len(answered) < len(self._waiting) and all(
-            isinstance(event, CallEvent | events.Progress | events.Surface) for _, event in fresh
+        return len(answered) < len(waiting) and all(
+            isinstance(event, events.Progress | events.Step)
+            or (isinstance(event, RoundEvent) and self._is_plain(event, waiting))
+            for _, event in fresh
         )
+
+    def _is_plain(self, event: RoundEvent, waiting: set[str]) -> bool:
+        match event:
+            case events.Approval(by=str()) | events.Approval(withdrawn=True):
+                return False
+            case events.ApprovalRequest() if event.approvers and not self._is_queued:
+                return False
+        return call_of(event) in waiting
 
     async def _store_events(self, fresh: list[Numbered], count: int) -> None:
         """Readers fold these in. Writing the round anew for each of its calls is quadratic."""
-        position = len(self._stored["messages"])
-        notes = [
-            (id, Note(position, events.to_json(event)))
-            for id, event in fresh
-            if isinstance(event, events.Surface)
-        ]
         if not all(isinstance(event, events.Progress) for _, event in fresh):
-            await self._write(Change(events=self._numbered(self._written, count), notes=notes))
+            await self._write(Change(events=self._numbered(self._written, count)))
             self._written = count
         for _, event in fresh:
             self._fold.add(event)
-            if isinstance(event, events.ToolResult):
+            if isinstance(event, events.ToolUse):
+                self._waiting.add(event.id)
+            elif isinstance(event, events.ToolResult):
                 self._waiting.discard(event.id)
         self._folded = count
 
@@ -187,7 +214,11 @@ class LiveTurn:
                 notes.append((id, Note(position, events.to_json(event))))
         session = fold.session
         is_question = isinstance(last, events.Message) and last.id is not None  # no correction
-        if session is not self._stored or notes or isinstance(last, _ENDINGS):
+        if (
+            session is not self._stored
+            or notes
+            or isinstance(last, (events.EarlierCalls, *_ENDINGS))
+        ):
             change = Change(
                 events=self._numbered(self._written, count),
                 notes=notes,
@@ -195,24 +226,27 @@ class LiveTurn:
                 kept=count_unchanged(self._stored, session),
                 opens_turn=is_question and not self._has_opened,
                 moves_branches=session.get("branches") is not self._stored.get("branches"),
-                asker=asdict(self._user) if reserved_calls(session) else None,
+                asker=asdict(self._user),
                 ends_turn=isinstance(last, _ENDINGS),
             )
             await self._write(change)
             self._stored, self._written = session, count
         self._fold, self._folded = fold, count
-        self._waiting = {call["id"] for call in waiting_calls(session)}
+        self._waiting = (
+            {c["id"] for c in unanswered(session["pending"])} if "pending" in session else set()
+        )
+        self._is_queued = bool(reserved_calls(session))
 
     def _needs_note(self, event: events.Event, fold: Fold) -> bool:
         """Whether the messages alone would lose what this event said."""
         if not isinstance(event, events.Done):
-            return isinstance(event, events.Surface | events.Discard | events.Error)
-        # A workflow adds no message, so its verdict would be taken for that of the turn before.
+            return isinstance(event, events.Discard | events.Error)
+        # The verdict of a turn that changed no message would be taken for that of the one before.
         session = fold.session
         has_spoken = session["messages"] is not self._earlier_messages
         is_cut_short = event.outcome in (Outcome.INCOMPLETE, Outcome.REFUSAL)  # by its stop reason
-        says_more = not event.text or event.output is not None or is_cut_short
-        return has_spoken and says_more and "pending" not in session
+        says_more = not event.text or event.output is not None or is_cut_short or event.left_out
+        return has_spoken and bool(says_more) and event.outcome is not Outcome.TOOL_USE
 
     async def _write(self, change: Change) -> None:
         deadline = monotonic() + RETRY_SECONDS

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, cast
 
@@ -13,9 +13,8 @@ from lastword.store.session_rows import Numbered
 from lastword_auditor.wire import Outcome
 from lastword_harness import Agent, Session, Tool, Turn, events
 from lastword_harness.frontends.base import Resume, Send, Upload
-from lastword_harness.frontends.exchanges import awaiting_approval
-
-NO_APPROVALS = "It needs an approval, and none can be given through this API."
+from lastword_harness.frontends.openai.one_answer import one_answer
+from lastword_harness.hosting import HOSTING, Hosting
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +25,7 @@ class Job:
     browser_tools: Sequence[Tool] = ()
     page_context: str = ""
     output: Any = None  # a JSON Schema, in place of the agent's own
+    can_withdraw: bool = True  # its client can take back a draft, or is not sent any
 
     def turn(self, agent: Agent, user: User) -> Turn[Any]:
         action, session, output = self.action, self.session, self.output
@@ -45,10 +45,9 @@ class Job:
 @dataclass(eq=False, slots=True)
 class SessionlessTurn:
     turn: Turn[Any]
-    agent: Agent
-    user: User
+    hosting: Hosting
     on_event: Callable[[events.Event], None]
-    output: Any = None  # the type of result that `turn` was asked for
+    can_withdraw: bool
 
     def stop(self) -> None:
         self.turn.stop(SHUT_DOWN, Outcome.ERROR)
@@ -59,7 +58,8 @@ class SessionlessTurn:
     async def follow(self) -> AsyncGenerator[list[Numbered]]:
         ids, has_ended = count(1), False
         try:
-            async with aclosing(self._events()) as turn:
+            told = self._events() if self.can_withdraw else one_answer(self._events())
+            async with aclosing(told) as turn:
                 async for event in turn:
                     has_ended = isinstance(event, events.Done | events.Error)
                     self.on_event(event)
@@ -69,17 +69,7 @@ class SessionlessTurn:
                 self.on_event(events.Error("the client left", Outcome.CANCELLED))
 
     async def _events(self) -> AsyncGenerator[events.Event]:
-        usage = events.Usage()
-        while True:
-            async with aclosing(cast(Any, aiter(self.turn))) as turn:
-                async for event in turn:
-                    if not isinstance(event, events.Done):
-                        yield without_details(event)
-            if not isinstance(event, events.Done):
-                return
-            usage += event.usage
-            if not (undecided := awaiting_approval(session := self.turn.session)):
-                yield replace(event, usage=usage)
-                return
-            denials = {call["id"]: NO_APPROVALS for call in undecided}
-            self.turn = self.agent.resume(session, denials, output=self.output, context=self.user)
+        HOSTING.set(self.hosting)
+        async with aclosing(cast(Any, aiter(self.turn))) as turn:
+            async for event in turn:
+                yield without_details(event)

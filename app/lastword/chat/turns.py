@@ -17,6 +17,7 @@ from lastword.store.leases import Lease, LeaseLostError, Leases
 from lastword.store.session_rows import Numbered
 from lastword.store.sessions import Sessions
 from lastword_harness import events
+from lastword_harness.hosting import Hosting
 
 POLL_SECONDS = 0.1
 RENEW_SECONDS = 1.0
@@ -36,11 +37,11 @@ class Turns:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._is_ticking = False
 
-    def run(self, live: LiveTurn, share: Share) -> None:
+    def run(self, live: LiveTurn, share: Share, hosting: Hosting) -> None:
         async def run() -> None:
             try:
                 with share:  # the turn may outlast its request
-                    await live.run()
+                    await live.run(hosting)
             finally:
                 del self._live[live.lease.turn]
                 self._shutdown.under_way.discard(live)
@@ -171,6 +172,7 @@ class Turns:
                 live.cancel(wishes.stop_reason)
             elif wishes.has_remote_listener:
                 self._spawn(self._quietly(live.share_deltas()))
+            live.is_heard_elsewhere = bool(wishes and wishes.has_remote_listener)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -12,6 +12,7 @@ from lastword.asgi.downstream import until_disconnect
 from lastword.chat.event_stream import with_ending
 from lastword.store.session_rows import Numbered
 from lastword_harness import events
+from lastword_harness.frontends.base import SessionView
 from lastword_harness.frontends.native import INTERNAL_EVENTS, public_event
 
 T = TypeVar("T")
@@ -29,10 +30,10 @@ class WholeReply(BaseModel):
 
 
 async def whole_reply(
-    batches: AsyncIterator[list[Numbered]] | None, session_id: str, receive: Receive
+    batches: AsyncIterator[list[Numbered]] | None, view: SessionView, receive: Receive
 ) -> dict[str, Any]:
-    kept = await unless_left(_lasting_events(batches), receive)
-    return {"sessionId": session_id, **(kept[-1] if kept else {}), "events": kept[:-1]}
+    kept = await unless_left(_lasting_events(batches, view), receive)
+    return {"sessionId": view.session["id"], **(kept[-1] if kept else {}), "events": kept[:-1]}
 
 
 async def unless_left(work: Coroutine[Any, Any, T], receive: Receive) -> T:
@@ -49,11 +50,13 @@ async def unless_left(work: Coroutine[Any, Any, T], receive: Receive) -> T:
     return reading.result()
 
 
-async def _lasting_events(batches: AsyncIterator[list[Numbered]] | None) -> list[dict[str, Any]]:
+async def _lasting_events(
+    batches: AsyncIterator[list[Numbered]] | None, view: SessionView
+) -> list[dict[str, Any]]:
     if batches is None:
         return []
     return [
-        public_event(event)
+        public_event(event, view.names_deciders)
         async for batch in with_ending(batches)
         for _, event in batch
         if not isinstance(event, _LEFT_OUT + INTERNAL_EVENTS)

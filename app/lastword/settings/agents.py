@@ -122,6 +122,7 @@ class AgentSettings(Section):
     mcp: list[McpSettings] = []
     delegates: Annotated[list[str], Listed] = []
     description: str = ""  # for agents that delegate to it
+    public: Switch = False  # clients may ask it although it is another's delegate
     output: str | Schema | None = None
     summarise: Switch | None = None
     resources: list[ResourceSettings] = []
@@ -160,6 +161,10 @@ class AgentSettings(Section):
     @property
     def asks_for_claims(self) -> bool:
         return bool(self.require_claims or self.approvers or any(m.approvers for m in self.mcp))
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.asks_for_claims or bool(self.needs_approval)
 
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -21,6 +22,7 @@ THREADS = 4  # for reads, and as many for writes where the database takes severa
 MAX_WAITING = 10_000  # transactions
 PATIENCE_SECONDS = 10  # for a connection, or for a lock
 MIGRATION_SECONDS = 600  # at start, for another process's migration
+CHECKPOINT_SECONDS = 0.2  # for readers
 QUEUE_SECONDS = 15  # for a thread
 ABANDONED_MILLISECONDS = 30_000  # or a replica that vanished would hold its locks for hours
 
@@ -50,6 +52,18 @@ class Database:
 
     async def write(self, work: Callable[[sql.Connection], T]) -> T:
         return await self._submit(self._writers, work, writes=True)
+
+    async def empty_log(self) -> bool:
+        """SQLite's write-ahead log has old pages, with deleted text. False if it was in use."""
+
+        def checkpoint() -> bool:
+            # It holds up writers while it waits, so it has a connection with little patience.
+            path = self.url.database or ""
+            with suppress(sqlite3.Error), closing(sqlite3.connect(path, CHECKPOINT_SECONDS)) as own:
+                return not own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            return False
+
+        return not self.is_sqlite or await asyncio.wrap_future(self._writers.submit(checkpoint))
 
     def transact(
         self, work: Callable[[sql.Connection], T], writes: bool, patience: float = MIGRATION_SECONDS
@@ -144,6 +158,7 @@ def _sqlite(url: sql.URL, durable: bool) -> sql.Engine:
         _use_write_ahead_log(connection)
         connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         connection.execute("PRAGMA foreign_keys = ON")
+        connection.execute("PRAGMA secure_delete = ON")  # or deleted text stays in free pages
 
     return engine
 

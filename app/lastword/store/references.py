@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 from lastword_harness import Session, events
 from lastword_harness.messages import Attachment, Message, Part, files_in, parts_of
+from lastword_harness.session import Pending
 
 PIECE_BYTES = 3 << 18  # a multiple of 3, so that the pieces' base64 can be joined
 _PIECE_CHARACTERS = PIECE_BYTES // 3 * 4
@@ -89,6 +90,8 @@ def swap_in_event(event: events.Event, swap: Swap) -> events.Event:
         case events.ToolResult() if event.files:
             swapped = replace(event, files=tuple(map(swap, event.files)))
             return events.with_times(swapped, events.times_of(event))
+        case events.EarlierCalls():
+            return replace(event, results=_swap_in_parts(event.results, swap))
         case events.Delegation():
             return replace(event, session=dict(swap_in_session(cast(Session, event.session), swap)))
     return event
@@ -102,10 +105,9 @@ def swap_in_session(session: Session, swap: Swap) -> Session:
             for key, branch in branches.items()
         }
     if pending := session.get("pending"):
-        swapped["pending"] = {**pending, "results": _swap_in_parts(pending["results"], swap)}
-        if delegated := pending.get("delegated"):
-            own = {id: swap_in_session(each, swap) for id, each in delegated.items()}
-            swapped["pending"]["delegated"] = own
+        swapped["pending"] = _swap_in_round(pending, swap)
+    if deferred := session.get("deferred"):
+        swapped["deferred"] = [_swap_in_round(round, swap) for round in deferred]
     return swapped
 
 
@@ -116,6 +118,13 @@ def swap_in_messages(messages: Sequence[Message], swap: Swap) -> list[Message]:
         else message
         for message in messages
     ]
+
+
+def _swap_in_round(round: Pending, swap: Swap) -> Pending:
+    swapped: Pending = {**round, "results": _swap_in_parts(round["results"], swap)}
+    if delegated := round.get("delegated"):
+        swapped["delegated"] = {id: swap_in_session(each, swap) for id, each in delegated.items()}
+    return swapped
 
 
 def _swap_in_parts(parts: Sequence[Part], swap: Swap) -> list[Any]:

@@ -14,14 +14,10 @@ from lastword.store.references import NewFiles, swap_in_messages
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.frontends.base import Note
-from lastword_harness.messages import parts_of, text_of
-from lastword_harness.session import (
-    CallEvent,
-    Session,
-    closing_results,
-    reduce_all,
-    reserved_calls,
-)
+from lastword_harness.messages import Message, SurfaceLine, calls_of, files_in, parts_of, text_of
+from lastword_harness.open_rounds import RoundEvent, closing_results
+from lastword_harness.reducer import reduce_all
+from lastword_harness.session import Session, reserved_calls
 from lastword_harness.transcript import going_back
 
 MAX_TITLE_LENGTH = 80
@@ -65,7 +61,7 @@ class Change:
     kept: int = 0
     opens_turn: bool = False
     moves_branches: bool = False
-    asker: dict[str, Any] | None = None  # the owner, while someone else is to decide a call
+    asker: dict[str, Any] | None = None  # the owner, who is stored while a call waits for others
     ends_turn: bool = False
 
 
@@ -73,22 +69,18 @@ def read_session(connection: sql.Connection, row: sql.Row[Any]) -> Stored:
     bodies = sql.select(tables.messages.c.body).where(tables.messages.c.session == row.key)
     found = connection.scalars(bodies.order_by(tables.messages.c.position))
     messages = [load(body) for body in found]
-    session = _session(row.id, messages, row.pending and load(row.pending))
+    session = with_rounds(Session(id=row.id, messages=messages), row)
     if row.memory:
         session["memory"] = load(row.memory)
     if branches := read_branches(connection, row.key):
         session["branches"] = branches
     if row.replaced:
         session["replaced"] = load(row.replaced)
-    folded = row.folded_event
+    notes, folded = _read_notes(connection, row.key, session), row.folded_event
     if row.pending and folded < row.last_event:
         later = read_events(connection, row.key, row.turn, folded)
-        if answers := [each for each in later if isinstance(each.event, CallEvent)]:
+        if answers := [each for each in later if isinstance(each.event, RoundEvent)]:
             session, folded = reduce_all(session, (e for _, e in answers)), answers[-1].id
-    count, pending = load(row.turn_start) if row.turn_start else (None, session.get("pending"))
-    noted = tables.notes.select().where(
-        tables.notes.c.session == row.key, tables.notes.c.branch.is_(None)
-    )
     return Stored(
         key=row.key,
         agent=row.agent,
@@ -96,17 +88,22 @@ def read_session(connection: sql.Connection, row: sql.Row[Any]) -> Stored:
         created_at=row.created_at,
         updated_at=row.updated_at,
         session=session,
-        notes=[
-            Note(note.position, load(note.body))
-            for note in connection.execute(noted.order_by(tables.notes.c.event))
-        ],
+        notes=notes,
         turn=row.turn,
         frontend=row.frontend,
         is_running=row.lease_until is not None,
-        turn_start=_session(row.id, messages[:count], pending),
+        turn_start=_at_turn_start(session, *load(row.turn_start)) if row.turn_start else session,
         last_event=row.last_event,
         folded_event=folded,
     )
+
+
+def with_rounds(session: Session, row: Any) -> Session:
+    if row.pending:
+        session["pending"] = load(row.pending)
+    if row.deferred:
+        session["deferred"] = load(row.deferred)
+    return session
 
 
 def write_change(
@@ -123,13 +120,11 @@ def write_change(
     values: dict[str, Any] = {"last_event": last, "updated_at": now}
     if (session := change.session) is not None:
         _write_messages(connection, key, session, change)
-        values |= {"folded_event": last, "asker": change.asker and dump(change.asker)}
-        rules = {dump(rule): rule for _, rule in reserved_calls(session)}
-        values["approvers"] = dump([*rules.values()]) if rules else None
-        for name in ("pending", "memory", "replaced"):
+        values |= {"folded_event": last, **_asking(session, change.asker, now)}
+        for name in ("pending", "deferred", "memory", "replaced"):
             values[name] = dump(value) if (value := session.get(name)) else None
         if change.kept == 0 and session["messages"]:
-            values["title"] = _title(text_of(parts_of(session["messages"][0])))
+            values["title"] = _title(session["messages"][0])
         if change.opens_turn:
             values["turn_start"] = turn_start(session)
     _write_notes(connection, key, change)
@@ -137,7 +132,7 @@ def write_change(
         write_branches(connection, key, session.get("branches", {}))
     if change.ends_turn:
         values |= {"lease_until": None, "stop_reason": None, "turn_start": None}
-    connection.execute(tables.sessions.update().where(tables.sessions.c.key == key), values)
+    connection.execute(tables.sessions.update().where(tables.sessions.c.key == key).values(values))
 
 
 def move_files(connection: sql.Connection, key: str, position: int) -> None:
@@ -219,11 +214,51 @@ def _delete(connection: sql.Connection, table: sql.Table, key: str, which: Any) 
     connection.execute(table.delete().where(table.c.session == key, which))
 
 
-def _session(id: str, messages: list[Any], pending: Any) -> Session:
-    session = Session(id=id, messages=messages)
-    return {**session, "pending": pending} if pending else session
+def _asking(session: Session, asker: dict[str, Any] | None, now: float) -> dict[str, Any]:
+    if not (rules := {dump(rule): rule for _, rule in reserved_calls(session)}):
+        return {"asker": None, "approvers": None, "asked_at": None}
+    since = sql.func.coalesce(tables.sessions.c.asked_at, now)
+    asking = {"approvers": dump([*rules.values()]), "asked_at": since}
+    return asking | {"asker": dump(asker)} if asker else asking
 
 
-def _title(text: str) -> str:
+def _read_notes(connection: sql.Connection, key: str, session: Session) -> list[Note]:
+    """Those of the path. Format 0005 kept tools' surfaces as notes, which go into their rounds."""
+    noted = tables.notes.select().where(tables.notes.c.session == key)
+    path = [
+        *session["messages"],
+        *([session["pending"]["message"]] if "pending" in session else ()),
+    ]
+    notes: list[Note] = []
+    lines: dict[int, list[SurfaceLine]] = {}  # by their message's `id`
+    for row in connection.execute(noted.order_by(tables.notes.c.event)):
+        event, at, messages = load(row.body), row.position, path
+        if row.branch and (branch := session.get("branches", {}).get(load(row.branch))):
+            at, messages = at - branch["at"], branch["messages"]
+        if event["type"] == "surface" and at < len(messages) and calls_of(parts_of(messages[at])):
+            own = lines.setdefault(id(messages[at]), [])
+            own.append(SurfaceLine(surfaceId=event["surfaceId"], line=event["line"]))
+            messages[at].setdefault("surfaces", own)  # unless it has been written with them since
+        elif not row.branch:
+            notes.append(Note(at, event))
+    return notes
+
+
+def _at_turn_start(session: Session, count: int, pending: Any) -> Session:
+    start = Session(id=session["id"], messages=session["messages"][:count])
+    if pending:
+        start["pending"] = pending
+    if deferred := [round for round in session.get("deferred", ()) if round["at"] < count]:
+        start["deferred"] = deferred
+    # A replay has the calls of the branches that this turn's message replaced.
+    asked = count - any(message["role"] == "user" for message in start["messages"][-1:])
+    if older := {k: b for k, b in session.get("branches", {}).items() if b["at"] < asked}:
+        start["branches"] = older
+    return start
+
+
+def _title(message: Message) -> str:
+    names = (file.get("name", "") for file in files_in([message])[:MAX_TITLE_LENGTH])
+    text = text_of(parts_of(message)).strip() or ", ".join(filter(None, names))
     words = " ".join(text[: 4 * MAX_TITLE_LENGTH].replace("\0", " ").split())
     return words[:MAX_TITLE_LENGTH].encode(errors="replace").decode()

@@ -53,6 +53,8 @@ sessions = Table(
     # The owner's id and claims, only while a reserved approval waits. Its tool runs as the owner.
     Column("asker", Text),
     Column("approvers", Text),  # the distinct rules of the calls that wait
+    Column("deferred", Text),
+    Column("asked_at", Double),  # since when `asker` has been set: its place in the queue
     UniqueConstraint("owner", "id", name="lastword_sessions_owner_id"),
     Index("lastword_sessions_recent", "owner", "updated_at"),
     Index("lastword_sessions_age", "updated_at"),

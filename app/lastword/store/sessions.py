@@ -1,5 +1,6 @@
 """Sessions, by owner and id: read, list, delete, and let the old ones go."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,7 @@ from lastword.store.session_tables import sessions
 
 RESUME_SECONDS = 600  # for which a turn's events outlast it
 SWEEP_ROWS = 500  # in one transaction
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class Sessions:
     def __init__(self, database: Database, on_interrupted: Callable[[str], None]) -> None:
         self.database = database
         self._on_interrupted = on_interrupted
+        self._has_deleted = True  # what the log may still hold. An earlier process may have
 
     async def load(self, owner: str, id: str) -> Stored | None:
         """Whoever finds a turn whose lease has lapsed closes it. Files in messages move out."""
@@ -75,6 +78,7 @@ class Sessions:
         """The bytes that `load` would read."""
         size_of = self.database.size_of
         size: sql.ColumnElement[int] = sql.func.coalesce(size_of(sessions.c.pending), 0)
+        size += sql.func.coalesce(size_of(sessions.c.deferred), 0)
         for table in (tables.messages, tables.branches, tables.notes):
             total = sql.select(sql.func.coalesce(sql.func.sum(size_of(table.c.body)), 0))
             size += total.where(table.c.session == sessions.c.key).scalar_subquery()
@@ -103,7 +107,7 @@ class Sessions:
         def read(connection: sql.Connection) -> list[Summary]:
             c, now = sessions.c, self.database.now(connection)
             is_running = sql.func.coalesce(c.lease_until, 0) > now
-            states = is_running, c.pending.is_not(None) & ~is_running
+            states = is_running, (c.pending.is_not(None) | c.deferred.is_not(None)) & ~is_running
             query = sql.select(c.id, c.agent, c.title, c.created_at, c.updated_at, *states)
             query = query.where(
                 c.owner == owner, sql.true() if before is None else c.updated_at < before
@@ -115,9 +119,10 @@ class Sessions:
 
     async def delete(self, owner: str, id: str) -> bool:
         statement = sessions.delete().where(sessions.c.owner == owner, sessions.c.id == id)
-        return await self.database.write(
-            lambda connection: connection.execute(statement).rowcount > 0
-        )
+        deleted = await self.database.write(lambda c: c.execute(statement).rowcount)
+        self._has_deleted |= deleted > 0
+        await self._erase()
+        return deleted > 0
 
     async def close_lapsed(self, key: str | None = None) -> None:
         which = sql.true() if key is None else sessions.c.key == key
@@ -144,7 +149,15 @@ class Sessions:
         await self.close_lapsed()
         await self.database.write(self._forget_what_turns_needed)
         while retention and await self.database.write(lambda c: self._expire(c, retention)):
-            pass
+            self._has_deleted = True
+        await self._erase()
+
+    async def _erase(self) -> None:
+        """If a reader is in the way, the next sweep does it."""
+        if self._has_deleted:
+            self._has_deleted = False
+            if not await self.database.empty_log():
+                self._has_deleted = True
 
     def _forget_what_turns_needed(self, connection: sql.Connection) -> None:
         now, events = self.database.now(connection), tables.events
@@ -162,6 +175,13 @@ class Sessions:
         old = sql.and_(
             sessions.c.updated_at < self.database.now(connection) - retention,
             sessions.c.lease_until.is_(None),
+            sessions.c.asker.is_(None),  # an approver has yet to decide its call
         )
         some = sql.select(sessions.c.key).where(old).limit(SWEEP_ROWS)
-        return connection.execute(sessions.delete().where(sessions.c.key.in_(some), old)).rowcount
+        deleted = sessions.delete().where(sessions.c.key.in_(some), old)
+        waited = connection.scalars(deleted.returning(sessions.c.pending.is_not(None))).all()
+        if any(waited):
+            logger.warning(
+                "%d old sessions were deleted as they waited for their user", sum(waited)
+            )
+        return len(waited)

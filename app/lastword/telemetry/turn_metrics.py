@@ -30,7 +30,7 @@ class TurnTally:
         self._session = session
         self._started = monotonic()
         self._in_round = False
-        self._approved: dict[str, bool] = {}
+        self._decided: set[str] = set()
 
     def note(self, event: events.Event) -> None:
         match event:
@@ -39,15 +39,15 @@ class TurnTally:
                 self._in_round = True
             case events.Round(outcome=outcome):
                 self._end_round(outcome)
-            case events.Approval(id, approved):
-                self._approved[id] = approved
-            case events.ToolResult(id, name, is_error=is_error):
-                result = (
-                    "denied" if self._approved.get(id) is False else "error" if is_error else "ok"
-                )
+            case events.Approval(id):
+                self._decided.add(id)
+            case events.ToolResult(id, name, is_error=is_error) if event.status != "waiting":
+                result = "denied" if event.status == "denied" else "error" if is_error else "ok"
                 # A name that the model or a page made up must not fill the label's cap.
-                is_real = name in self._tools or not (is_error or name in self._browsers)
-                is_real |= id in self._approved  # it may be a delegate's
+                is_real = name in self._tools or not (
+                    event.status == "not_run" or name in self._browsers
+                )
+                is_real |= id in self._decided  # it may be a delegate's
                 self._metrics.count_tool_call(self._agent, name, is_real, result)
                 if self._span is not None:
                     send_tool(self._span, self._agent, name if is_real else OTHER, event, result)

@@ -20,6 +20,7 @@ from lastword_harness.events import Event
 from lastword_harness.files import File, image, named
 from lastword_harness.json_writing import write
 from lastword_harness.messages import Attachment
+from lastword_harness.obscured import Secrets
 from lastword_harness.session import Session
 from lastword_harness.tools.base import Tool, UncheckedTool
 
@@ -76,18 +77,21 @@ class Send:
     message_id: str | None = None
     replaces: str | None = None  # the id of a user's message in the session
     branch: str | None = None  # or the key of an exchange off the path, which it follows
+    secrets: Secrets = field(default_factory=dict, repr=False)  # of a surface's obscured fields
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resume:
     approvals: Mapping[str, bool | str] = field(default_factory=dict)
     results: Mapping[str, Any] = field(default_factory=dict)  # an exception is an error result
+    inputs: Mapping[str, dict[str, Any]] = field(default_factory=dict)  # corrected ones
 
 
 @dataclass(frozen=True, slots=True)
 class RunWorkflow:
     name: str
     input: Any
+    message_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +136,7 @@ class SessionView:
     runs_in_browser: frozenset[str] = frozenset()  # names of tools
     reset_step: bool = False  # the AI SDK's clients are all of version 7 or later
     notes: Sequence[Note] = ()  # of `session`
+    names_deciders: bool = False  # only staff may learn who decided a call
 
 
 class Wire(pydantic.BaseModel):
@@ -193,6 +198,7 @@ class ChatRequest(Wire, ABC):
     reply_headers: ClassVar[Mapping[str, str]] = {}
     resumes_by_id: ClassVar[bool] = False  # or else a turn is replayed from its start
     resends_history: ClassVar[bool] = False  # as `messages`, which are read from the last user's on
+    stops_by_leaving: ClassVar[bool] = True  # its Stop only closes the connection
     tools_by_default: ClassVar[bool] = False  # its tools count unless the agent says otherwise
 
     @classmethod

@@ -10,7 +10,8 @@ from lastword_harness.branches import exchange_key
 from lastword_harness.frontends.base import Encoder, SessionView, sse
 from lastword_harness.frontends.exchanges import exchanges
 from lastword_harness.messages import TextPart
-from lastword_harness.session import Fold, Session, reduce
+from lastword_harness.reducer import Fold, reduce
+from lastword_harness.session import Session, open_rounds
 
 Chunks: TypeAlias = Iterator[dict[str, Any]]
 
@@ -27,7 +28,6 @@ class ExchangeEncoder(Encoder):
         self._fold = Fold(view.session)
         self.key = ""  # of its exchange
         self.earlier: set[str] = set()  # calls that ran on another branch
-        self._has_gone_back = False
         self.unanswered = set(unanswered)  # calls that the client has, without a result
         self._held: list[events.Event] | None = []
 
@@ -64,7 +64,7 @@ class ExchangeEncoder(Encoder):
             for each in (*held, events.Rewind(asked), event):
                 self._fold.add(each)
             yield from self.begin(any(isinstance(e, events.Rewind | events.Switch) for e in held))
-        elif "pending" in self.session and (held or isinstance(event, events.Approval)):
+        elif open_rounds(self.session) and (held or isinstance(event, events.Approval)):
             last = exchanges(self.session)[-1]
             self.key = last.key
             self.earlier = {c["id"] for r in last.rounds if r.is_earlier for c in r.calls}
@@ -77,24 +77,25 @@ class ExchangeEncoder(Encoder):
             yield from self._take(event)
 
     def _take(self, event: events.Event) -> Chunks:
-        if isinstance(event, events.Switch | events.EarlierCalls):
-            # When the session goes back to an earlier answer, a page keeps the one that failed.
-            self._has_gone_back |= isinstance(event, events.Switch)
-            if isinstance(event, events.EarlierCalls) and not self._has_gone_back:
-                yield from self._show_earlier(event)
+        if isinstance(event, events.Switch):
+            return  # the session goes back to an earlier answer, but a page keeps the failed one
+        if isinstance(event, events.EarlierCalls):
+            yield from self._show_earlier(event)
             return
         if isinstance(event, events.Done) and self._adds_answer(event):
             said = TextPart(type="text", text=event.text)
             yield from self._take(events.Round([said], Outcome.COMPLETED))
         self._fold.add(event)
-        yield from self.translate(event)
+        if not (isinstance(event, events.ToolResult) and event.status == "waiting"):
+            yield from self.translate(event)
 
     def _show_earlier(self, event: events.EarlierCalls) -> Chunks:
-        self._fold.add(event)
         self.earlier |= {call["id"] for call in event.calls}
         yield from self.translate(events.Round(event.calls, Outcome.TOOL_USE))
         for call in event.calls:
             yield from self.translate(events.use_of(call))
+        for surface in event.surfaces:
+            yield from self.translate(events.Surface(surface["surfaceId"], surface["line"]))
         for result in event.results:
             yield from self.translate(events.result_of(result))
 

@@ -1,14 +1,13 @@
 """A session as chat libraries see it: each user's message, with all that answered it."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 
 from lastword_auditor.wire import Outcome
-from lastword_harness import events
+from lastword_harness import earlier_calls, events
 from lastword_harness.branches import (
     asked_after,
     asked_anywhere,
@@ -22,6 +21,7 @@ from lastword_harness.json_size import excess
 from lastword_harness.messages import (
     Message,
     Source,
+    SurfaceLine,
     ToolResultPart,
     ToolUsePart,
     attachments_of,
@@ -30,14 +30,15 @@ from lastword_harness.messages import (
     results_of,
     text_of,
 )
+from lastword_harness.reducer import is_kept
 from lastword_harness.session import (
     Session,
     awaits_approval,
     is_delegated,
-    is_kept,
     is_reserved,
     waiting_calls,
 )
+from lastword_harness.statuses import with_status
 
 MAX_STRUCTURED_VALUES = 200_000  # a larger result or surface goes to the page as text
 # In place of the result of a call that waits for others, until the real one replaces it.
@@ -47,8 +48,13 @@ WAITS_FOR_OTHERS = "Waiting for an approval."
 @dataclass(slots=True)
 class Round:
     message: Message
-    results: dict[str, ToolResultPart] = field(default_factory=dict)  # by call id
-    surfaces: Sequence[Mapping[str, Any]] = ()
+    results: dict[str, ToolResultPart] = field(
+        default_factory=dict
+    )  # by call id, once they have ended
+
+    @property
+    def surfaces(self) -> list[SurfaceLine]:
+        return self.message.get("surfaces", [])
 
     @property
     def text(self) -> str:
@@ -79,13 +85,10 @@ class ChatExchange:
 
 
 def exchanges(session: Session, notes: Sequence[Note] = ()) -> list[ChatExchange]:
-    surfaces: dict[int, list[Mapping[str, Any]]] = defaultdict(list)
     failures: dict[int, dict[str, Any]] = {}
     outputs: dict[int, Any] = {}
     for position, noted in notes:
         match event := events.from_json(noted):
-            case events.Surface():
-                surfaces[position].append(noted)
             case events.Error() | events.Done("", outcome=Outcome.INCOMPLETE | Outcome.REFUSAL):
                 failures[position] = verdict(event)
             case events.Done(output=output):
@@ -95,16 +98,16 @@ def exchanges(session: Session, notes: Sequence[Note] = ()) -> list[ChatExchange
         messages += [pending["message"], Message(role="tool", content=list(pending["results"]))]
 
     found: list[ChatExchange] = []
-    for position, message in enumerate(messages):
+    for position, message in shown_messages(session, messages):
         if message["role"] == "user" and ("id" in message or not found):
             id = message.get("id", session["id"])
             found.append(ChatExchange(id, exchange_key(id, message.get("version", 1)), message))
         elif message["role"] == "assistant" and found:
-            found[-1].rounds.append(Round(message, surfaces=surfaces[position]))
+            found[-1].rounds.append(Round(message))
         elif message["role"] == "tool" and found and found[-1].rounds:
-            found[-1].rounds[-1].results = {
-                r["toolUseId"]: r for r in results_of(parts_of(message))
-            }
+            results = map(with_status, results_of(parts_of(message)))
+            ended = (result for result in results if result["status"] != "waiting")
+            found[-1].rounds[-1].results = {result["toolUseId"]: result for result in ended}
         if found and position + 1 in failures:
             found[-1].failure = failures[position + 1]
         if found and position + 1 in outputs:
@@ -112,12 +115,26 @@ def exchanges(session: Session, notes: Sequence[Note] = ()) -> list[ChatExchange
     return found
 
 
+def shown_messages(session: Session, messages: Sequence[Message]) -> Iterator[tuple[int, Message]]:
+    """Each with its position. Other branches' calls share that of the message which they follow."""
+    earlier = earlier_calls.by_position(session) if "branches" in session else {}
+    for at, message in enumerate(messages):
+        # Sessions of format 0005 have copies of those.
+        if "earlier" not in message and not (at and "earlier" in messages[at - 1]):
+            yield at, message
+        if made := earlier.get(at):
+            said = Message(role="assistant", content=list(made.calls), earlier=True)
+            yield at, ({**said, "surfaces": list(made.surfaces)} if made.surfaces else said)
+            yield at, Message(role="tool", content=list(made.results))
+
+
 def verdict(ending: events.Done | events.Error) -> dict[str, Any]:
     if isinstance(ending, events.Error):
         return {"outcome": str(ending.outcome or Outcome.ERROR), "error": ending.message}
     usage = events.to_json(ending)["usage"]
     outcome = str(ending.outcome or Outcome.COMPLETED)
-    return {"outcome": outcome, "stopReason": ending.stop_reason, "usage": usage}
+    left_out = {"leftOut": ending.left_out} if ending.left_out else {}
+    return {"outcome": outcome, "stopReason": ending.stop_reason, "usage": usage, **left_out}
 
 
 def check_id(id: str, where: str) -> None:
@@ -206,7 +223,9 @@ def awaited(said: Resume, session: Session, runs_in_browser: frozenset[str]) -> 
     due = {call["id"] for call in due_in_browser(session, runs_in_browser)}
     approvals = {id: said.approvals[id] for id in said.approvals if id in undecided}
     results = {id: it for id, it in said.results.items() if id in due and it != WAITS_FOR_OTHERS}
-    return Resume(approvals=approvals, results=results) if approvals or results else None
+    inputs = {id: said.inputs[id] for id in said.inputs if id in approvals}
+    answers = Resume(approvals=approvals, results=results, inputs=inputs)
+    return answers if approvals or results else None
 
 
 def structured(text: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import pydantic
 
 from lastword_harness import events
-from lastword_harness.client_messages import frame_client_message, should_run_turn
+from lastword_harness.client_messages import should_run_turn
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import (
     Action,
@@ -22,21 +22,38 @@ from lastword_harness.frontends.base import (
     SessionId,
     SessionView,
     Upload,
+    Wire,
     dump,
 )
-from lastword_harness.frontends.exchanges import again
-from lastword_harness.messages import Message
+from lastword_harness.frontends.exchanges import again, shown_messages
+from lastword_harness.messages import Message, Part, parts_of
+from lastword_harness.obscured import framed
 from lastword_harness.session import Pending, Session
+from lastword_harness.statuses import with_status
 
 _ASKS = ("message", "clientMessage", "approval", "toolResult", "regenerate", "workflow")
 # A delegate's conversation and a session's memory are for the model. Their ids are skipped.
-INTERNAL_EVENTS = (events.Delegation, events.Remember)
+INTERNAL_EVENTS = (events.Delegation, events.Remember, events.Carry)
 
 
-class Decision(OpenWire):
-    id: Id
+class Ruling(Wire):
+    """A field that it would ignore could be a condition of the approval."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
     approved: bool
-    reason: str = ""
+    reason: str = pydantic.Field("", description="For a denial. The model is told of it.")
+    input: dict[str, Any] | None = pydantic.Field(None, description="Replaces the call's, whole.")
+
+    @pydantic.model_validator(mode="after")
+    def _corrects_what_runs(self) -> Self:
+        if self.input is not None and not self.approved:
+            raise ValueError("only an approval can have an input")
+        return self
+
+
+class Decision(Ruling):
+    id: Id
 
 
 class BrowserResult(OpenWire):
@@ -56,6 +73,7 @@ class NativeRequest(ChatRequest):
 
     frontend = "events"
     resumes_by_id = True
+    stops_by_leaving = False
     model_config = OpenWire.model_config
 
     session_id: SessionId | None = None
@@ -101,14 +119,15 @@ class NativeRequest(ChatRequest):
 
     def ignored(self) -> Sequence[str]:
         names = list(self.model_extra or ())
-        inner = {"approval": self.approval, "toolResult": self.tool_result, "files": self.files}
+        inner = {"toolResult": self.tool_result, "files": self.files}
         for field, given in inner.items():
             keys = (key for each in _listed(given) for key in getattr(each, "model_extra", ()))
             names += (f"{field}.{key}" for key in dict.fromkeys(keys))
         is_message = self.message is not None
         misplaced = {
             "images": self.images and not is_message,
-            "messageId": self.message_id and not (is_message or self.client_message),
+            "messageId": self.message_id
+            and not (is_message or self.client_message or self.workflow),
             "replaces": self.replaces and not (is_message or self.regenerate),
             "input": self.input is not None and self.workflow is None,
         }
@@ -129,13 +148,13 @@ class NativeRequest(ChatRequest):
             try:
                 if not should_run_turn(self.client_message):
                     return None
-                return Send(
-                    text=frame_client_message(self.client_message), message_id=self.message_id
-                )
+                secrets: dict[str, Any] = {}
+                text = framed(self.client_message, session, secrets)
+                return Send(text=text, message_id=self.message_id, secrets=secrets)
             except HarnessError as error:
                 raise HarnessError(f"clientMessage: {error}") from None
         if self.workflow is not None:
-            return RunWorkflow(self.workflow, self.input)
+            return RunWorkflow(self.workflow, self.input, self.message_id)
         if self.regenerate:
             return again(session, self.replaces)
         return Resume(
@@ -144,29 +163,31 @@ class NativeRequest(ChatRequest):
                 r.id: Exception(r.output) if r.is_error else r.output
                 for r in _listed(self.tool_result)
             },
+            inputs={d.id: d.input for d in _listed(self.approval) if d.input is not None},
         )
 
     def encoder(self, view: SessionView) -> Encoder:
-        return NativeEncoder(self.snapshots)
+        return NativeEncoder(self.snapshots, view.names_deciders)
 
     @classmethod
     def replay_encoder(cls, view: SessionView, query: Mapping[str, str]) -> Encoder:
-        return NativeEncoder(query.get("snapshots") == "true")
+        return NativeEncoder(query.get("snapshots") == "true", view.names_deciders)
 
     @classmethod
     def history(cls, view: SessionView, notes: Sequence[Note]) -> list[Any]:
-        return [public(message) for message in view.session["messages"]]
+        return list(conversation(view, notes)["messages"])
 
 
 class NativeEncoder(Encoder):
-    def __init__(self, snapshots: bool) -> None:
+    def __init__(self, snapshots: bool, names_deciders: bool) -> None:
+        self._names_deciders = names_deciders
         self._snapshots = snapshots
         self._draft = ""
 
     def encode(self, id: int, event: events.Event) -> bytes:
         if isinstance(event, INTERNAL_EVENTS):
             return b""
-        data = public_event(event)
+        data = public_event(event, self._names_deciders)
         if self._snapshots and isinstance(event, events.Text):
             # An empty delta withdraws the draft.
             data["snapshot"] = self._draft = event.text and self._draft + event.text
@@ -175,22 +196,68 @@ class NativeEncoder(Encoder):
         return b"id: %d\ndata: %s\n\n" % (id, dump(data))
 
 
-def public_event(event: events.Event) -> dict[str, Any]:
+def public_event(event: events.Event, names_deciders: bool) -> dict[str, Any]:
     """Which claims an approver needs is the operator's business."""
     data = events.to_json(event, snapshot=False)
     data.pop("native", None)
+    if not names_deciders:
+        data.pop("by", None)
+    if isinstance(event, events.EarlierCalls):
+        data["results"] = [_public_result(result, names_deciders) for result in event.results]
     return data | {"reserved": True} if data.pop("approvers", None) else data
 
 
-def public(message: Message) -> dict[str, Any]:
+def conversation(view: SessionView, notes: Sequence[Note]) -> dict[str, Any]:
+    """The `messages`, `notes`, `pending` and `deferred` of a session, as a client reads them."""
+    session = view.session
+    messages: list[dict[str, Any]] = []
+    shown: list[Note] = []
+    places: list[int] = []  # by stored position
+
+    def note_surfaces(message: Message) -> None:
+        lines = message.get("surfaces", ())
+        shown.extend(Note(len(messages), {"type": "surface", **line}) for line in lines)
+
+    for at, message in shown_messages(session, session["messages"]):
+        places += [len(messages)] * (at + 1 - len(places))
+        note_surfaces(message)
+        messages.append(_public(message, view))
+    rounds: dict[str, Any] = {}
+    if pending := session.get("pending"):
+        note_surfaces(pending["message"])
+        rounds["pending"] = _public_round(pending, view)
+    if deferred := session.get("deferred"):
+        rounds["deferred"] = [_public_round(round, view) for round in deferred]
+    moved = (Note(places[at] if at < len(places) else len(messages), e) for at, e in notes)
+    in_order = sorted([*moved, *shown], key=lambda note: note.position)
+    return {"messages": messages, "notes": [note._asdict() for note in in_order], **rounds}
+
+
+def _public(message: Message, view: SessionView) -> dict[str, Any]:
     """Signatures and encrypted reasoning are between the server and its provider."""
-    return {key: value for key, value in message.items() if key != "native"}
+    shown = {key: value for key, value in message.items() if key not in ("native", "surfaces")}
+    if message["role"] == "tool":
+        shown["content"] = [_public_result(p, view.names_deciders) for p in parts_of(message)]
+    return shown
 
 
-def public_pending(pending: Pending) -> dict[str, Any]:
-    message = public(pending["message"])
-    shown = {"message": message, "results": pending["results"], "approvals": pending["approvals"]}
-    people = {"reserved": list(pending.get("approvers", ())), "decidedBy": pending.get("decidedBy")}
+def _public_result(part: Part, names_deciders: bool) -> dict[str, Any]:
+    shown = dict(with_status(part) if part["type"] == "tool_result" else part)
+    if not names_deciders:
+        shown.pop("decidedBy", None)
+    return shown
+
+
+def _public_round(round: Pending, view: SessionView) -> dict[str, Any]:
+    shown = {
+        "message": _public(round["message"], view),
+        "results": [_public_result(result, view.names_deciders) for result in round["results"]],
+        "approvals": round["approvals"],
+    }
+    people = {
+        "reserved": list(round.get("approvers", ())),
+        "decidedBy": view.names_deciders and round.get("decidedBy"),
+    }
     return shown | {key: value for key, value in people.items() if value}
 
 

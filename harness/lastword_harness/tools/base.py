@@ -23,6 +23,9 @@ class ToolContext:
     # Sends one line of generative UI while the tool runs: `surface(surface_id, line)`. It is a
     # plain function, for sync and async tools alike.
     surface: Callable[[str, str], None] = field(default=lambda surface_id, line: None, repr=False)
+    # True once the call has timed out, or its turn was stopped. A thread can't be cancelled, so a
+    # sync tool asks before it commits.
+    is_stopped: Callable[[], bool] = field(default=lambda: False, repr=False)
 
 
 @dataclass(frozen=True)

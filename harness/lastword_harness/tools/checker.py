@@ -8,6 +8,7 @@ brief runs here. Any other runs in a process, which ends at its deadline.
 import asyncio
 import atexit
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from typing import Any
 from lastword_harness import json_writing
 from lastword_harness.long_work import run_work
 from lastword_harness.tools import schemas
+from lastword_harness.tools.base import Tool
 
 PROCESSES = 2  # for each kind of check
 # Each takes some 20 ms at worst.
@@ -31,6 +33,7 @@ _UNBOUNDED = {
     "$id", "$dynamicRef", "$recursiveRef",
 }  # fmt: skip
 _UNBOUNDED_AS_TEXT = ("pattern", "id")  # or else they are the names of properties
+logger = logging.getLogger(__name__)
 
 
 class CheckError(Exception):
@@ -50,6 +53,15 @@ async def check_input(schema: Mapping[str, Any], given: Any, seconds: float) -> 
     room = BRIEF_INPUT // _weight(given, BRIEF_INPUT)
     is_brief = _weight(schema, room, schema) <= room
     return await _run(schemas.input_problems, [schema, given], is_brief, seconds)
+
+
+async def problems_with(tool: Tool, given: Any, seconds: float) -> list[str]:
+    try:
+        return await check_input(tool.input_schema, given, seconds)
+    except CheckTimeoutError:
+        logger.warning("an input of tool %s passed input_check_timeout", tool.name)
+        limit = f"input_check_timeout ({seconds:g} s)"
+        return [f"it could not be checked against the schema within {limit}"]
 
 
 async def _run(

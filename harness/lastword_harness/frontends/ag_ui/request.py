@@ -190,7 +190,8 @@ class AgUiRequest(ChatRequest):
         if pressed := self._new_press(said, session, runs_in_browser):
             if asked and asked.id not in keys_by_id(session):
                 typed = self._send(asked, session)
-                return replace(typed, text=f"{typed.text}\n\n{pressed.text}".lstrip())
+                text = f"{typed.text}\n\n{pressed.text}".lstrip()
+                return replace(typed, text=text, secrets=pressed.secrets)
             return send(pressed, session, [m.id for m in said], shows_all=False)
         # The client must cancel its interrupts before it may send anything else.
         if asked and not (self._decides and has_message(session, asked.id)):
@@ -205,7 +206,7 @@ class AgUiRequest(ChatRequest):
     def _new_press(
         self, said: Sequence[ThreadMessage], session: Session, runs_in_browser: frozenset[str]
     ) -> Send | None:
-        pressed = pressed_button(self._props, self.run_id)
+        pressed = pressed_button(self._props, self.run_id, session)
         if pressed is None or pressed.message_id in keys_by_id(session):
             return None
         # One that joined a typed message left no id. A run that answers its turn only repeats it.

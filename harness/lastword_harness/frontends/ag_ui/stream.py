@@ -20,8 +20,10 @@ from lastword_harness.frontends.exchanges import (
     kept_sources,
     verdict,
 )
-from lastword_harness.messages import parts_of, results_of, text_of
-from lastword_harness.session import WHOLE, is_kept, result_part, waiting_calls
+from lastword_harness.messages import ToolResultPart, parts_of, results_of, text_of
+from lastword_harness.open_rounds import result_part
+from lastword_harness.reducer import WHOLE, is_kept
+from lastword_harness.session import waiting_calls
 
 _DECISION = {
     "type": "object",
@@ -67,7 +69,7 @@ class AgUiEncoder(ExchangeEncoder):
         needs_snapshot = self._page.messages is None or (branches_off and self._shows_all())
         for message in self.session["messages"] if self.unanswered else ():
             for result in results_of(parts_of(message)):
-                if (id := result["toolUseId"]) not in self.unanswered:
+                if (id := result["toolUseId"]) not in self.unanswered or _waits(result):
                     continue
                 said = self._closing[history.result_id(id)] = history.result_message(result)
                 if self._must_replace({id}):
@@ -245,6 +247,10 @@ class AgUiEncoder(ExchangeEncoder):
         elif due := due_in_browser(self.session, self.view.runs_in_browser):
             outcome["pendingToolCallIds"] = [call["id"] for call in due]
         return {"type": "RUN_FINISHED", **self._run, "outcome": outcome}
+
+
+def _waits(result: ToolResultPart) -> bool:
+    return result.get("status") == "waiting"
 
 
 def _snapshot(messages: list[dict[str, Any]]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lastword_harness.client_messages import frame_client_message
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import Send, Wire, dump
 from lastword_harness.frontends.exchanges import ChatExchange, structured
+from lastword_harness.obscured import framed
+from lastword_harness.session import Session
 
 SURFACE = "a2ui-surface"
 PRESSED = "a2ui-action-"  # begins the id of a user's message that a button made
@@ -97,7 +98,7 @@ class UserAction(Wire):
     timestamp: Any = None
 
 
-def pressed_button(props: Mapping[str, Any], run_id: str) -> Send | None:
+def pressed_button(props: Mapping[str, Any], run_id: str, session: Session) -> Send | None:
     """Its id derives from the action, which CopilotKit repeats in each run that follows from it."""
     match props.get("a2uiAction"):
         case {"userAction": given}:
@@ -108,9 +109,10 @@ def pressed_button(props: Mapping[str, Any], run_id: str) -> Send | None:
         case _:
             return None
     said = {"surfaceId": action.surface_id, "action": action.name, "context": action.context}
-    text = frame_client_message({"kind": "surfaceAction", **said})
+    secrets: dict[str, Any] = {}
+    text = framed({"kind": "surfaceAction", **said}, session, secrets)
     digest = hashlib.sha256(dump([text, action.timestamp or run_id])).hexdigest()
-    return Send(text=text, message_id=PRESSED + digest[:24])
+    return Send(text=text, message_id=PRESSED + digest[:24], secrets=secrets)
 
 
 def _is_change(line: str) -> bool:

@@ -23,7 +23,7 @@ from lastword_harness.frontends.exchanges import (
     waits_for_others,
 )
 from lastword_harness.messages import Part, ToolUsePart, parts_of
-from lastword_harness.session import awaits_approval, denial_reason
+from lastword_harness.session import awaits_approval
 
 REPLY = ":reply"  # after the exchange's key
 EARLIER = {"lastword": {"earlier": True}}  # on a call that ran on another branch
@@ -111,7 +111,8 @@ def _state(id: str, round: Round, view: SessionView) -> dict[str, Any]:
     said = result["content"]
     if not result.get("isError"):
         return {"state": "output-available", "output": structured(said)}
-    if (reason := denial_reason(said)) is None:
+    if result["status"] != "denied":
         return {"state": "output-error", "errorText": said}
+    reason = result.get("reason")
     approval = {"id": id, "approved": False} | ({"reason": reason} if reason else {})
     return {"state": "output-denied", "approval": approval}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pydantic
 
-from lastword_harness.client_messages import frame_client_message, should_run_turn
+from lastword_harness.client_messages import should_run_turn
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.ai_sdk.history import ui_messages
 from lastword_harness.frontends.ai_sdk.stream import AiSdkEncoder
@@ -28,6 +28,7 @@ from lastword_harness.frontends.base import (
     page_tools,
 )
 from lastword_harness.frontends.exchanges import again, awaited, check_id, position_of, send
+from lastword_harness.obscured import Secrets, framed
 from lastword_harness.session import Session
 from lastword_harness.tools.base import Tool
 
@@ -179,17 +180,21 @@ class AiSdkRequest(ChatRequest):
             if part.type == "file"
         ]
         typed = [part.text for part in message.parts if part.type == "text"]
-        happened = [_framed(p.data, where) for p in message.parts if p.type == CLIENT_MESSAGE]
-        if happened and not (any(happened) or typed or files):
+        happened = [part.data for part in message.parts if part.type == CLIENT_MESSAGE]
+        told, secrets = _framed(happened, session, where)
+        if happened and not (told or typed or files):
             return None
-        text = "\n\n".join([*typed, *filter(None, happened)])
-        said = Send(text=text, files=files, message_id=message.id)
+        text = "\n\n".join([*typed, *told])
+        said = Send(text=text, files=files, message_id=message.id, secrets=secrets)
         return send(said, session, [earlier.id for earlier in self.messages[:at]], self._shows_all)
 
 
-def _framed(data: Any, where: str) -> str | None:
+def _framed(happened: Sequence[Any], session: Session, where: str) -> tuple[list[str], Secrets]:
+    secrets: dict[str, Any] = {}
     try:
-        return frame_client_message(data) if should_run_turn(data) else None
+        return [
+            framed(each, session, secrets) for each in filter(should_run_turn, happened)
+        ], secrets
     except HarnessError as error:
         raise HarnessError(f"{where}.parts: {CLIENT_MESSAGE}: {error}") from None
 

@@ -19,7 +19,7 @@ from lastword_harness.frontends.exchanges import (
     waits_for_others,
 )
 from lastword_harness.messages import calls_of, parts_of, text_of
-from lastword_harness.session import awaits_approval, denial_reason, is_reserved, waiting_calls
+from lastword_harness.session import awaits_approval, is_reserved, waiting_calls
 
 _DISCARDED = {"providerMetadata": {"lastword": {"discarded": True}}}
 _FINISH_REASONS: dict[Outcome | None, str] = {
@@ -65,7 +65,7 @@ class AiSdkEncoder(ExchangeEncoder):
 
     def go_on(self) -> Chunks:
         rounds = exchanges(self.session)[-1].rounds
-        self._step_has_browser_call = has_browser_call(rounds[-1].calls, self.view)
+        self._step_has_browser_call = any(has_browser_call(r.calls, self.view) for r in rounds[-1:])
         if not self._replays:
             self._sources = sum(len(round.sources) for round in rounds)
             self.unanswered.update(self._waiting_for_others())
@@ -185,7 +185,7 @@ class AiSdkEncoder(ExchangeEncoder):
 
     def _output(self, result: events.ToolResult) -> dict[str, Any]:
         call: dict[str, Any] = {"toolCallId": result.id}
-        if result.is_error and denial_reason(result.output) is not None:
+        if result.status == "denied":
             return {"type": "tool-output-denied", **call}
         call["providerExecuted"] = True  # or the page would take it for a result to send
         if result.is_error:

@@ -40,7 +40,7 @@ class OpenAiReply(Encoder):
         chunks = [self._chunk(delta) for delta in self._deltas(event)]
         if not isinstance(event, events.Done):
             return sse(chunks)
-        chunks.append(self._chunk({}, _finish_reason(event)))
+        chunks.append(self._chunk({}, _finish_reason(event)) | _left_out(event))
         if self._has_usage:
             chunks.append(self._chunk({}) | {"choices": [], "usage": _usage(event.usage)})
         return sse(chunks) + b"data: [DONE]\n\n"
@@ -55,8 +55,8 @@ class OpenAiReply(Encoder):
             del call["index"]
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(done)}
         choices = [choice | {"logprobs": None}]
-        usage = _usage(done.usage)
-        return {**self._head, "object": "chat.completion", "choices": choices, "usage": usage}
+        rest = {"usage": _usage(done.usage), **_left_out(done)}
+        return {**self._head, "object": "chat.completion", "choices": choices, **rest}
 
     def _chunk(self, delta: Delta, finish_reason: str | None = None) -> dict[str, Any]:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
@@ -69,9 +69,9 @@ class OpenAiReply(Encoder):
             case events.Thinking(text):
                 yield from self._say(_THINKING, text)
             case events.Discard():
-                for key in list(self._drafts):
-                    yield from self._say(key, WITHDRAWN.rstrip())
-                self._drafts = {}
+                if _THINKING in self._drafts:  # its text has not been withdrawn: see `one_answer`
+                    yield from self._say(_THINKING, WITHDRAWN.rstrip())
+                    del self._drafts[_THINKING]
             case events.Round():
                 yield from self._keep(event)
             case events.ToolUse(id):
@@ -116,6 +116,10 @@ def error_body(error: events.Error) -> dict[str, Any]:
 
 def _finish_reason(done: events.Done) -> str:
     return _FINISH_REASONS.get(done.outcome, "length")
+
+
+def _left_out(done: events.Done) -> dict[str, Any]:
+    return {"lastword_left_out": done.left_out} if done.left_out else {}
 
 
 def _call(index: int, use: events.ToolUse) -> dict[str, Any]:

@@ -1,0 +1,163 @@
+"""The turns that a user's own code begins, in a workflow's step or a hosted tool.
+
+Each runs in its call's nest, with the host's settings, whichever object the code asks. The code
+holds a second `Turn`, which repeats that one's events on the code's own event loop.
+
+A step can wait for an approval: it is cancelled, and later run again. Its turns are recorded, so
+that it then gets their events again, and none of their calls is made twice.
+"""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from lastword_auditor.wire import Outcome
+from lastword_harness import events
+from lastword_harness.calling import on_loop
+from lastword_harness.events import Event
+from lastword_harness.hosting import HOSTING
+from lastword_harness.messages import text_of
+from lastword_harness.nest import Listener, Nest, Nestable
+from lastword_harness.output import Output
+from lastword_harness.reducer import reduce_all
+from lastword_harness.scope import Assignment
+from lastword_harness.session import Session
+from lastword_harness.tools.base import ToolContext
+from lastword_harness.transcript import Transcript
+from lastword_harness.turn import Turn
+
+CLEAN_UP_SECONDS = 2  # for work that was cancelled
+_UNRECORDED = events.Text | events.Thinking | events.Progress | events.Discard | events.Surface
+
+
+class Recording(TypedDict):
+    text: str  # of its message
+    events: list[dict[str, Any]]
+    ending: dict[str, Any] | None  # None while it waits
+
+
+class Asks:
+    def __init__(self, nest: Nest, context: ToolContext, can_wait: bool = False) -> None:
+        self.is_open = True
+        self.waiting: dict[str, Session] = {}  # by tag
+        self.is_stuck = asyncio.Event()  # some wait for an approval, and none runs
+        self._nest, self._surface, self._can_wait = nest, context.surface, can_wait
+        self._home = asyncio.get_running_loop()
+        self._running = 0
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.begin_step("", [])
+
+    def begin_step(self, name: str, recordings: list[Recording]) -> None:
+        self._step, self.recordings = name, list(recordings)
+        self._unclaimed = list(range(len(recordings)))
+
+    def turn(self, agent: Nestable, session: Session, asked: Assignment) -> Turn[Any]:
+        wanted = agent.output if asked.output is None else asked.output
+        output = None if wanted is None else Output(wanted)
+
+        async def work(transcript: Transcript) -> Event:
+            there = asyncio.get_running_loop()
+
+            async def repeat(event: Event) -> None:
+                await on_loop(there, lambda: transcript.emit(event))
+
+            ending = await on_loop(self._home, lambda: self._begin(agent, session, asked, repeat))
+            if output and isinstance(ending, events.Done) and ending.outcome is Outcome.COMPLETED:
+                output.accept(ending.output)
+            return ending
+
+        return Turn(session, work, output)
+
+    async def aclose(self) -> None:
+        self.is_open = False
+        if running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
+
+    async def _begin(
+        self, agent: Nestable, session: Session, asked: Assignment, repeat: Listener
+    ) -> Event:
+        if not self.is_open:
+            return events.Error("the call that began this turn has ended", Outcome.CANCELLED)
+        self._tasks.add(task := asyncio.create_task(self._answer(agent, session, asked, repeat)))
+        task.add_done_callback(self._tasks.discard)
+        return await task
+
+    async def _answer(
+        self, agent: Nestable, session: Session, asked: Assignment, repeat: Listener
+    ) -> Event:
+        tag, recording = self._claim(asked)
+        self._running += 1
+        self.is_stuck.clear()
+        try:
+            earlier = list(filter(None, map(events.from_json, recording["events"])))
+            for event in earlier:
+                await repeat(event)
+            if recording["ending"] and (ending := events.from_json(recording["ending"])):
+                return ending
+            if earlier:
+                session = reduce_all(session, earlier)
+                decisions = self._nest.decisions(tag, session)
+                asked = replace(asked, opening=(), workflow=None, approvals=decisions)
+            if not earlier or asked.approvals:
+                turn = self._turn_of(agent, session, asked)
+                if ending := await self._follow(turn, tag, recording, repeat):
+                    return ending
+                session = turn.session
+            self.waiting[tag] = session
+        finally:
+            self._running -= 1
+            if self.waiting and not self._running:
+                self.is_stuck.set()
+        never: asyncio.Future[Event] = asyncio.Future()
+        return await never
+
+    def _claim(self, asked: Assignment) -> tuple[str, Recording]:
+        """By its text, since turns may begin together. Or by order: a text may hold the time."""
+        text = "".join(event.text for event in asked.opening if isinstance(event, events.Message))
+        if self._unclaimed:
+            same = (at for at in self._unclaimed if self.recordings[at]["text"] == text)
+            self._unclaimed.remove(at := next(same, self._unclaimed[0]))
+        else:
+            at = len(self.recordings)
+            self.recordings.append(Recording(text=text, events=[], ending=None))
+        old = self.recordings[at]
+        self.recordings[at] = {**old, "events": list(old["events"])}  # the session has the old
+        return f"{self._nest.use.id} {self._step} {at}", self.recordings[at]
+
+    def _turn_of(self, agent: Nestable, session: Session, asked: Assignment) -> Turn[Any]:
+        scope, equip = self._nest.scope, HOSTING.get().equip
+        scope = replace(scope, can_approve=scope.can_approve and self._can_wait)
+        asked = replace(asked, data=scope.context.data if asked.data is None else asked.data)
+        hosted: Nestable = equip(agent) if equip else agent
+        return hosted.own_turn(session, asked, scope)
+
+    async def _follow(
+        self, turn: Turn[Any], tag: str, recording: Recording, repeat: Listener
+    ) -> Event | None:
+        """Gives its ending, unless it waits."""
+        ending: Event | None = events.Error("the turn was left", Outcome.CANCELLED)
+
+        async def listen(event: Event) -> None:
+            nonlocal ending
+            if isinstance(event, events.Done | events.Error):
+                is_waiting = isinstance(event, events.Done) and "pending" in turn.session
+                ending = None if is_waiting else event
+                return
+            if isinstance(event, events.Surface):
+                self._surface(event.surface_id, event.line)
+            if self._can_wait and not isinstance(event, _UNRECORDED):
+                text = text_of(event.parts) if isinstance(event, events.Round) else ""
+                kept = [events.Text(text), event] if text else [event]
+                recording["events"] += (events.to_json(each, snapshot=False) for each in kept)
+            if event != events.Progress("done"):
+                await repeat(event)
+
+        try:
+            await self._nest.follow(turn, tag, listen)
+        finally:
+            recording["ending"] = events.to_json(ending) if ending else None
+        return ending
+
+
+ASKS: ContextVar[Asks | None] = ContextVar("asks", default=None)

@@ -1,0 +1,60 @@
+"""What a turn is asked to do, and what it hands down to the turns that its calls begin."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lastword_harness import events
+from lastword_harness.hosting import HOSTING
+from lastword_harness.limits import Limits
+from lastword_harness.obscured import Secrets, unseal
+from lastword_harness.prompt import TurnContext
+from lastword_harness.session import Session, open_rounds, unanswered
+from lastword_harness.spending import Spending
+from lastword_harness.tools.base import Tool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assignment:
+    opening: Sequence[events.Event] = ()  # a message, and the way to its place
+    workflow: dict[str, Any] | None = None  # its name and input, if that answers the message
+    approvals: Sequence[events.Approval] = ()
+    results: Mapping[str, Any] = field(default_factory=dict)  # of calls that the caller ran
+    output: Any = None
+    data: Any = None
+    secrets: Secrets = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scope:
+    context: TurnContext
+    spending: Spending
+    secrets: Secrets = field(repr=False)
+    guarded: Mapping[str, Tool]  # by name: the tools that need approval, here or above
+    can_approve: bool
+
+    def guard(self, tool: Tool) -> Tool:
+        """An approval belongs to the tool, so another agent that has it is no way round."""
+        if (above := self.guarded.get(tool.name)) is None:
+            return tool
+        own = tool.needs_approval
+        rule = above.needs_approval is True or own or above.needs_approval
+        return replace(tool, needs_approval=rule, approvers=tool.approvers or above.approvers)
+
+
+def scope_of(
+    session: Session, asked: Assignment, tools: Sequence[Tool], limits: Limits, above: Scope | None
+) -> Scope:
+    """A turn that goes on has what it carried when it began to wait."""
+    answered = {*asked.results, *(approval.id for approval in asked.approvals)}
+    rounds = [r for r in open_rounds(session) if any(c["id"] in answered for c in unanswered(r))]
+    tokens = sum(round.get("tokens", 0) for round in rounds if "at" not in round)
+    sealed = unseal((round.get("sealed", "") for round in rounds), HOSTING.get().keys)
+    guarded = {tool.name: tool for tool in tools if tool.needs_approval}
+    return Scope(
+        context=TurnContext(session["id"], asked.data),
+        spending=Spending(limits, above.spending if above else None, tokens=tokens),
+        secrets={**(above.secrets if above else {}), **sealed, **asked.secrets},
+        guarded={**(above.guarded if above else {}), **guarded},
+        can_approve=above.can_approve if above else HOSTING.get().can_approve,
+    )
