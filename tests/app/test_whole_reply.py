@@ -8,7 +8,8 @@ from lastword.chat.whole_reply import whole_reply
 from lastword.store.database import DatabaseError
 from lastword.store.session_rows import Numbered
 from lastword_auditor import Outcome
-from lastword_harness import events
+from lastword_harness import create_session, events
+from lastword_harness.frontends.base import SessionView
 
 ASKED = events.Message("user", "Hello")
 
@@ -20,7 +21,9 @@ async def reply_to(*heard, then=None):
         if then:
             raise then
 
-    return await whole_reply(batches(), "s", asyncio.Event().wait)
+    return await whole_reply(
+        batches(), SessionView(session=create_session("s")), asyncio.Event().wait
+    )
 
 
 @pytest.mark.parametrize("then", [None, DatabaseError("gone")])

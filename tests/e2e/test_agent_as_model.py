@@ -9,7 +9,6 @@ import openai
 import pydantic
 import pytest
 
-from lastword_harness.frontends.base import WITHDRAWN
 from tests.e2e.conftest import DONE, chunk, event, unique
 from tests.e2e.hosted import Site, calls, calls_with, fails, held, says
 from tests.e2e.shop_agent import cites
@@ -170,10 +169,21 @@ def test_a_broken_turn_raises_and_is_not_run_again(ask, site, up):
     assert (site.runs(label), len(up.requests)) == (1, 2)
 
 
-def test_a_draft_is_marked_or_left_out(ask, up):
-    up.script(Reply([chunk("Half an ans")]), says("Whole."))
-    draft = f"Half an ans{WITHDRAWN}" if ask.streams else ""
-    assert ask().choices[0].message.content == f"{draft}Whole."
+def test_a_retry_that_repeats_its_draft_is_one_answer(ask, up):
+    up.script(Reply([chunk("DELETE FROM orders")]), says("DELETE ", "FROM orders WHERE", " id = 7"))
+    assert ask().choices[0].message.content == "DELETE FROM orders WHERE id = 7"
+
+
+def test_a_retry_with_other_words_is_never_joined_to_its_draft(ask, site, up):
+    label = unique()
+    other = Reply([chunk("Let me look. "), *calls("lookup", label).chunks])
+    up.script(Reply([chunk("DELETE FROM orders")]), other, says("None."))
+    if ask.streams:
+        with pytest.raises(openai.APIError, match="broke off"):
+            ask()
+        assert site.runs(label) == 0
+    else:
+        assert ask().choices[0].message.content == "Let me look. \n\nNone."
 
 
 def test_a_token_limit_is_its_finish_reason(ask, up):

@@ -157,7 +157,7 @@ def test_a_crash_in_a_regeneration_leaves_the_earlier_answer_and_the_call(chat, 
         doomed.service.process.kill()
         stream.drop()
     eventually(lambda: not chat.session(id)["running"])
-    asked, answer, call, result = chat.said(id)
+    asked, call, result, answer = chat.said(id)
     assert (asked, answer, call[0]["name"]) == ("Go", "Whole.", "hang")
     assert "may or may not have run" in result[0]["content"]
 

@@ -120,7 +120,7 @@ def test_a_workflow_calls_the_model_through_the_upstream(chat, up, id):
     events = chat.turn(id, agent="writer", workflow="summary", input="Long text")
     assert of(events, "step", "step") == ["ask"]
     assert events[-1]["output"] == {"result": "Short.", "step": "ask", "accepted": True}
-    assert "['summary']" in chat.ask(id, workflow="other").json()["error"]["message"]
+    assert "Workflows: summary" in chat.ask(id, workflow="other").json()["error"]["message"]
 
 
 def test_a_client_message_is_framed_for_the_model(chat, up, id):

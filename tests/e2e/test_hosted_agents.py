@@ -143,9 +143,10 @@ def test_a_delegates_approval_outlives_the_process_and_its_tool_runs_once(site, 
 
 
 @pytest.mark.parametrize("stream", [True, False])
-def test_no_client_sees_a_delegates_conversation(chat, up, stream):
+def test_a_client_sees_a_delegates_calls_and_not_its_words(chat, up, stream):
     session = unique()
-    up.script(calls_with("billing", task="Refund it."), calls("whoami"), calls("refund"))
+    thinking_aloud = Reply([chunk("Between us."), *calls("whoami").chunks])
+    up.script(calls_with("billing", task="Refund it."), thinking_aloud, calls("refund"))
     reply = chat.ask(session, agent="support", message="Go", stream=stream)
     forms = [f"/api/sessions/{session}?format={form}" for form in FRONTENDS]
     for seen in (
@@ -153,7 +154,7 @@ def test_no_client_sees_a_delegates_conversation(chat, up, stream):
         str(chat.resume(session, 0).rest()),
         *(chat.get(f).text for f in forms),
     ):
-        assert ("refund" in seen, "whoami" in seen) == (True, False)
+        assert ("refund" in seen, "whoami" in seen, "Between us" in seen) == (True, True, False)
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -214,7 +215,7 @@ def test_an_exception_is_for_the_operator_and_only_its_type_for_anyone_else(chat
     events = chat.turn(session, agent="failing", message="Go")
     assert of(events, "tool_result", "output") == [f"{tool} failed: ConnectionError"]
     assert "hunter2" not in json.dumps([events, chat.session(session), bodies(up)])
-    title = f"tool {tool} of agent failing raised\nTraceback"
+    title = f"tool {tool} raised\nTraceback"
     logged = eventually(lambda: chat.service.stderr.partition(title)[2])
     assert (SECRET in logged, "tools.py" in logged, KEY in logged) == (True, True, False)
 
@@ -223,7 +224,7 @@ def test_an_agent_can_give_its_own_words_for_an_exception(chat, up):
     up.script(calls("crash"), says("Sorry."))
     events = chat.turn(unique(), agent="polite", message="Go")
     assert of(events, "tool_result", "output") == ["Please try later."]
-    eventually(lambda: "tool crash of agent polite raised" in chat.service.stderr)
+    eventually(lambda: "tool crash raised" in chat.service.stderr)
 
 
 def test_a_tool_errors_words_are_passed_on_and_not_logged(chat, up):

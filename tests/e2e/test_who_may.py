@@ -31,6 +31,7 @@ SETTINGS = f'jwt_secret = "{SECRET}"\naccess_tokens = ["{TOKEN}"]\nlog_level = "
 PDF = "data:application/pdf;base64,JVBERi0xLjQK"
 AGENTS = """
 [agents.shop]
+public = true
 model = "local/m"
 tools = ["tools.py:tools"]
 approvers.whoami = { role = "staff" }
@@ -39,6 +40,7 @@ approvers.hang = { role = "staff" }
 approvers.lookup = { role = "manager" }
 
 [agents.ledger]
+public = true
 object = "back.py:ledger"
 require_claims = { role = "staff" }
 
@@ -131,9 +133,7 @@ def test_staff_see_and_approve_a_call_which_runs_as_the_customer(user, service, 
 
     (approval,) = waiting_for(staff, customer)
     path = f"/api/approvals/{approval['id']}"
-    for approved in (True, False):
-        decision = APPROVE | {"approved": approved}
-        assert refusal(customer.ask("s", approval=decision)) == (403, "approval_reserved")
+    assert refusal(customer.ask("s", approval=APPROVE)) == (403, "approval_reserved")
     for stranger in (customer, other):
         assert waiting_for(stranger, customer) == []
         assert stranger.get(path).status_code == 404
@@ -143,10 +143,10 @@ def test_staff_see_and_approve_a_call_which_runs_as_the_customer(user, service, 
     assert (shown["name"], shown["input"], shown["agent"]) == ("whoami", {"label": "7"}, "shop")
     assert shown["messages"][0]["content"][1]["url"] == PDF
     decided = staff.post(path, json={"approved": True}).json()
-    assert decided == {"approved": True, "by": staff.sub, "output": customer.sub, "isError": False}
+    result = {"output": customer.sub, "isError": False, "status": "done"}
+    assert decided == {"approved": True, "by": staff.sub, **result}
 
     eventually(lambda: customer.said("s")[-1] == "Done.")
-    assert customer.said("s")[2][0]["decidedBy"] == staff.sub
     assert staff.get(path).status_code == 404
     assert staff.post(path, json={"approved": True}).status_code == 404
     assert staff.get("/api/sessions").json()["sessions"] == []
@@ -218,7 +218,7 @@ def test_the_list_has_pages_and_loses_what_no_longer_waits(user, up):
         [second.sub],
     ]
     assert rest["next"] is None
-    first.turn("s", message="Never mind.")
+    first.turn("s", approval=APPROVE | {"approved": False})
     second.delete("/api/sessions/s")
     assert waiting_for(staff, first) == waiting_for(staff, second) == []
 
@@ -257,7 +257,7 @@ def test_a_decision_that_was_stored_is_reported_though_its_turn_breaks(user, sit
         decided = deciding.result().raise_for_status().json()
     assert (decided["approved"], decided["isError"]) == (True, True)
     assert "may or may not have run" in decided["output"]
-    assert customer.said("s")[2][0]["decidedBy"] == staff.sub
+    assert decided["status"] == customer.said("s")[2][0]["status"] == "unknown"
 
 
 def test_what_a_native_request_says_in_vain_is_named(user, service, up):

@@ -60,7 +60,7 @@ async def test_a_turn_with_a_tool_from_end_to_end():
     assert session["messages"] == [
         {"role": "user", "content": "1 + 2?"},
         {"role": "assistant", "content": [said, call], "thinking": "Hm"},
-        {"role": "tool", "content": [result]},
+        {"role": "tool", "content": [result | {"status": "done"}]},
         {"role": "assistant", "content": "It is 3."},
     ]
     assert agent.model.calls[1].messages == session["messages"][:3]
@@ -142,7 +142,9 @@ async def test_a_paused_reply_is_continued_verbatim_but_not_for_ever():
     assert (await agent.ask("Go")).text == "Found"
     assert model.calls[1].messages[-1]["native"] == native
 
-    result = await agent.ask("Go")
+    with pytest.raises(TurnError) as raised:
+        await agent.ask("Go")
+    result = raised.value.result
     assert (result.stop_reason, result.outcome) == ("max_pauses", "incomplete")
     assert roles(result.session["messages"]) == ["user", "assistant", "assistant"]
 

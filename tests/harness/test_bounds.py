@@ -72,16 +72,16 @@ def test_a_deep_or_huge_result_goes_to_a_page_as_text(text):
 
 
 async def test_a_fault_outside_the_tool_ends_the_turn_and_is_logged(caplog):
-    class Unspeakable(Exception):
-        def __str__(self):
-            raise LookupError("no words")
+    def no_words(name, error):
+        raise LookupError("no words")
 
     async def execute(given, context):
-        raise Unspeakable
+        raise OSError
 
     caplog.set_level("INFO", "lastword_harness.turn")
-    seen, session = await play(scripted(Say(calls=[ADD]), tools=[Tool("add", {}, execute)]))
-    assert seen[-1] == events.Error("LookupError: no words", "error")
+    tools = [Tool("add", {}, execute)]
+    seen, session = await play(scripted(Say(calls=[ADD]), tools=tools, on_tool_error=no_words))
+    assert seen[-1] == events.Error("LookupError", "error")
     assert "the turn failed" in caplog.text
     assert_settled(session)
 

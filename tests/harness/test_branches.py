@@ -8,7 +8,9 @@ import pytest
 from lastword_harness import HarnessError, create_session, events, load_session
 from lastword_harness.branches import asked_anywhere, every_message
 from lastword_harness.earlier_calls import MAX_TOLD_CALLS
+from lastword_harness.frontends.exchanges import shown_messages
 from lastword_harness.messages import calls_of, parts_of, text_of
+from lastword_harness.retelling import for_model
 from lastword_harness.testing import Say
 from tests.harness.turns import ADD, adder, follow, of, play, roles, scripted
 
@@ -24,6 +26,10 @@ def called(messages):
     return [call["id"] for message in messages for call in calls_of(parts_of(message))]
 
 
+def shown(session):
+    return [message for _, message in shown_messages(session, session["messages"])]
+
+
 async def again(agent, session, text="Add"):
     return await play(agent, text, session, message_id="a", replaces="a")
 
@@ -33,8 +39,8 @@ async def test_a_regeneration_shows_the_call_that_ran_and_tells_the_model():
     agent = scripted(ADDING, "Three.", "Done already.", tools=[adder(runs)])
     _, session = await play(agent, "Add", message_id="a")
     seen, session = await again(agent, session)
-    assert runs == called(session["messages"]) == ["call_1_1"]
-    assert session["messages"][1]["earlier"] is True
+    assert runs == called(shown(session)) == ["call_1_1"]
+    assert (shown(session)[1]["earlier"], called(session["messages"])) == (True, [])
     assert not of(seen, events.ToolUse | events.ToolResult)  # a page would run those
     (sent,) = agent.model.calls[-1].messages
     note, question = parts_of(sent)
@@ -49,7 +55,7 @@ async def test_each_call_is_told_once_however_often_the_answer_is_regenerated():
     for _ in range(2):
         _, session = await again(agent, session)
     _, session = await play(agent, "Thanks", session, message_id="b")
-    assert called(session["messages"]) == ["call_1_1", "call_3_1"]
+    assert called(shown(session)) == ["call_1_1", "call_3_1"]
     assert json.dumps(agent.model.calls[-1].messages).count("- add with") == 2
     assert list(session["branches"]) == ["a", "a~2"]
 
@@ -79,14 +85,14 @@ async def test_they_come_back_after_an_approval_too_with_the_call_that_it_let_ru
     _, session = await play(agent, "Add", message_id="a")
     _, session = await again(agent, session)
     _, session = await follow(agent.resume(session, {"call_2_1": True}), session)
-    assert (said(session["messages"]), called(session["messages"])) == (
+    assert (said(session["messages"]), called(shown(session))) == (
         ["Add", "Old."],
         ["call_2_1"],
     )
     await play(agent, "Did you?", session, message_id="b")
     sent = agent.model.calls[-1].messages
     assert roles(sent) == ["user", "assistant", "user"]
-    assert "- add with" in said(sent)[-1]
+    assert "- add with" in said(sent)[0]
 
 
 async def test_they_come_back_when_the_turn_is_left_early():
@@ -127,7 +133,7 @@ async def test_a_note_of_many_long_calls_is_bounded():
     (note,) = said(agent.model.calls[-1].messages)
     assert "- add, 7 times" in note
     assert len(note) < MAX_TOLD_CALLS * 2100
-    assert len(called(session["messages"])) == MAX_TOLD_CALLS + 7
+    assert len(called(shown(session))) == MAX_TOLD_CALLS + 7
 
 
 def test_mistakes_are_named():
@@ -157,7 +163,9 @@ async def test_whatever_is_done_no_exchange_and_no_effect_is_lost(seed):
         assert len(sent) == 1 or paths[sent[-2]] == sent[:-1]  # a message keeps its ancestors
         if "branch" in options:
             assert sent[-2] == text_of(parts_of(known[options["branch"]]))
-        assert sorted(called(session["messages"])) == sorted(runs)
+        assert sorted(called(shown(session))) == sorted(runs)
+        told = for_model(session)
+        assert len(called(told)) + json.dumps(told).count("- add with") == len(runs)
         asked = [text for text in said(every_message(session)) if text.startswith("q")]
         assert sorted(asked) == sorted(paths)
         assert all(b["messages"][0]["role"] == "user" for b in session.get("branches", {}).values())

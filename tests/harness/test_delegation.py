@@ -54,7 +54,7 @@ async def test_the_delegate_gets_only_the_task_and_its_answer_is_the_result():
     helper = scripted(Say(calls=[ADD]), "It is 3.")
     seen, session = await play(boss_of(helper), "A secret.")
     assert helper.model.calls[0].messages == [{"role": "user", "content": "Add them."}]
-    assert outputs(seen) == [("helper", "It is 3.")]
+    assert outputs(seen) == [("add", "3"), ("helper", "It is 3.")]
     assert "".join(event.text for event in of(seen, events.Text)) == "Done."
     assert seen[-1].usage == Usage(4, 4)
     assert_settled(session)
@@ -75,7 +75,7 @@ async def test_its_sources_and_its_typed_result_come_back():
         ("helper", "Yes.\n\nSources:\n- A https://a.example")
     ]
     typed = scripted(Say(calls=[("final_result", {"value": [3]})]), output=list[int])
-    assert outputs((await play(boss_of(typed)))[0]) == [("helper", "[3]")]
+    assert outputs((await play(boss_of(typed)))[0])[-1] == ("helper", "[3]")
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ async def test_its_sources_and_its_typed_result_come_back():
 )
 async def test_a_broken_answer_is_an_error_that_says_what_ran(ending, words):
     seen, _ = await play(boss_of(scripted(Say(calls=[ADD]), *ending)))
-    [result] = of(seen, events.ToolResult)
+    [_, result] = of(seen, events.ToolResult)
     assert result.is_error
     assert result.output.startswith(words)
     assert "calls of add may have taken effect" in result.output
@@ -170,7 +170,7 @@ async def test_an_approval_rises_through_two_levels():
     seen, session = await play(boss)
     assert [(r.name, r.input) for r in of(seen, events.ApprovalRequest)] == [ADD]
     seen, session = await decide(boss, session, {asked(seen)[0]: True})
-    assert sorted(outputs(seen)) == [("add", "3"), ("helper", "Done.")]
+    assert sorted(outputs(seen)) == [("add", "3"), ("helper", "Done."), ("helper", "It is 3.")]
     assert (len(runs), seen[-1].usage) == (1, Usage(3, 3))
 
 
@@ -199,7 +199,8 @@ async def test_a_call_that_a_dead_turn_had_approved_never_runs_again():
     first, second = asked(seen)
     stored = reduce_all(session, [events.Approval(first, True)])
     seen, session = await decide(boss, stored, {second: True})
-    assert (runs, {output for _, output in outputs(seen)}) == ([], {INTERRUPTED})
+    statuses = [result.status for result in of(seen, events.ToolResult)]
+    assert (runs, statuses) == ([], ["unknown", "unknown", "not_run"])
     assert_settled(session)
 
 
@@ -218,7 +219,7 @@ async def test_an_approved_calls_result_outlives_a_stop():
     await started.wait()
     turn.stop()
     seen, _ = await following
-    assert outputs(seen) == [("helper", INTERRUPTED), ("add", "3")]
+    assert outputs(seen) == [("add", "3"), ("helper", INTERRUPTED), ("hang", INTERRUPTED)]
 
 
 # Bounds
@@ -251,7 +252,7 @@ async def test_stopping_stops_the_deepest_delegates_tool():
 async def test_it_has_a_timeout_of_its_own():
     helper, _, ended = hanging()
     seen, _ = await play(boss_of(helper, timeout=0.3, limits={"tool_timeout": 0.1}))
-    [(_, output)] = outputs(seen)
+    [_, (_, output)] = outputs(seen)
     assert output.startswith("helper failed: it gave no result within 0.3 s. Its calls of hang")
     assert ended.is_set()
 

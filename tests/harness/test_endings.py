@@ -172,7 +172,7 @@ async def test_the_providers_connection_is_closed(leave):
             await leave(turn, lambda event: event.type == "text")
             await eventually(upstream.requests[0].peer_closed.is_set)
             await no_task_is_left()
-    assert turn.session["messages"] == [{"role": "user", "content": "Go"}]
+    assert turn.session["messages"] == [{"role": "user", "content": "Go", "stopped": True}]
     assert_settled(turn.session)
 
 
@@ -203,5 +203,5 @@ async def test_a_listener_that_raises_ends_the_turn_before_the_tool():
 
     turn = scripted(Say(calls=[ADD]), tools=[adder(runs)]).send(create_session(), "Go")
     await turn.run(listener)
-    assert (seen[-1].message, runs) == ("OSError: the disk is full", [])
+    assert (seen[-1].message, runs) == ("OSError", [])
     assert_settled(turn.session)

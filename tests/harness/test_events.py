@@ -44,18 +44,21 @@ SHAPES = [
     ),
     (
         events.ToolResult("c", "f", "", files=(IMAGE,)),
-        {"type": "tool_result", "id": "c", "name": "f", "output": "", "files": [IMAGE]},
+        {"type": "tool_result", "id": "c", "name": "f", "output": "", "files": [IMAGE]}
+        | {"status": "done"},
     ),
     (events.Discard(), {"type": "discard"}),
     (events.ToolUse("c", "f", {}), {"type": "tool_use", "id": "c", "name": "f", "input": {}}),
     (
         events.ToolResult("c", "f", ""),
-        {"type": "tool_result", "id": "c", "name": "f", "output": ""},
+        {"type": "tool_result", "id": "c", "name": "f", "output": "", "status": "done"},
     ),
     (
-        events.ToolResult("c", "f", "No", True),
-        {"type": "tool_result", "id": "c", "name": "f", "output": "No", "isError": True},
+        events.ToolResult("c", "f", "No", True, status="denied"),
+        {"type": "tool_result", "id": "c", "name": "f", "output": "No", "isError": True}
+        | {"status": "denied"},
     ),
+    (events.Carry(9, "x"), {"type": "carry", "tokens": 9, "sealed": "x"}),
     (
         events.ApprovalRequest("c", "f", {"snake_key": 1}),
         {"type": "approval_request", "id": "c", "name": "f", "input": {"snake_key": 1}},

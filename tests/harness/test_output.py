@@ -104,8 +104,10 @@ async def test_what_is_not_json_is_not_a_result(text):
 @pytest.mark.parametrize("outcome", ["incomplete", "refusal"])
 async def test_no_result_comes_from_an_unfinished_reply(outcome):
     say = Say("12", calls=[("final_result", {"value": 12})], outcome=outcome)
-    result = await scripted(say).ask("Go", output=int)
-    assert (result.outcome, result.output) == (outcome, None)
+    with pytest.raises(TurnError) as raised:
+        await scripted(say).ask("Go", output=int)
+    result = raised.value.result
+    assert (result.outcome, result.text, result.output) == (outcome, "12", None)
 
 
 async def test_no_result_comes_from_a_broken_round():

@@ -49,7 +49,7 @@ async def test_a_resource_as_a_tool_is_read_only_when_asked_for():
 
 async def test_an_attached_resource_that_fails_ends_the_turn_before_the_model_is_asked():
     agent = agent_calling([], resources=[Resource("cart", lambda: 1 / 0)])
-    assert "division by zero" in (await events_of(agent))[-1].message
+    assert (await events_of(agent))[-1].message == "ZeroDivisionError"
     assert agent.model.calls == []
 
 

@@ -67,9 +67,10 @@ def test_results_share_one_message_in_call_order():
         events.ToolResult("2", "f", "2", is_error=True),
         events.ToolResult("1", "f", "1"),
     ]
+    failed = result("2", isError=True, status="failed")
     assert reduce_all(EMPTY, stream)["messages"] == [
         {"role": "assistant", "content": [call("1"), call("2")]},
-        {"role": "tool", "content": [result("1"), result("2", isError=True)]},
+        {"role": "tool", "content": [result("1", status="done"), failed]},
     ]
 
 

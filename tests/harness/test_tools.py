@@ -254,8 +254,8 @@ async def test_timeouts_of_the_agent_and_of_a_tool():
     results = await results_of([waits, blocks], *calls, limits=limits)
     release.set()
     assert results == [
-        ("waits gave no result within 0.05 s.", True),
-        ("blocks gave no result within 0.02 s.", True),
+        ("waits gave no result within 0.05 s. It may or may not have run.", True),
+        ("blocks gave no result within 0.02 s. It may or may not have run.", True),
     ]
 
 

@@ -17,11 +17,12 @@ def only(kind, seen):
 
 
 async def results_of(tools, *calls, **settings):
-    """Each call's output and whether it is an error. The model must have been sent the same."""
+    """Each call's output and whether it is an error, in call order. The model must get the same."""
     agent = agent_calling(tools, *calls, **settings)
     seen = await events_of(agent)
     assert isinstance(seen[-1], events.Done), seen[-1]
-    results = only(events.ToolResult, seen)
+    order = [use.id for use in only(events.ToolUse, seen)]
+    results = sorted(only(events.ToolResult, seen), key=lambda result: order.index(result.id))
     sent = str(agent.model.calls[1].messages[-1])
     assert all(repr(result.output) in sent for result in results)
     return [(result.output, result.is_error) for result in results]
