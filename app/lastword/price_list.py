@@ -1,23 +1,16 @@
-"""The price list that comes with `genai-prices`. It is never updated over the network.
+"""The prices in the list that comes with `genai-prices`."""
 
-Loading it takes 6 MB and a tenth of a second, so that waits for its first use.
-"""
-
-import re
-import subprocess
-import sys
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
-from importlib.util import cache_from_source, find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lastword_harness.models.catalogue import listed_model, listed_providers
+from lastword_harness.models.catalogue import provider_at as provider_at
+from lastword_harness.models.catalogue import provider_called as provider_called
 
 if TYPE_CHECKING:
     from genai_prices.types import Provider
 
 NO_LIST = "none"
-COMPILE_SECONDS = 30
 
 
 class Rates(NamedTuple):
@@ -39,16 +32,7 @@ _KEYS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "outp
 
 
 def provider_names() -> list[str]:
-    return [each.id for each in _providers()]
-
-
-def provider_called(name: str) -> "Provider | None":
-    name = "google" if name == "gemini" else name
-    return next((each for each in _providers() if each.id == name), None)
-
-
-def provider_at(url: str) -> "Provider | None":
-    return next((each for each in _providers() if re.match(each.api_pattern, url)), None)
+    return [each.id for each in listed_providers()]
 
 
 def listed_tiers(provider: "Provider", model: str, moment: float) -> Tiers:
@@ -56,7 +40,7 @@ def listed_tiers(provider: "Provider", model: str, moment: float) -> Tiers:
 
     The library's own `calc_price` takes 260 µs a call, and remembers every name without bound.
     """
-    found = provider.find_model(model.removeprefix("models/"), all_providers=_providers())
+    found = listed_model(provider, model)
     if found is None:
         return ()
     listed = found.get_prices(datetime.fromtimestamp(moment, UTC))
@@ -75,20 +59,3 @@ def _rate(price: Any, start: int) -> Any:
     if hasattr(price, "tiers"):
         price = next((t.price for t in reversed(price.tiers) if t.start <= start), price.base)
     return None if price is None else float(price)
-
-
-@cache
-def _providers() -> "list[Provider]":
-    _compile_elsewhere()
-    from genai_prices.data import providers
-
-    return providers
-
-
-def _compile_elsewhere() -> None:
-    """uv installs no bytecode, and compiling the list would hold the GIL for most of a second."""
-    spec = find_spec("genai_prices.data")
-    if spec and spec.origin and not Path(cache_from_source(spec.origin)).exists():
-        command = [sys.executable, "-I", "-m", "py_compile", spec.origin]
-        with suppress(OSError, subprocess.SubprocessError):
-            subprocess.run(command, capture_output=True, timeout=COMPILE_SECONDS)

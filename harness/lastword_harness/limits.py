@@ -12,7 +12,7 @@ _MAY_BE_ZERO = ("retries", "retry_backoff", "max_corrections", "max_pauses", "ma
 class Limits:
     max_tool_rounds: int = 8
     max_turn_tokens: int | None = None  # read and written, over all rounds
-    context_tokens: int = 128_000  # what the model is sent, by estimate
+    context_tokens: int | None = None  # what the model is sent, by estimate. None: what it takes
     tool_timeout: float = 60
     max_tool_output: int = 100_000  # characters
     retries: int = 2  # for each round that breaks in transit

@@ -2,14 +2,19 @@
 
 import asyncio
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from lastword_auditor.wire import Outcome, backoff
+from lastword_harness import output
 from lastword_harness.deltas import DeltaEmitter
 from lastword_harness.json_size import MAX_DEPTH, excess
-from lastword_harness.messages import LeftOut, well_formed
+from lastword_harness.messages import LeftOut, Message, parts_of, results_of, text_of, well_formed
+from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
+from lastword_harness.models.history import is_paused
+from lastword_harness.omissions import Omissions
 from lastword_harness.spending import Spending
 from lastword_harness.transcript import Transcript
 from lastword_harness.view import Trim, View, Viewer
@@ -27,43 +32,57 @@ class Rounds:
         self._model = model
         self._emit = transcript.emit
         self._count = 0
+        self._omissions = Omissions()
         self._viewer = Viewer(
             transcript=transcript,
             model_name=str(getattr(model, "name", "")),
             context_tokens=self.limits.context_tokens,
+            model=model,
             trim=trim,
             ask_for_summary=partial(_ask_unseen, model, spending) if summarises else None,
         )
 
     async def ask(self, request: ModelRequest) -> Reply:
         """`request` has the whole history. Each try is sent a view that fits."""
+        # The loop itself corrects a reply that lacks its typed result.
+        is_typed = any(tool.name == output.NAME for tool in request.tools)
+        may_be_done = not is_typed and _has_done_something(request.messages)
+        request = replace(request, may_be_empty=is_typed or may_be_done)
         view, retries = View(self._viewer, request), 0
         await view.make()
         while True:
-            reply = await self._try(replace(request, messages=view.messages))
+            sent = replace(request, messages=view.messages)
+            reply = await self._try(sent)
             if (failure := reply.failure) is None:
-                await view.keep_lessons()
-                return reply
-            may_retry = failure.retryable and retries < self.limits.retries
-            if failure.too_long or not (may_retry or failure.is_arranged):
-                if not await view.lessen(failure):
-                    return reply
-                request = replace(request, after=None)
-                continue
-            if not failure.is_arranged:
+                break
+            if failure.retryable and not failure.too_long and retries < self.limits.retries:
                 retries += 1
                 wait = (failure.wait or 0) + backoff(self.limits.retry_backoff, retries)
                 await asyncio.sleep(wait)
-            request = replace(request, after=failure)
+            elif not await view.lessen(failure):
+                return reply
+        if may_be_done and is_empty(reply) and retries < self.limits.retries:
+            # One more try tells a slip from a job that needs no words. An error here would invite
+            # the user to have the job done twice, so the silence stands unless an answer comes.
+            await self._deltas.withdraw()
+            again = await self._try(sent)
+            reply = reply if again.failure else again
+        await view.keep_lessons()
+        view.omissions.files.update(reply.files_left_out)
+        self._omissions.include(view.omissions)
+        self.left_out = self._omissions.for_caller()
+        return reply
 
     async def _try(self, request: ModelRequest) -> Reply:
-        deltas = DeltaEmitter(self._emit)
+        self._deltas = deltas = DeltaEmitter(self._emit)
         await deltas.begin(is_first=not self._count)
         self._count += 1
         reply = await self._model.reply(request, deltas.on_delta)
         self.spending.add(reply)
         if problem := self._too_large(reply):
             reply = Reply(outcome=Outcome.INVALID, failure=Failure(f"invalid: {problem}"))
+        elif is_empty(reply) and not request.may_be_empty:
+            reply = rejected(reply, EMPTY)
         if reply.failure:
             await deltas.withdraw()
         kept = json.dumps([list(reply.parts), list(reply.sources)], ensure_ascii=False)
@@ -82,6 +101,19 @@ class Rounds:
                 case "depth":
                     return f"the reply is nested more than {MAX_DEPTH} deep"
         return None
+
+
+def _has_done_something(messages: Sequence[Message]) -> bool:
+    """Whether a call has succeeded since the user last spoke, or a paused reply has had words."""
+    for message in reversed(messages):
+        if message["role"] == "user":
+            break
+        parts = parts_of(message)
+        if any(not result.get("isError") for result in results_of(parts)):
+            return True
+        if is_paused(message) and text_of(parts).strip():
+            return True
+    return False
 
 
 async def _ask_unseen(model: Model, spending: Spending, request: ModelRequest) -> Reply:

@@ -12,6 +12,7 @@ from lastword_harness.trimming import BYTES_PER_TOKEN
 
 MAX_TOKENS = 4000  # of the summary, or a quarter of the budget if that is less
 MAX_CALLS = 8  # for one round. What is left over is summarised before the next
+LEAST_BUDGET = 100  # with less, it would be shown nothing of what it is then taken to cover
 _BYTES_PER_WORD = 10
 _INSTRUCTION = (
     "You keep the notes of a long conversation between a user and an assistant. Rewrite the notes "
@@ -25,10 +26,9 @@ def room_for_summary(budget: int) -> int:
     return min(MAX_TOKENS, budget // 4)
 
 
-def as_message(summary: str, budget: int) -> Message:
-    """It is made of users' words, so it does not get the system prompt's authority."""
+def as_text(summary: str, budget: int) -> str:
     kept = _cut(summary, room_for_summary(budget))
-    return Message(role="user", content=f"[Notes on the conversation so far]\n{kept}")
+    return f"[Notes in place of the conversation's earlier messages. They may lack details]\n{kept}"
 
 
 async def extend(
@@ -39,6 +39,8 @@ async def extend(
     ask: Callable[[ModelRequest], Awaitable[Reply]],
 ) -> tuple[str, int]:
     """The new summary, and how many of these messages it covers. A broken reply covers none."""
+    if budget < LEAST_BUDGET:
+        return summary, 0
     words = room_for_summary(budget) * BYTES_PER_TOKEN // _BYTES_PER_WORD
     system = [PromptBlock(_INSTRUCTION.format(words))]
     # A provider may need `extra` to take a request at all. Its tools are for the agent's own work.

@@ -1,35 +1,31 @@
 """What of a session one round is sent, and what is tried when a provider refuses that.
 
 The session keeps everything. What a refusal teaches goes into its `memory` once the smaller view
-has been answered, so that later turns are not refused for the same thing.
+has been answered, so that later turns are not refused for the same thing. What an outage seems to
+teach is forgotten with the turn.
 """
 
 import copy
 import json
-import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lastword_harness import events, summary
 from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError
-from lastword_harness.files import left_out
+from lastword_harness.files import label_of, left_out
 from lastword_harness.json_writing import is_brief, pieces
 from lastword_harness.long_work import run_work
 from lastword_harness.messages import Memory, Message, Part, TextPart, files_in, parts_of
-from lastword_harness.models.base import Failure, ModelRequest, Reply
+from lastword_harness.models.base import Failure, Model, ModelRequest, Reply
+from lastword_harness.omissions import NOTE_TOKENS, Omissions
 from lastword_harness.transcript import Transcript
 from lastword_harness.trimming import BYTES_PER_TOKEN, acceptable, estimate, trim_oldest
 
 Trim = Callable[[Sequence[Message], int], Any]
 
 MAX_SHRINKS = 10  # each halves the view
-# Whole words only: not "provisioned", "immediately", or a part of a model's name.
-_ABOUT_FILES = re.compile(
-    r"(?<![a-z-])(image|file|pdf|document|media|vision|(multi-?)?modal(ity|ities)?)s?(?![a-z-])"
-)
-_ABOUT_LOAD = re.compile(r"rate.?limit|quota|too many (requests|open files)")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -38,22 +34,28 @@ class Viewer:
 
     transcript: Transcript
     model_name: str
-    context_tokens: int
+    context_tokens: int | None  # None: ask the model
+    model: Model
     trim: Trim
     ask_for_summary: Callable[[ModelRequest], Awaitable[Reply]] | None
     summary_failed: bool = False  # it is not asked for again in this turn
+    for_this_turn: Memory = field(default_factory=Memory)
 
     @property
     def memory(self) -> Memory:
-        return self.transcript.session.get("memory", {})
+        return self.transcript.session.get("memory", Memory()) | self.for_this_turn
 
-    async def remember(self, news: Memory) -> None:
-        if (memory := self.memory | news) != self.memory:
+    async def remember(self, news: Memory, is_lasting: bool = True) -> None:
+        if self.for_this_turn or not is_lasting:  # whatever builds on a doubt is in doubt too
+            self.for_this_turn |= news
+        elif (memory := self.memory | news) != self.memory:
             await self.transcript.emit(events.Remember(memory))
 
 
 class View:
-    messages: list[Message]  # once it is made
+    # Once it is made.
+    messages: list[Message]
+    omissions: Omissions
 
     def __init__(self, viewer: Viewer, request: ModelRequest) -> None:
         self._viewer = viewer
@@ -62,37 +64,63 @@ class View:
         self._fixed_tokens = 0
         self._shrinks = 0
         self._lessons: Memory = {}
+        self._are_lessons_lasting = True
+
+    @property
+    def _known(self) -> Memory:
+        return self._viewer.memory | self._lessons
 
     async def make(self) -> None:
-        viewer = self._viewer
-        self._fixed_tokens = self._fixed_tokens or await _fixed_tokens(self._request)
-        known = viewer.memory | self._lessons
-        limit = known.get("limits", {}).get(viewer.model_name, viewer.context_tokens)
-        budget = max(0, min(limit, viewer.context_tokens) - self._fixed_tokens)
-        history = _without_files(self._history, set(known.get("withheld", ())))
-        if viewer.ask_for_summary is None:
-            self.messages = await self._trimmed(history, budget)
+        viewer, budget = self._viewer, await self._budget()
+        withheld = set(self._known.get("withheld", ()))
+        history = _without_files(self._history, withheld)
+        notes, covered = self._summary()
+        rest = history[covered:]
+        if viewer.trim is trim_oldest and not notes and sum(map(estimate, rest)) <= budget:
+            view, lacking = acceptable(rest, rest), Omissions()
         else:
-            self.messages = await self._summarised(history, budget, viewer.ask_for_summary)
+            for_summary = summary.room_for_summary(budget) if viewer.ask_for_summary else 0
+            view = await self._trimmed(rest, max(0, budget - for_summary - NOTE_TOKENS))
+            await self._summarise(_dropped(rest, view), budget)
+            notes, covered = self._summary()
+            lacking = Omissions.between(history[covered:], view)
+        lacking.summarised = covered
+        refused = (m for at, m in enumerate(self._history) if at in withheld and at >= covered)
+        lacking.files.update(map(label_of, files_in(refused)))
+        # A summary is made of users' words, so it does not get the system prompt's authority.
+        told = filter(None, (notes and summary.as_text(notes, budget), lacking.note))
+        opening = "\n\n".join(told)
+        self.messages = [Message(role="user", content=opening), *view] if opening else view
+        self.omissions = lacking
 
     async def lessen(self, failure: Failure) -> bool:
         """Leaves out what may have caused a refusal. False if there is nothing of the kind."""
+        self._are_lessons_lasting &= failure.lasting
         return await (self._shrink() if failure.too_long else self._withhold_files(failure))
 
     async def keep_lessons(self) -> None:
-        await self._viewer.remember(self._lessons)
+        await self._viewer.remember(self._lessons, self._are_lessons_lasting)
+
+    async def _budget(self) -> int:
+        viewer = self._viewer
+        self._fixed_tokens = self._fixed_tokens or await _fixed_tokens(self._request)
+        most = viewer.context_tokens or await viewer.model.context_tokens(self._request)
+        taught = self._known.get("limits", {}).get(viewer.model_name, most)
+        return max(0, min(most, taught) - self._fixed_tokens)
 
     async def _shrink(self) -> bool:
         if self._shrinks == MAX_SHRINKS:
             return False
         self._shrinks += 1
+        self._viewer.summary_failed = False  # its request may have been too long as well
         size, untried = sum(map(estimate, self.messages)), self._in_view(self._untried_files())
-        self._lessons["limits"] = {self._viewer.model_name: self._fixed_tokens + size // 2}
+        limits = self._known.get("limits", {})
+        self._lessons["limits"] = limits | {self._viewer.model_name: self._fixed_tokens + size // 2}
         await self.make()
         if lost := untried - self._in_view(untried):
             # A file's tokens are only a guess. The limit that shuts it out says nothing of the
             # model, and would leave the session with hardly any history for good.
-            del self._lessons["limits"]
+            self._lessons = Memory(withheld=self._known.get("withheld", []))
             await self._withhold(lost)
             return True
         return sum(map(estimate, self.messages)) < size
@@ -101,10 +129,9 @@ class View:
         """First those that no reply has followed yet. The user hears of those just sent."""
         if not (count := len(files_in(self.messages))):
             return False
-        is_about_files = _is_about_files(failure)
         suspects = [
-            self._untried_files() if failure.bad_request or is_about_files else [],
-            self._earlier_files() if is_about_files else [],
+            self._untried_files() if failure.refused in ("files", "request") else [],
+            self._earlier_files() if failure.refused == "files" else [],
         ]
         for more in filter(None, suspects):
             await self._withhold(more)
@@ -113,7 +140,7 @@ class View:
         return False
 
     async def _withhold(self, positions: Collection[int]) -> None:
-        withheld = (self._viewer.memory | self._lessons).get("withheld", [])
+        withheld = self._known.get("withheld", [])
         self._lessons["withheld"] = sorted({*withheld, *positions})
         await self.make()
 
@@ -144,19 +171,23 @@ class View:
             raise HarnessError(f"trim must return a list of messages, not {type(view).__name__}")
         return acceptable(view, history)
 
-    async def _summarised(
-        self, history: Sequence[Message], budget: int, ask: Callable[..., Awaitable[Reply]]
-    ) -> list[Message]:
-        viewer = self._viewer
-        notes, covered = viewer.memory.get("summary", ""), viewer.memory.get("summarised", 0)
-        rest = history[covered:]
-        view = await self._trimmed(rest, budget - summary.room_for_summary(budget))
-        if (dropped := _dropped(rest, view)) and not viewer.summary_failed:
-            notes, more = await summary.extend(notes, dropped, budget, self._request.options, ask)
-            viewer.summary_failed = not more
-            if more:
-                await viewer.remember({"summary": notes, "summarised": covered + more})
-        return [summary.as_message(notes, budget), *view] if notes else view
+    def _summary(self) -> tuple[str, int]:
+        """And how many messages it stands for."""
+        known = self._known if self._viewer.ask_for_summary else Memory()
+        return known.get("summary", ""), known.get("summarised", 0)
+
+    async def _summarise(self, dropped: Sequence[Message], budget: int) -> None:
+        viewer, (notes, covered) = self._viewer, self._summary()
+        if not dropped or viewer.summary_failed or (ask := viewer.ask_for_summary) is None:
+            return
+        notes, more = await summary.extend(notes, dropped, budget, self._request.options, ask)
+        news = Memory(summary=notes, summarised=covered + more)
+        if not more:
+            viewer.summary_failed = True
+        elif self._lessons:  # it stands or falls with the limit that called for it
+            self._lessons |= news
+        else:
+            await viewer.remember(news)
 
 
 async def _fixed_tokens(request: ModelRequest) -> int:
@@ -190,9 +221,3 @@ def _in_place_of(part: Part) -> Part:
     if part["type"] == "tool_result" and (files := part.get("files")):
         return {**part, "content": f"{part['content']}\n{left_out(files)}", "files": []}
     return part
-
-
-def _is_about_files(failure: Failure) -> bool:
-    """Some servers refuse a file with a 404 or a 500, so only the words can tell."""
-    words = failure.message.lower()
-    return bool(_ABOUT_FILES.search(words)) and not _ABOUT_LOAD.search(words)

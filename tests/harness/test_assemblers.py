@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastword_harness.messages import text_of
-from lastword_harness.models.overflow import is_overflow
+from lastword_harness.models.refusals import is_overflow
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, calls, read, shown
 
 

@@ -1,6 +1,6 @@
 """Calls that Lastword writes itself, through one of the harness's codecs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import httpx
@@ -23,6 +23,8 @@ class Written:
     prefix: str
     tool_names: Mapping[str, str]
     profile: Profile
+    files_left_out: Sequence[str]
+    has_effects: bool  # at the provider, as its own tools can have
 
 
 def write_call(
@@ -59,4 +61,5 @@ def write_call(
         inflates_reply=True,
         on_server_key=True,
     )
-    return call, Written(wire.prefix, wire.tool_names, profile)
+    has_effects = endpoint.dialect.replay_limits(wire.body).has_effects
+    return call, Written(wire.prefix, wire.tool_names, profile, wire.files_left_out, has_effects)

@@ -62,5 +62,8 @@ class LoadingModel(Model):
             return Reply(outcome=Outcome.ERROR, failure=Failure(f"error: {error.message}"))
         return await self._model.reply(replace(request, messages=messages), on_delta)
 
+    async def context_tokens(self, request: ModelRequest) -> int:
+        return await self._model.context_tokens(request)
+
     async def aclose(self) -> None:
         await self._model.aclose()

@@ -33,10 +33,11 @@ from lastword_auditor.wire import (
 from lastword_harness import HarnessError
 from lastword_harness.events import Usage
 from lastword_harness.long_work import run_work
+from lastword_harness.models import windows
+from lastword_harness.models.answers import judged
 from lastword_harness.models.attachments import FileRefused
-from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, OnDelta, Reply
+from lastword_harness.models.base import DeltaKind, Model, ModelRequest, OnDelta, Reply
 from lastword_harness.models.codecs import CODECS, dialect_for_agents
-from lastword_harness.models.profile import refuses_summaries
 from lastword_harness.models.reading import Reading, without_keys
 
 
@@ -62,8 +63,29 @@ class UpstreamModel(Model):
     async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
         if asyncio.get_running_loop() is not self._loop:
             raise HarnessError("a hosted agent runs on the server's loop: use `await agent.ask(…)`")
-        metrics, upstream = self._service.metrics, self._upstreams[self._target.upstream]
-        this = _Round(request, upstream, self._target.model or "", on_delta)
+        upstream = self._upstreams[self._target.upstream]
+        while True:  # an upstream learns only once
+            this = _Round(request, upstream, self._target.model or "", on_delta)
+            reply = await self._ask(this, upstream)
+            if not this.has_learnt:
+                return reply
+            await on_delta("retry", "")
+
+    async def context_tokens(self, request: ModelRequest) -> int:
+        """The least of all that may answer, so that a long session too survives an outage."""
+        sizes = []
+        for target in (self._target, *self._upstreams[self._target.upstream].settings.fallbacks):
+            upstream, model = self._upstreams[target.upstream], target.model or self._target.model
+            settings, profile = upstream.settings, upstream.profile(model or "", "")
+            listed_as = settings.price_list or upstream.name
+            size = windows.context_tokens(
+                request, profile, model or "", settings.base_url, listed_as
+            )
+            sizes.append(await size)
+        return min(sizes)
+
+    async def _ask(self, this: "_Round", upstream: Upstream) -> Reply:
+        metrics = self._service.metrics
         try:
             call = await this.first_call()
         except FileRefused as refusal:
@@ -78,7 +100,7 @@ class UpstreamModel(Model):
         try:
             result = await driver.run(plan, this)
             outcome = this.reply.outcome
-            return this.final_reply(result, driver.attempts[-1].call.upstream, recorder.id)
+            return this.final_reply(result, recorder.id)
         finally:
             under_way.discard(driver)
             if driver.is_stopped and outcome is Outcome.CANCELLED:
@@ -103,6 +125,8 @@ class _Round:
     reply: Reply  # of the latest attempt
     _reading: Reading
     _sent: Written
+    _call: Call
+    has_learnt = False  # what to leave out, so the request is worth writing again
 
     def __init__(
         self, request: ModelRequest, upstream: Upstream, model: str, on_delta: OnDelta
@@ -129,6 +153,7 @@ class _Round:
     def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
         assert audit is not None, "a round is generation"
         source = str(Target(call.upstream.name, call.info.model))
+        self._call = call
         self._sent = sent = self._written[source]
         self._reading = Reading(
             CODECS[audit.dialect.name],
@@ -157,7 +182,9 @@ class _Round:
     async def on_end(self, result: Result, last_event: Judged | None) -> bool:
         self._deltas += self._reading.take([last_event] if last_event else [])
         await self.drain()
-        self.reply = reply = self._reading.reply(result, result.ending.error_type or "")
+        reply = self._reading.reply(result, result.ending.error_type or "")
+        tolerate = self._call.upstream.audit_options.tolerate
+        self.reply = reply = judged(reply, result, self._request, tolerate, self._sent.has_effects)
         self._usage += reply.usage
         self._tokens += reply.tokens
         return result.kind is ResultKind.ANSWER and bool(reply.failure and reply.failure.retryable)
@@ -170,21 +197,23 @@ class _Round:
     async def on_retry(self) -> None:
         await self._on_delta("retry", "")
 
-    def final_reply(self, result: Result, upstream: Upstream, stream_id: str) -> Reply:
+    def final_reply(self, result: Result, stream_id: str) -> Reply:
         reply = replace(self.reply, usage=self._usage, tokens=self._tokens)
         if (failure := reply.failure) is None:
-            return reply
-        if refuses_summaries(self._sent.profile, failure.message):
-            upstream.learnt["reasoning_summaries"] = False
-            return replace(reply, failure=Failure(failure.message, is_arranged=True))
+            return replace(reply, files_left_out=self._sent.files_left_out)
+        upstream = self._call.upstream
+        if failure.refused == "summaries" and self._sent.profile["reasoning_summaries"]:
+            upstream.learnt["reasoning_summaries"], self.has_learnt = False, True
         message = without_keys(failure.message, [upstream.key or ""])
         # The provider's words may quote a part of our key, or its balance. A 404's name the model.
         if result.status == 403 or (result.kind is ResultKind.KEY_REFUSED and result.status != 404):
             message = f"{reply.outcome}: {result.error_type}: check the server's key"
         message = f"{message} (upstream {upstream.name}, stream {stream_id})"
+        # What a fallback refuses during an outage says nothing of the agent's own model.
+        is_own = upstream is self._upstream and self._call.info.model == self._model
+        lasting = failure.lasting and is_own
         return replace(
-            reply,
-            failure=Failure(message, too_long=failure.too_long, bad_request=failure.bad_request),
+            reply, failure=replace(failure, message=message, can_pass=False, lasting=lasting)
         )
 
     async def _write(self, upstream: Upstream, model: str, dialect: Dialect) -> Call:

@@ -7,7 +7,7 @@ from typing import assert_never
 from lastword_auditor.wire import Outcome
 from lastword_harness.errors import HarnessError
 from lastword_harness.files import PDF, inline_text, label_of, left_out
-from lastword_harness.messages import Attachment, FilePart, Message, Part, parts_of
+from lastword_harness.messages import Attachment, FilePart, Message, Part, files_in, parts_of
 from lastword_harness.models.base import Failure, Reply
 from lastword_harness.models.fragments import text_part
 from lastword_harness.models.profile import ALL_FILES, FileKind
@@ -18,7 +18,7 @@ class FileRefused(HarnessError):
 
     @property
     def reply(self) -> Reply:
-        return Reply(outcome=Outcome.ERROR, failure=Failure(str(self), bad_request=True))
+        return Reply(outcome=Outcome.ERROR, failure=Failure(str(self), refused="request"))
 
 
 def with_files_taken(messages: Sequence[Message], kinds: Collection[FileKind]) -> Iterator[Message]:
@@ -39,6 +39,10 @@ def with_files_taken(messages: Sequence[Message], kinds: Collection[FileKind]) -
                     part["files"] = [file for file in files if _is_taken(file, kinds)]
             parts.append(part)
         yield {**message, "content": parts}
+
+
+def files_not_taken(messages: Sequence[Message], kinds: Collection[FileKind]) -> list[str]:
+    return [label_of(file) for file in files_in(messages) if not _is_taken(file, kinds)]
 
 
 def take_out_files(parts: list[Part], stays: Callable[[Attachment], bool]) -> list[Part]:

@@ -15,6 +15,9 @@ from lastword_harness.messages import Message, Native, Part, Source
 # A model that makes its own tries sends `retry` between them, which withdraws what it has shown.
 DeltaKind: TypeAlias = Literal["start", "thinking", "text", "call", "end", "retry"]
 OnDelta: TypeAlias = Callable[[DeltaKind, str], Awaitable[None]]
+# What the provider would not take. `request` is anything else in it, or something unnamed.
+Refused: TypeAlias = Literal["files", "summaries", "request"]
+DEFAULT_CONTEXT_TOKENS = 128_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,13 +54,14 @@ class ModelOptions:
 
 @dataclass(frozen=True, slots=True, init=False)
 class Failure:
+    """`message` is for people. Every decision comes from the other fields."""
+
     message: str
-    can_pass: bool = False  # the older name of `retryable`
+    can_pass: bool = False  # the same as `retryable`
     wait: float | None = None  # seconds before the next try, if the model knows better than backoff
     too_long: bool = False  # the request did not fit the model's context
-    is_arranged: bool = False  # the model has planned the next try, and its wait, by its own rules
-    state: Any = None  # the model's own, which it gets back with the next try
-    bad_request: bool = False  # the provider refused something in the request
+    refused: Refused | None = None
+    lasting: bool = True  # what it teaches holds for later turns too, as an outage's words don't
 
     def __init__(
         self,
@@ -65,14 +69,13 @@ class Failure:
         can_pass: bool = False,
         wait: float | None = None,
         too_long: bool = False,
-        is_arranged: bool = False,
-        state: Any = None,
         *,
         retryable: bool | None = None,
-        bad_request: bool = False,
+        refused: Refused | None = None,
+        lasting: bool = True,
     ) -> None:
         can_pass = can_pass if retryable is None else retryable
-        values = (message, can_pass, wait, too_long, is_arranged, state, bad_request)
+        values = (message, can_pass, wait, too_long, refused, lasting)
         for described, value in zip(fields(Failure), values, strict=True):
             object.__setattr__(self, described.name, value)
 
@@ -88,8 +91,8 @@ class ModelRequest:
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     options: ModelOptions = field(default_factory=ModelOptions)
-    after: Failure | None = None  # of this round's previous try
     max_reply_values: int | None = None  # a model that reads more may stop at once
+    may_be_empty: bool = False  # a reply that says nothing is no failure here
 
     @property
     def is_long(self) -> bool:
@@ -113,6 +116,8 @@ class Reply:
     tokens: int = 0  # all that were read and written, however the provider splits them up
     failure: Failure | None = None  # set unless the outcome is the provider's honest word
     sources: Sequence[Source] = ()
+    may_be_empty: bool = False  # if it has no text, that is as it should be
+    files_left_out: Sequence[str] = ()  # the labels of those that the model can't take
 
     def __post_init__(self) -> None:
         # The loop goes by `failure`, so a model that left it out would pass a fragment as whole.
@@ -125,6 +130,10 @@ class Model(ABC):
     @abstractmethod
     async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
         """A failure at the provider is data, in the reply. Cancelling closes the request."""
+
+    async def context_tokens(self, request: ModelRequest) -> int:
+        """How large a request it takes, with room left for the answer. `request` is uncut."""
+        return DEFAULT_CONTEXT_TOKENS
 
     async def aclose(self) -> None:  # noqa: B027
         """Let go of connections. The model can still be used afterwards."""

@@ -3,7 +3,7 @@
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -11,9 +11,10 @@ from lastword_auditor.wire import Endpoint, RequestInfo, dig, find_endpoint
 from lastword_auditor.wire import Usage as AuditedUsage
 from lastword_harness.json_writing import write
 from lastword_harness.messages import Message, Part, Source
+from lastword_harness.models.attachments import files_not_taken
 from lastword_harness.models.base import DeltaKind, ModelRequest
 from lastword_harness.models.fitting import fitted
-from lastword_harness.models.profile import UNKNOWN, Profile
+from lastword_harness.models.profile import ALL_FILES, UNKNOWN, FileKind, Profile
 from lastword_harness.models.sampling import takes_sampling, warn_once
 
 # Providers refuse half a surrogate pair, even escaped.
@@ -29,6 +30,7 @@ class WireRequest:
     prefix: str = ""  # a digest of what the reply will be bound to, where the provider binds it
     # Our tools' names, by those that were sent in their place.
     tool_names: Mapping[str, str] = field(default_factory=dict)
+    files_left_out: Sequence[str] = ()  # their labels
 
     def content(self) -> bytes:
         return write(self.body, AS_UTF_8)
@@ -77,6 +79,7 @@ class Codec(ABC):
     # Where an event gives all its tokens, which can be more than the sum of its other counts.
     total_at: ClassVar[tuple[str, str]] = ("usage", "total_tokens")
     thinking_at: ClassVar[tuple[tuple[str, ...], ...]]  # where a body can turn it on or off
+    files: ClassVar[Sequence[FileKind]] = ALL_FILES  # those that it has a part for
 
     def encode(
         self,
@@ -97,7 +100,11 @@ class Codec(ABC):
                 warn_once()
                 request = replace(request, options=replace(options, temperature=None, top_p=None))
                 wire = self._encode(request, model, source, stream, profile)
-        return replace(wire, tool_names=names)
+        left_out = files_not_taken(request.messages, self.files_taken(profile))
+        return replace(wire, tool_names=names, files_left_out=left_out)
+
+    def files_taken(self, profile: Profile) -> Sequence[FileKind]:
+        return self.files if profile["files"] is None else profile["files"]
 
     @abstractmethod
     def _encode(

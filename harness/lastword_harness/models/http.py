@@ -28,13 +28,15 @@ from lastword_auditor.wire import (
 from lastword_harness.errors import HarnessError
 from lastword_harness.inflating import BOUNDED, inflated
 from lastword_harness.long_work import run_work
+from lastword_harness.models import windows
+from lastword_harness.models.answers import judged
 from lastword_harness.models.attachments import FileRefused
 from lastword_harness.models.base import Model, ModelRequest, OnDelta, Reply
 from lastword_harness.models.base_url import path_below, query_of
 from lastword_harness.models.codec import WireRequest
 from lastword_harness.models.codecs import CODECS
-from lastword_harness.models.profile import Profile, credential, refuses_summaries
-from lastword_harness.models.profiles import checked_profile, profile_for
+from lastword_harness.models.profile import Profile, credential
+from lastword_harness.models.profiles import checked_profile, names_have_vendors, profile_for
 from lastword_harness.models.reading import Reading, without_keys
 
 CONNECT_SECONDS = 10
@@ -65,15 +67,21 @@ class HttpModel(Model):
         tolerate: Collection[str] = (),
         profile: Profile | None = None,
     ) -> None:
-        provider, self.name = (None, name) if base_url else _provider_of(name)
+        own = checked_profile({} if profile is None else profile)
+        if base_url:
+            self._url = _checked_url(base_url)
+            host = own.get("like_host") or self._url.host
+            provider, self.name = (None, name) if dialect else _provider_behind(host, name)
+        else:
+            provider, self.name = _provider_of(name)
+            self._url = _checked_url(provider.base_url)
+        self._provider = name.partition("/")[0] if provider else ""
         dialect = dialect or (provider.dialect if provider else "openai-chat")
         if dialect not in CODECS:
             raise HarnessError(f"dialect must be one of {', '.join(CODECS)}, not {dialect!r}")
-        if provider and not (api_key := api_key or os.environ.get(provider.key_variable)):
+        if provider and not (base_url or (api_key := api_key or os.getenv(provider.key_variable))):
             raise HarnessError(f"{name} needs a key: set {provider.key_variable}, or pass api_key")
-        self._url = _checked_url(provider.base_url if provider else base_url or "")
         self._codec, self._dialect = CODECS[dialect], DIALECTS[dialect]
-        own = checked_profile({} if profile is None else profile)
         self._profile = profile_for(self._url.host, self._url.path, self.name, dialect, own)
         self._headers = httpx.Headers({"content-type": "application/json", **(headers or {})})
         self._headers["accept-encoding"] = ", ".join(BOUNDED)
@@ -101,6 +109,22 @@ class HttpModel(Model):
 
     async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
         profile = self._profile
+        reply = await self._ask(request, profile, on_delta)
+        if (
+            reply.failure
+            and reply.failure.refused == "summaries"
+            and profile["reasoning_summaries"]
+        ):
+            self._profile = profile | Profile(reasoning_summaries=False)
+            await on_delta("retry", "")
+            return await self._ask(request, self._profile, on_delta)
+        return reply
+
+    async def context_tokens(self, request: ModelRequest) -> int:
+        url = str(self._url)
+        return await windows.context_tokens(request, self._profile, self.name, url, self._provider)
+
+    async def _ask(self, request: ModelRequest, profile: Profile, on_delta: OnDelta) -> Reply:
         try:
             wire, body, asked = await run_work(
                 "turn", request.is_long, self._write, request, profile
@@ -137,13 +161,11 @@ class HttpModel(Model):
         head = [(name.lower(), value) for name, value in response.headers.raw] if response else []
         report = audit.finish(ending.cause, status)
         result = conclude(audit, report, ending, status, head, on_server_key=True, now=time.time())
-        reply = reading.reply(result, why)
-        if (failure := reply.failure) is None:
-            return reply
-        if refuses_summaries(profile, failure.message):
-            self._profile = profile | Profile(reasoning_summaries=False)
-            failure = replace(failure, is_arranged=True)
         has_effects = result.was_sent and self._dialect.replay_limits(wire.body).has_effects
+        reply = reading.reply(result, why)
+        reply = judged(reply, result, request, self._options.tolerate, has_effects)
+        if (failure := reply.failure) is None:
+            return replace(reply, files_left_out=wire.files_left_out)
         retryable = failure.retryable and not has_effects and result.wait <= MAX_RETRY_WAIT_SECONDS
         message = without_keys(failure.message, self._keys())
         return replace(reply, failure=replace(failure, message=message, can_pass=retryable))
@@ -243,6 +265,14 @@ def _provider_of(name: str) -> tuple[Provider, str]:
             return provider, name
     prefixes = ", ".join(f"{provider}/" for provider in PROVIDERS)
     raise HarnessError(f"{name!r}: begin it with one of {prefixes}, or use HttpModel(base_url=…)")
+
+
+def _provider_behind(host: str, name: str) -> tuple[Provider | None, str]:
+    """`anthropic/claude-…` names a dialect, unless a server may know the model by all of that."""
+    first, _, rest = name.partition("/")
+    provider = PROVIDERS.get(first)
+    is_its_own = provider and re.match(provider.models, rest) and not rest.startswith("gpt-oss")
+    return (provider, rest) if is_its_own and not names_have_vendors(host) else (None, name)
 
 
 def _checked_url(text: str) -> httpx.URL:

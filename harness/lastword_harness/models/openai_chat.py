@@ -18,6 +18,7 @@ from lastword_harness.models.thinking import effort
 
 class ChatCodec(Codec):
     dialect = "openai-chat"
+    files = ("image", "pdf")
     assembler = ChatAssembler
     thinking_at = (("reasoning_effort",), ("thinking", "type"))
 
@@ -27,7 +28,7 @@ class ChatCodec(Codec):
         options, system = request.options, request.system_text
         messages = [{"role": "system", "content": system}] if system.strip() else []
         valid_id = r"[A-Za-z0-9]{9}" if profile["short_call_ids"] else r"[!-~]{1,40}"
-        kinds = ("image", "pdf") if profile["files"] is None else profile["files"]
+        kinds = self.files_taken(profile)
         for message in history(request, valid_id, alternates=True, kinds=kinds):
             messages += self._messages(message, source, profile)
         functions = (

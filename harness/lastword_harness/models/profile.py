@@ -1,6 +1,5 @@
 """What one model at one host needs of a request. docs/profiles.md describes each key."""
 
-import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias, TypedDict, get_args
 
@@ -35,6 +34,7 @@ class Profile(TypedDict, total=False):
 
     limit_field: Literal["max_tokens", "max_completion_tokens"]
     default_max_tokens: Annotated[int, msgspec.Meta(ge=1)]
+    context_window: Annotated[int, msgspec.Meta(ge=1)] | None  # None: as the price list has it
     stream_options: bool
     sampling: Literal["always", "unless_thinking", "if_thinking_off", "never"]
 
@@ -63,6 +63,7 @@ UNKNOWN = Profile(
     echoes_reasoning=False,
     limit_field="max_tokens",
     default_max_tokens=4096,
+    context_window=None,
     stream_options=True,  # without it most servers give no usage, and no token cap would hold
     sampling="always",
     forces_tools="always",
@@ -75,7 +76,6 @@ UNKNOWN = Profile(
     files_in_results=False,
     cites_documents=False,
 )
-_UNVERIFIED = re.compile(r"must be verified to generate reasoning summar", re.IGNORECASE)
 
 
 def credential(profile: Profile, dialect: Dialect, key: str) -> tuple[bytes, bytes]:
@@ -83,8 +83,3 @@ def credential(profile: Profile, dialect: Dialect, key: str) -> tuple[bytes, byt
     if not (name := profile["key_header"].lower()):
         return dialect.credential(key)
     return name.encode(), (f"Bearer {key}" if name == "authorization" else key).encode()
-
-
-def refuses_summaries(profile: Profile, words: str) -> bool:
-    """OpenAI gives them only to a verified organisation, and only its refusal tells."""
-    return profile["reasoning_summaries"] and bool(_UNVERIFIED.search(words))

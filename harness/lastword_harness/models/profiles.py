@@ -49,6 +49,10 @@ _AZURE = r"(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)"
 _GOOGLE = r"([\w-]*aiplatform|generativelanguage)\.googleapis\.com"
 _CLOUDFLARE = r"gateway\.ai\.cloudflare\.com"
 _DEEPSEEK, _GROQ, _MISTRAL = r"api\.deepseek\.com", r"api\.groq\.com", r"mistral\.ai"
+_RESELLERS = (
+    r"openrouter\.ai|ai-gateway\.vercel\.sh|models\.github\.ai|requesty\.ai|deepinfra\.com"
+    rf"|api\.perplexity\.ai|together\.(ai|xyz)|huggingface\.co|{_GROQ}"
+)
 _END = r"($|[@:]|-\d{8}|-v\d|-latest)"  # of a Claude version
 
 # A family's first rule is for its newest models, and so for those yet to come: it asks for nothing
@@ -187,6 +191,11 @@ RULES: dict[str, Rule] = {
         Profile(path_prefix="/v1beta"), host=_CLOUDFLARE, path=".*/google-ai-studio"
     ),
 }
+
+
+def names_have_vendors(host: str) -> bool:
+    """Whether `anthropic/claude-…` is a model's own name at this host."""
+    return Rule(Profile(), host=_RESELLERS).fits_host(host.lower())
 
 
 def fitting_rules(host: str, path: str, model: str, dialect: str) -> list[str]:

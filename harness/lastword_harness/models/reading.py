@@ -25,7 +25,7 @@ from lastword_harness.messages import Native, calls_of, text_of
 from lastword_harness.models.base import DeltaKind, Failure, Reply
 from lastword_harness.models.codec import Assembled, Codec
 from lastword_harness.models.fragments import OverLimit, TooManyValues, Unreadable, decode, settled
-from lastword_harness.models.overflow import is_overflow
+from lastword_harness.models.refusals import failure_of
 from lastword_harness.models.sources import distinct
 
 MAX_REPLY_BYTES = 256 << 20
@@ -125,14 +125,7 @@ class Reading:
         if not (words or result.accepted):
             words = error_message(self._first_event) or ""
         message = ": ".join(filter(None, (outcome, cause, words)))
-        too_long = is_overflow(report.error_type or "", words)
-        failure = Failure(
-            message,
-            retryable=retryable and not too_long,
-            wait=result.wait,
-            too_long=too_long,
-            bad_request=result.kind is ResultKind.BAD_REQUEST,
-        )
+        failure = failure_of(result, words, message, retryable)
         return Reply(outcome=outcome, usage=usage, tokens=tokens, failure=failure)
 
     def _assemble(self, data: bytes) -> list[tuple[DeltaKind, str]]:
