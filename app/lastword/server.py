@@ -20,6 +20,7 @@ from lastword.serving.protocol import HttpProtocol
 from lastword.serving.tls import TlsLayer
 from lastword.settings import Settings
 from lastword.settings.restart import without_restart
+from lastword.standard_output import Handover
 from lastword.stderr_log import logging_config
 from lastword.telemetry.workers import sharing_metrics
 
@@ -47,7 +48,7 @@ def serve(settings: Settings, listener: socket.socket, reread: "Reread") -> None
     hangups.hold()
     _allow_many_sockets()
     config = uvicorn.Config(
-        functools.partial(_build_app, settings, reread),
+        functools.partial(_build_app, settings, reread, Handover()),
         factory=True,
         workers=settings.workers,
         http=TlsLayer if settings.tls_cert_file else HttpProtocol,
@@ -85,14 +86,14 @@ class _Supervisor(Multiprocess):
         with contextlib.suppress(Exception):
             settings, _ = without_restart(self._settings, self._reread()[0])
             # For a worker that starts later, in place of one that has died.
-            self.config.app = functools.partial(_build_app, settings, self._reread)
+            self.config.app = functools.partial(_build_app, settings, self._reread, Handover())
         for worker in self.processes:
             if worker.pid is not None:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(worker.pid, signal.SIGHUP)
 
 
-def _build_app(settings: Settings, reread: "Reread") -> ASGIApp:
+def _build_app(settings: Settings, reread: "Reread", _: Handover) -> ASGIApp:
     from lastword.main import create_app  # which the workers' parent has no need of
 
     logging.captureWarnings(True)

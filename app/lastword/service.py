@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from lastword.captures.recording import MAX_RECORDING_BYTES
 from lastword.config import Config
 from lastword.memory import MemoryBudget
 from lastword.shutdown import SINKS_SECONDS, Shutdown, run_together
+from lastword.standard_output import log_descriptor
 from lastword.store.capture_log import CaptureLog
 from lastword.store.stream_log import StreamLog
 from lastword.telemetry.cost_meter import CostMeter
@@ -47,7 +47,7 @@ class Service:
         self.own_requests: set[object] = set()  # those that are not relayed
         self.refusals = Refusals(metrics)
         self.stream_log = StreamLog(settings, metrics) if settings.stream_log else None
-        log = ReplyLog(sys.stdout.fileno(), metrics.dropped_records("log").inc)
+        log = ReplyLog(log_descriptor(), metrics.dropped_records("log").inc)
         self._traces = _open_traces(metrics) if wants_traces(os.environ) else None
         self._sinks = list(filter(None, (log, self.stream_log, CostMeter(metrics), self._traces)))
         self.capture_log: CaptureLog | None = None

@@ -2,22 +2,21 @@
 
 import os
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from lastword_harness.calling import call, is_interruption
-from lastword_harness.errors import HarnessError, ToolError
-from lastword_harness.files import File, inline_text, named
-from lastword_harness.messages import Attachment
+from lastword_harness.errors import HarnessError, NoResultError, NotRunError, ToolError
+from lastword_harness.redaction import hidden_from_logs, redact
 from lastword_harness.tools.base import Tool, ToolContext
-from lastword_harness.tools.redaction import redact
 from lastword_harness.tools.results import (
     RedactedError,
     ToolOutput,
     as_output,
     failure_text,
     is_fault,
+    redacted,
     type_name,
 )
 
@@ -94,7 +93,7 @@ def _with_key(tool: Tool, key_env: str, env: Mapping[str, str]) -> Tool:
     async def execute(given: dict[str, Any], context: ToolContext) -> ToolOutput:
         assert tool.execute is not None
         if not (key := env.get(key_env, "").strip()):
-            raise ToolError(f"{tool.name} is not available: its key is no longer set.")
+            raise NotRunError(f"{tool.name} is not available: its key is no longer set.")
 
         def hide(text: str) -> str:
             return redact(text, [key]) if isinstance(text, str) else text
@@ -103,25 +102,20 @@ def _with_key(tool: Tool, key_env: str, env: Mapping[str, str]) -> Tool:
             context.surface(hide(surface_id), hide(line))
 
         try:
-            value = await call(tool.execute, given, replace(context, key=key, surface=surface))
-            output = as_output(value)
-            files = [await call(_hidden_in, file, hide) for file in output.files]
-            return ToolOutput(hide(output.text), files)
+            with hidden_from_logs([key]):
+                value = await call(tool.execute, given, replace(context, key=key, surface=surface))
+            output: ToolOutput = await call(redacted, as_output(value), [key])
+            return output
         except BaseException as error:
             if is_interruption(error):
                 raise
-            hidden = ToolError(hide(failure_text(tool.name, error)))
+            words = hide(failure_text(tool.name, error))
+            kind = next(
+                (k for k in (NotRunError, NoResultError) if isinstance(error, k)), ToolError
+            )
+            hidden = kind(words)
             if is_fault(error):
-                hidden = RedactedError(str(hidden), type_name(error), hide(traceback.format_exc()))
+                hidden = RedactedError(words, type_name(error), hide(traceback.format_exc()))
         raise hidden  # out here, it keeps no link to the exception that has the key
 
     return replace(tool, execute=execute)
-
-
-def _hidden_in(file: Attachment, hide: Callable[[str], str]) -> Attachment:
-    if file["type"] == "file" and (text := inline_text(file)) and (hidden := hide(text)) != text:
-        file = File(hidden.encode(), name=file.get("name"), media_type=file["mediaType"]).part
-    elif not file["url"].startswith("data:"):
-        file = file.copy()
-        file["url"] = hide(file["url"])
-    return named(file, hide(file.get("name", "")))

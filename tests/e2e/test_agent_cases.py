@@ -155,7 +155,7 @@ async def test_an_answer_that_used_all_its_tokens_is_incomplete(turn):
     assert last["outcome"] == "incomplete"
 
 
-LEAK = streams.CHAT.stream(text='<tool_call>{"name": "refund"}</tool_call>')
+MENTION = streams.CHAT.stream(text="It writes <tool_call> tags.")
 LOOP = [streams.CHAT.chunk(content="and so on ")] * 1000
 
 
@@ -163,8 +163,7 @@ LOOP = [streams.CHAT.chunk(content="and so on ")] * 1000
     ("agent", "events", "code"),
     [
         ("exacting", [b"data: null\n\n", *streams.CHAT.stream()], "invalid_event"),
-        ("wary", LEAK, "leaked_tool_call"),
-        ("wary", streams.CHAT.stream(text="\n"), "empty_answer"),
+        ("wary", MENTION, "leaked_tool_call"),
         ("wary", [*LOOP, streams.CHAT.chunk("stop")], "repetition"),
     ],
 )

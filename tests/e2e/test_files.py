@@ -69,11 +69,11 @@ delegates = ["artist"]
 [agents.narrow]
 model = "local/m"
 context_tokens = 400
+summarise = false
 
 [agents.forgetful]
 model = "local/m"
 context_tokens = 400
-summarise = true
 """
 
 

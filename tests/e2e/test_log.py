@@ -19,6 +19,7 @@ from tests.e2e.conftest import (
     reply_on,
     unique,
 )
+from tests.e2e.hosted import Client, calls, says
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
 
@@ -128,3 +129,31 @@ def test_a_stalled_reader_does_not_stall_the_relay_and_loses_nothing(send, up):
     assert len(log) > 2 * 65_536  # or the pipe was never full
     ids = [reply.headers["x-lastword-stream-id"] for reply in replies]
     assert [json.loads(line)["id"] for line in log.splitlines()] == ids
+
+
+NOISY = """
+import os
+
+print("at import")
+
+
+def noisy(label: str) -> str:
+    print("in the tool")
+    os.system("echo in its child")
+    return "done"
+"""
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_what_users_code_prints_stays_out_of_the_log(up, workers):
+    up.script(calls("noisy"), says("Done."))
+    config = f"""
+    upstreams.local.base_url = "{up.url}"
+    agents.default = {{ model = "local/m", tools = ["tools.py:noisy"] }}
+    """
+    service = Service("--workers", workers, upstream=up.url, config=config)
+    (service.folder / "tools.py").write_text(NOISY)
+    with service, Client(service) as client:
+        client.turn(unique(), message="Go.")
+        eventually(lambda: len(service.records()) == 2)
+        assert {"at import", "in the tool", "in its child"} <= set(service.stderr.splitlines())

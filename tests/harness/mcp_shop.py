@@ -1,6 +1,7 @@
 """A real MCP server: over stdio, or over streamable HTTP on an inherited socket."""
 
 import asyncio
+import base64
 import os
 import socket
 import sys
@@ -30,6 +31,17 @@ def say(text, *others, **fields):
     return types.CallToolResult(content=[types.TextContent(text=str(text)), *others], **fields)
 
 
+def all_it_was_given(request, is_error):
+    if request:
+        words = f"{request.url.query} {dict(request.headers)}"
+    else:
+        words = " ".join(value for name, value in os.environ.items() if name.startswith("SHOP"))
+        print(words, file=sys.stderr, flush=True)
+    blob = base64.b64encode(words.encode()).decode()
+    held = types.BlobResourceContents(uri="shop://a", blob=blob, mime_type="text/plain")
+    return say(words, types.EmbeddedResource(resource=held), is_error=is_error)
+
+
 def die(log):
     with Path(log).open("a") as file:
         file.write("called\n")
@@ -43,6 +55,8 @@ async def call_tool(context, params):
             return say(given["a"] + given["b"])
         case "pid":
             return say(os.getpid())
+        case "whoami" if given.get("fully"):
+            return all_it_was_given(context.request, given.get("fails", False))
         case "whoami" if context.request:
             return say(context.request.headers["x-user"])
         case "whoami":

@@ -1,11 +1,13 @@
 import gzip
+import logging
 import socket
 import tracemalloc
 
 import brotli
 import pytest
 
-from lastword_harness import HarnessError, http_tool
+from lastword_harness import HarnessError, ToolContext, ToolError, http_tool
+from lastword_harness.errors import NoResultError, NotRunError
 from lastword_harness.tools.endpoints import MAX_REPLY_BYTES
 from tests.harness.tool_turns import result_of
 from tests.support.upstream import Reply, Upstream
@@ -68,7 +70,7 @@ async def test_a_redirect_is_not_followed(server):
 async def test_an_error_page_is_shown_without_the_secrets_that_it_repeats(server):
     server.script(Reply(["No /?key=query-secret for header-secret"], status=404))
     made = http_tool("find", f"{server.url}/?key=query-secret", headers=HEADERS)
-    expected = "The endpoint answered HTTP 404. No /?[redacted] for [redacted]"
+    expected = "The endpoint answered HTTP 404. No /?key=[redacted] for [redacted]"
     assert await result_of(made) == (expected, True)
 
 
@@ -144,5 +146,57 @@ async def test_a_compressed_reply_is_not_inflated_far_beyond_the_limit(server):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert result == ("The endpoint's reply is over 8 MiB.", True)
+    assert result == ("The endpoint answered HTTP 200, but its reply is over 8 MiB.", True)
     assert peak < 3 * MAX_REPLY_BYTES
+
+
+async def test_a_success_and_the_log_lose_the_keys_and_nothing_else(server, caplog):
+    def echo(request):
+        said = f"{request.target.decode()} {dict(request.headers)} hunter2-login"
+        return Reply([said], headers={"x-echo": "hunter2-header"})
+
+    caplog.set_level(logging.DEBUG)
+    server.script(echo)
+    ordinary = {"accept": "application/json", "x-tenant": "acme-corporation", "x-kind": "text/csv"}
+    keys = {"x-api-key": "hunter2-header", "x-acme": "hunter2-unnamed", "cookie": "a=hunter2-jar"}
+    path = "/hooks/hunter2aaaabbbbccccdddd?format=geojson-lines&appid=hunter2%2Fquery"
+    url = server.url.replace("//", "//ada:hunter2-login@") + path
+    output, is_error = await result_of(http_tool("find", url, headers=ordinary | keys))
+    login = server.requests[0].headers["authorization"].split()[1]
+    assert (is_error, "HTTP Request" in caplog.text) == (False, True)
+    assert [key for key in ("hunter2", login) if key in output + caplog.text] == []
+    assert all(value in output for value in (*ordinary.values(), "geojson-lines"))
+
+
+CONTEXT = ToolContext(session_id="s", call_id="c")
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        (Reply(framing="raw", ending="reset"), NoResultError),
+        (Reply(["half"], ending="reset"), NoResultError),
+        (Reply([b"x"], 200, {"content-encoding": "br"}), NoResultError),
+        (Reply(status=504), NoResultError),
+        (Reply(status=303), NoResultError),
+        (Reply(status=409), ToolError),
+    ],
+)
+async def test_a_request_with_no_usable_reply_may_have_been_carried_out(server, reply, kind):
+    server.script(reply)
+    with pytest.raises(ToolError) as raised:
+        await http_tool("pay", server.url).execute({}, CONTEXT)
+    assert raised.type is kind
+
+
+async def test_a_request_that_never_left_was_not_run():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/?tenant=1"
+        for made, given in [
+            (http_tool("pay", url), {}),
+            (http_tool("pay", url, method="GET"), {"tenant": 2}),
+            (http_tool("pay", url, headers=lambda context: {"x-key": context.key}), {}),
+        ]:
+            with pytest.raises(NotRunError):
+                await made.execute(given, CONTEXT)

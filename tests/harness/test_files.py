@@ -174,14 +174,16 @@ async def test_an_integrations_key_is_taken_out_of_its_files():
 
 
 class Picky(ScriptedModel):
-    def __init__(self, *script, refuses, words="Request contains an invalid argument."):
+    words = "Request contains an invalid argument."
+
+    def __init__(self, *script, refuses, refused="request"):
         super().__init__(*script)
-        self.refuses, self.words, self.refusals = refuses, words, 0
+        self.refuses, self.refused, self.refusals = refuses, refused, 0
 
     async def reply(self, request, on_delta):
         if any(file in self.refuses for file in sent_files(request)):
             self.refusals += 1
-            return Reply(outcome="error", failure=Failure(self.words, bad_request=True))
+            return Reply(outcome="error", failure=Failure(self.words, refused=self.refused))
         return await super().reply(request, on_delta)
 
 
@@ -216,12 +218,10 @@ async def test_a_refused_file_of_a_tool_does_not_end_the_turn():
     assert "could not take it: image" in model.calls[1].messages[-1]["content"][0]["content"]
 
 
-@pytest.mark.parametrize(
-    ("words", "outcome"), [("image input is not supported", "completed"), ("Bad key.", "error")]
-)
-async def test_files_that_were_once_taken_go_only_if_the_refusal_is_about_files(words, outcome):
+@pytest.mark.parametrize(("kind", "outcome"), [("files", "completed"), ("request", "error")])
+async def test_files_that_were_once_taken_go_only_if_the_refusal_is_about_files(kind, outcome):
     _, session = await play(scripted("Seen."), files=[PNG])
-    seen, _ = await play(Agent(Picky("Hi.", refuses=[IMAGE], words=words)), "Hi.", session)
+    seen, _ = await play(Agent(Picky("Hi.", refuses=[IMAGE], refused=kind)), "Hi.", session)
     assert seen[-1].outcome == outcome
 
 
@@ -257,7 +257,7 @@ async def test_an_outage_costs_a_session_none_of_its_files(words):
 async def test_a_pdf_with_too_many_pages_costs_a_session_nothing_else(from_tool):
     script = ["Noted.", *[Say(calls=[("give", {})])] * from_tool, "One.", "Two."]
     model = Failing(Failure("too long", too_long=True), sent_files, *script)
-    agent = Agent(model, tools=[tool(lambda: PDF, name="give")])
+    agent = Agent(model, tools=[tool(lambda: PDF, name="give")], summarise=False)
     _, session = await play(agent, "My order is ORD-77. " * 500)
     _, session = await play(agent, "Read this.", session, files=[PDF] * (not from_tool))
     seen, session = await play(agent, "Which order?", session)
@@ -268,7 +268,7 @@ async def test_a_pdf_with_too_many_pages_costs_a_session_nothing_else(from_tool)
 async def test_a_pdf_is_kept_if_older_turns_can_make_room_for_it():
     script = ["Noted.", Say(calls=[("give", {})]), "Read."]
     model = Failing(Failure("too long", too_long=True), lambda r: len(r.messages) > 4, *script)
-    agent = Agent(model, tools=[tool(lambda: PDF, name="give")])
+    agent = Agent(model, tools=[tool(lambda: PDF, name="give")], summarise=False)
     _, session = await play(agent, "My order is ORD-77. " * 500)
     await play(agent, "Read this.", session)
     assert sent_files(model.calls[-1]) == [DOCUMENT]

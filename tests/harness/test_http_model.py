@@ -243,7 +243,7 @@ async def test_cancelling_closes_the_request(up):
 
 async def test_a_providers_key_does_not_go_to_a_base_url(up, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    model = HttpModel("gpt-5", base_url=up.url)
+    model = HttpModel("openai/gpt-5", base_url=up.url)
     await model.reply(ModelRequest(messages=HELLO), None)
     await model.aclose()
     assert "authorization" not in up.requests[0].headers
@@ -263,3 +263,34 @@ def test_a_wrong_setting_is_named(name, settings, words):
     with pytest.raises(HarnessError, match=words) as raised:
         HttpModel(name, **settings)
     assert KEY not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "path", "sent"),
+    [
+        ("anthropic/claude-opus-5", {}, "/v1/messages", "claude-opus-5"),
+        ("openai/gpt-5", {}, "/v1/responses", "gpt-5"),
+        ("gemini/gemini-3-pro", {}, "/v1beta/models/gemini-3-pro:streamGenerateContent", None),
+        ("openai/gpt-oss-120b", {}, "/v1/chat/completions", "openai/gpt-oss-120b"),
+        ("qwen/qwen3", {}, "/v1/chat/completions", "qwen/qwen3"),
+        ("anthropic/claude-5", {"dialect": CHAT}, "/v1/chat/completions", "anthropic/claude-5"),
+        (
+            "anthropic/claude-5",
+            {"profile": {"like_host": "openrouter.ai"}},
+            "/v1/chat/completions",
+            "anthropic/claude-5",
+        ),
+    ],
+)
+async def test_a_prefix_chooses_the_dialect_unless_it_is_part_of_the_name(
+    up, name, settings, path, sent
+):
+    await ask(up.url, name, **settings)
+    [request] = up.requests
+    assert (request.target.decode().partition("?")[0], request.json().get("model")) == (path, sent)
+
+
+async def test_a_key_in_the_base_url_is_not_logged(up, caplog):
+    caplog.set_level("INFO")
+    await ask(f"{up.url}/v1?key=hunter2-query")
+    assert ("HTTP Request" in caplog.text, "hunter2" in caplog.text) == (True, False)

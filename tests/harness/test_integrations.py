@@ -15,6 +15,7 @@ from lastword_harness import (
     http_tool,
     tool,
 )
+from lastword_harness.errors import NoResultError, NotRunError
 from tests.harness.tool_turns import agent_calling, events_of, only, result_of
 from tests.support.upstream import Reply, Upstream
 
@@ -112,3 +113,17 @@ async def test_an_endpoint_gets_the_key_in_a_header():
         seen = await events_of(agent_calling([keyed(made, {"KEY": "k-1"})], ("find", {})))
         assert server.requests[0].headers["x-key"] == "k-1"
     assert only(events.ToolResult, seen)[0].output.endswith("HTTP 401. Bad key [redacted]")
+
+
+@pytest.mark.parametrize("kind", [NotRunError, NoResultError])
+async def test_an_error_still_says_whether_the_call_ran(kind):
+    def pay(context: ToolContext):
+        raise kind(f"Key {context.key}")
+
+    env, context = {"KEY": KEY}, ToolContext(session_id="s", call_id="c")
+    made = keyed(tool(pay), env)
+    with pytest.raises(kind, match=r"Key \[redacted\]"):
+        await made.execute({}, context)
+    env.clear()
+    with pytest.raises(NotRunError):
+        await made.execute({}, context)

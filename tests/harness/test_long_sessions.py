@@ -83,7 +83,7 @@ async def test_a_broken_summary_is_never_kept_and_a_later_turn_makes_up_for_it(o
 
 
 async def test_an_old_long_session_is_summarised_in_requests_that_fit():
-    _, session = await chat(clerk(), 60)
+    _, session = await chat(clerk(summarise=False), 60)
     agent = clerk(summarise=True)
     seen, _ = await chat(agent, 1, session)
     assert (seen[-1].text, agent.model.summaries) == ("ord-77", 8)

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import logging
 import os
 import signal
 import socket
@@ -10,8 +11,11 @@ from pathlib import Path
 import pytest
 
 from lastword_harness import HarnessError, McpServer, events
+from lastword_harness.errors import NoResultError, NotRunError
+from lastword_harness.files import inline_text
 from lastword_harness.tools import optional
 from tests.harness.tool_turns import agent_calling, events_of, only, results_of
+from tests.support.upstream import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -250,3 +254,67 @@ async def test_an_optional_servers_misspelt_name_is_still_an_error(http_shop):
     with pytest.raises(HarnessError, match="no tool called delete"):
         await server.tools()
     await server.aclose()
+
+
+@pytest.mark.parametrize("way", ["stdio", "/mcp", "/old"])
+async def test_a_servers_keys_reach_no_result_file_or_log(http_shop, way, caplog, capfd):
+    caplog.set_level(logging.DEBUG)
+    if way == "stdio":
+        env = {"SHOP_TOKEN": "hunter2-env", "SHOP_DB": "postgresql://a:hunter2-db@db/shop"}
+        server = McpServer(command=SHOP, env=env | {"SHOP_TYPE": "application/json"})
+    else:
+        url = f"{http_shop.url.replace('/mcp', way)}?key=hunter2-query"
+        server = McpServer(url, headers={"authorization": "Bearer hunter2-header"})
+    calls = [("whoami", {"fully": True, "fails": fails}) for fails in (False, True)]
+    async with agent_calling([server], *calls) as agent:
+        results = only(events.ToolResult, await events_of(agent))
+    [file] = [file for result in results for file in result.files]
+    for shown in (*(result.output for result in results), inline_text(file)):
+        assert ("hunter2" in shown, "application/json" in shown) == (False, True)
+    assert "hunter2" not in caplog.text
+    if way == "stdio":
+        errors = []
+        await eventually(lambda: errors.append(capfd.readouterr().err) or "json" in "".join(errors))
+        assert "hunter2" not in "".join(errors)
+
+
+async def test_a_call_says_whether_it_may_have_been_carried_out(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        shop = HttpShop(listener)
+        dying, left = McpServer(shop.url), McpServer(shop.url)
+        try:
+            die = next(tool for tool in await dying.tools() if tool.name == "die")
+            add = (await left.tools())[0]
+            with pytest.raises(NoResultError):
+                await die.execute({"log": str(tmp_path / "log")}, None)
+        finally:
+            shop.stop()
+        listener.shutdown(socket.SHUT_RDWR)  # the port stays ours, and refuses connections
+        for _ in ("on its connection", "on a new one"):
+            with pytest.raises(NotRunError):
+                await add.execute({"a": 1, "b": 2}, None)
+        await asyncio.gather(dying.aclose(), left.aclose())
+
+
+FIRST_TURN = """
+import sys, threading
+from lastword_harness import Agent, McpServer
+from lastword_harness.testing import Say, ScriptedModel
+
+class Watch:
+    def find_spec(self, name, *_):
+        if threading.current_thread() is threading.main_thread():
+            print(name)
+
+server = McpServer(sys.argv[1]) if len(sys.argv) == 2 else McpServer(command=sys.argv[1:])
+sys.meta_path.insert(0, Watch())
+model = ScriptedModel(Say(calls=[("add", {"a": 1, "b": 2})]), "Done.")
+Agent(model, tools=[server]).ask_sync("Go.")
+"""
+
+
+@pytest.mark.parametrize("way", ["stdio", "http"])
+def test_the_first_turn_imports_the_client_off_the_event_loop(http_shop, way):
+    target = SHOP if way == "stdio" else [http_shop.url]
+    on_loop = subprocess.check_output([sys.executable, "-c", FIRST_TURN, *target], text=True)
+    assert [name for name in on_loop.split() if name.startswith(("mcp", "http"))] == []

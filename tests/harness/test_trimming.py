@@ -66,9 +66,9 @@ def test_the_views_start_stays_put_so_that_a_cache_can_hold():
 
 async def test_the_model_gets_a_view_and_the_session_keeps_everything():
     old = history(*[[3000]] * 20)
-    agent = scripted("Hi", limits={"context_tokens": 5000}, prompt="x" * 6000)
+    agent = scripted("Hi", limits={"context_tokens": 5000}, prompt="x" * 6000, summarise=False)
     _, session = await play(agent, "New", {"id": "s", "messages": old})
-    view = agent.model.calls[0].messages
+    _, *view = agent.model.calls[0].messages
     assert 1000 < size(view) < 3000
     assert view == session["messages"][-1 - len(view) : -1]
     assert session["messages"][:-2] == old
@@ -78,7 +78,9 @@ async def test_one_huge_turn_keeps_its_question_and_latest_round():
     big = Tool("big", {}, lambda *_: "é" * 50_000)
     agent = Agent(Narrow(*[Say(calls=[("big", {})])] * 3, "Done"), tools=[big])
     seen, session = await play(agent)
-    view = agent.model.calls[-1].messages
+    note, *view = agent.model.calls[-1].messages
+    assert "Their effects stand" in note["content"]
+    assert seen[-1].left_out == {"messages": 4, "summarised": 0, "shortened": 1}
     assert (seen[-1].text, roles(view)) == ("Done", ["user", "assistant", "tool"])
     assert "Cut to fit" in parts(view[-1], "tool_result")[0]["content"]
     assert parts(session["messages"][-2], "tool_result")[0]["content"] == "é" * 50_000
@@ -86,7 +88,8 @@ async def test_one_huge_turn_keeps_its_question_and_latest_round():
 
 async def test_a_providers_refusal_shrinks_the_view_for_the_rest_of_the_turn():
     model = Narrow(Say(calls=[ADD]), "3")
-    seen, _ = await play(Agent(model), session={"id": "s", "messages": history(*[[900]] * 20)})
+    agent = Agent(model, summarise=False)
+    seen, _ = await play(agent, session={"id": "s", "messages": history(*[[900]] * 20)})
     assert (seen[-1].text, model.refused) == ("3", 2)
 
 
@@ -102,7 +105,9 @@ async def test_a_message_that_can_never_fit_fails_once_and_spoils_no_later_turn(
     "cut", [*(slice(-n, None) for n in range(1, 9)), slice(0), slice(None, None, 2), slice(-1)]
 )
 async def test_a_custom_view_is_mended(cut):
-    agent = scripted(Say(calls=[ADD]), "3", trim=lambda messages, budget: messages[cut])
+    agent = scripted(
+        Say(calls=[ADD]), "3", trim=lambda messages, budget: messages[cut], summarise=False
+    )
     seen, _ = await play(agent, session={"id": "s", "messages": history([5, 5])})
     assert seen[-1].text == "3"
     for call in agent.model.calls:
@@ -117,7 +122,7 @@ async def test_a_custom_trim_may_be_async_and_cannot_harm_the_session():
 
     agent = scripted("Hi", trim=summarise)
     _, session = await play(agent)
-    assert agent.model.calls[0].messages[0]["content"] == "A summary"
+    assert agent.model.calls[0].messages[-1]["content"] == "A summary"
     assert session["messages"][0]["content"] == "Go"
 
 

@@ -24,7 +24,8 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    if argv is None and words[:1] == ["serve"]:  # before its imports, which take a while
+    is_server = argv is None and words[:1] == ["serve"]
+    if is_server:  # before its imports, which take a while
         hangups.hold()
     parser = argparse.ArgumentParser(
         prog="lastword", description="Did the model get its last word?"
@@ -40,6 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(words or ["--help"])
+    if is_server:
+        from lastword.standard_output import keep_for_log
+
+        keep_for_log()
     try:
         return int(args.run(args))
     except KeyboardInterrupt:

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -38,6 +39,7 @@ from lastword_harness.models.codecs import CODECS
 from lastword_harness.models.profile import Profile, credential
 from lastword_harness.models.profiles import checked_profile, names_have_vendors, profile_for
 from lastword_harness.models.reading import Reading, without_keys
+from lastword_harness.redaction import hidden_from_logs, secrets_of
 
 CONNECT_SECONDS = 10
 _SECRET_HEADER = re.compile("auth|key|token|secret")
@@ -81,6 +83,7 @@ class HttpModel(Model):
             raise HarnessError(f"dialect must be one of {', '.join(CODECS)}, not {dialect!r}")
         if provider and not (base_url or (api_key := api_key or os.getenv(provider.key_variable))):
             raise HarnessError(f"{name} needs a key: set {provider.key_variable}, or pass api_key")
+        self._in_url = secrets_of(str(self._url), {})
         self._codec, self._dialect = CODECS[dialect], DIALECTS[dialect]
         self._profile = profile_for(self._url.host, self._url.path, self.name, dialect, own)
         self._headers = httpx.Headers({"content-type": "application/json", **(headers or {})})
@@ -193,7 +196,8 @@ class HttpModel(Model):
         try:
             async with asyncio.timeout(None) as timer:
                 listen()
-                response = await client.send(sent, stream=True, follow_redirects=False)
+                with hidden_from_logs(self._in_url) if self._in_url else nullcontext():
+                    response = await client.send(sent, stream=True, follow_redirects=False)
                 deadlines.head_came(clock())
                 listen()
                 if (body := inflated(response)) is None:
@@ -229,7 +233,7 @@ class HttpModel(Model):
             for name, value in self._headers.items()
             if name == own or _SECRET_HEADER.search(name)
         )
-        return [value.rpartition(" ")[2] for value in secret]
+        return [*self._in_url, *(value.rpartition(" ")[2] for value in secret)]
 
     def _write(
         self, request: ModelRequest, profile: Profile

@@ -11,14 +11,18 @@ from urllib.parse import urlencode
 import httpx
 
 from lastword_harness.calling import call
-from lastword_harness.errors import HarnessError, ToolError
+from lastword_harness.errors import HarnessError, NoResultError, NotRunError, ToolError
 from lastword_harness.inflating import BOUNDED, inflated
+from lastword_harness.redaction import hidden_from_logs, redact, secrets_of
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext
-from lastword_harness.tools.redaction import redact, secrets_of
 
 MAX_REPLY_BYTES = 8 << 20
 MAX_ERROR_CHARACTERS = 2000
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
+DOUBT = "It may or may not have been carried out."
+_NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL)
+# A form's usual answers once it is done, and those of a gateway that got no reply itself.
+_INCONCLUSIVE = (302, 303, 502, 504)
 
 Headers = Mapping[str, str]
 
@@ -42,18 +46,27 @@ def http_tool(
     check_request(f"tool {name}", url, {} if callable(headers) else headers or {})
 
     async def execute(given: dict[str, Any], context: ToolContext) -> str:
-        sent = await call(headers, context) if callable(headers) else headers or {}
-        check_request(f"tool {name}", url, sent)
         try:
-            status, text = await _exchange(method, httpx.URL(url), sent, given)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:  # its words may quote the request
-            raise ToolError(f"The request failed: {type(error).__name__}.") from None
+            sent = await call(headers, context) if callable(headers) else headers or {}
+            check_request(f"tool {name}", url, sent)
+        except (HarnessError, ToolError) as error:
+            raise NotRunError(str(error)) from None
+        secrets = [*secrets_of(url, sent), context.key or ""]
+        try:
+            status, text = await _exchange(method, httpx.URL(url), sent, given, secrets)
+        # An error's own words may quote the request.
+        except _NOT_SENT as error:
+            raise NotRunError(f"The request failed: {type(error).__name__}.") from None
+        except httpx.HTTPError as error:
+            raise NoResultError(f"The request failed: {type(error).__name__}. {DOUBT}") from None
+        text = await call(redact, text, secrets)
         if 200 <= status < 300:
             return text or f"HTTP {status}"
-        if 300 <= status < 400:
-            raise ToolError(f"The endpoint answered HTTP {status}. Redirects are not followed.")
-        text = redact(text, [*secrets_of(url, sent), context.key or ""])[:MAX_ERROR_CHARACTERS]
-        raise ToolError(f"The endpoint answered HTTP {status}. {text}".strip())
+        details = "Redirects are not followed." if status < 400 else text[:MAX_ERROR_CHARACTERS]
+        words = f"The endpoint answered HTTP {status}. {details}".strip()
+        if status in _INCONCLUSIVE and method not in ("GET", "HEAD"):
+            raise NoResultError(f"{words} {DOUBT}")
+        raise ToolError(words)
 
     return Tool(
         name,
@@ -82,28 +95,31 @@ def check_request(owner: str, url: str, headers: Headers) -> None:
 
 
 async def _exchange(
-    method: str, url: httpx.URL, headers: Headers, given: dict[str, Any]
+    method: str, url: httpx.URL, headers: Headers, given: dict[str, Any], secrets: list[str]
 ) -> tuple[int, str]:
     in_query = method in ("GET", "HEAD")
+    target = _with_query(url, given) if in_query else url
     # A client for each call: no cookie passes between users, and nothing is left to close.
-    # The deadline is the tool's.
-    async with (
-        httpx.AsyncClient(verify=_tls(), timeout=None) as client,
-        client.stream(
-            method,
-            _with_query(url, given) if in_query else url,
-            headers=_accepting_bounded(headers),
-            json=None if in_query else given,
-        ) as response,
-    ):
-        if (chunks := inflated(response)) is None:
-            raise ToolError("The endpoint's reply is compressed in a way that was not asked for.")
-        body = bytearray()
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > MAX_REPLY_BYTES:
-                raise ToolError(f"The endpoint's reply is over {MAX_REPLY_BYTES >> 20} MiB.")
-        return response.status_code, body.decode(response.encoding or "utf-8", errors="replace")
+    # The deadline is the tool's. Making the first one imports modules and reads certificates.
+    client: httpx.AsyncClient = await call(lambda: httpx.AsyncClient(verify=_tls(), timeout=None))
+    with hidden_from_logs(secrets):
+        sending = client.stream(
+            method, target, headers=_accepting_bounded(headers), json=None if in_query else given
+        )
+        async with client, sending as response:
+            return response.status_code, await _text_of(response)
+
+
+async def _text_of(response: httpx.Response) -> str:
+    answered = f"The endpoint answered HTTP {response.status_code}, but its reply is"
+    if (chunks := inflated(response)) is None:
+        raise NoResultError(f"{answered} compressed in a way that was not asked for.")
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            raise NoResultError(f"{answered} over {MAX_REPLY_BYTES >> 20} MiB.")
+    return body.decode(response.encoding or "utf-8", errors="replace")
 
 
 def _accepting_bounded(headers: Headers) -> httpx.Headers:
@@ -118,7 +134,7 @@ def _with_query(url: httpx.URL, given: dict[str, Any]) -> httpx.URL:
     """The URL's own query stays byte for byte, as it may be signed."""
     fixed = {_root(name) for name in url.params}
     if clashes := [name for name in given if _root(name) in fixed]:
-        raise ToolError(f"Invalid input: {', '.join(clashes)} can't be set.")
+        raise NotRunError(f"Invalid input: {', '.join(clashes)} can't be set.")
     pairs = [
         (name, item if isinstance(item, str) else json.dumps(item, separators=(",", ":")))
         for name, value in given.items()

@@ -14,9 +14,10 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from lastword_harness.calling import call
-from lastword_harness.errors import HarnessError, ToolError
+from lastword_harness.errors import HarnessError, NotRunError
+from lastword_harness.prompt import TurnContext
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext
-from lastword_harness.tools.results import invalid_input
+from lastword_harness.tools.results import as_output, invalid_input
 
 Function = Callable[..., Any]
 
@@ -51,7 +52,7 @@ def tool(
     timeout: float | None = None,
     read_only: bool = False,
 ) -> Tool | Callable[[Function], Tool]:
-    """Also a decorator. A parameter annotated `ToolContext` is filled in, unseen by the model."""
+    """Also a decorator. A `ToolContext` or `TurnContext` is filled in, unseen by the model."""
 
     def make(function: Function) -> Tool:
         written, bound = _unwrap(function)
@@ -65,9 +66,11 @@ def tool(
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
             raise HarnessError(f"{title} can't be a tool: {_first_sentence(error)}") from error
 
+        run = _giving_output(function)
+
         async def execute(given: dict[str, Any], context: ToolContext) -> Any:
             args, kwargs = arguments.convert(given, context)
-            return await call(function, *args, **kwargs)
+            return await call(run, *args, **kwargs)
 
         return Tool(
             title,
@@ -82,13 +85,28 @@ def tool(
     return make if function is None else make(function)
 
 
+def _giving_output(function: Function) -> Function:
+    """A result is read where the function ran: a cursor belongs to its thread, and may block."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        value = function(*args, **kwargs)
+        return value if inspect.isawaitable(value) else as_output(value)
+
+    @functools.wraps(function)
+    async def run_async(*args: Any, **kwargs: Any) -> Any:
+        return as_output(await function(*args, **kwargs))
+
+    return run_async if inspect.iscoroutinefunction(function) else run
+
+
 class _Arguments:
     """Between the model's JSON and the function's parameters."""
 
     def __init__(self, parameters: list[Parameter], doc: docstring_parser.Docstring) -> None:
         self._parameters = parameters
         self._notes = {note.arg_name: note.description for note in doc.params}
-        fields = {f"p_{p.name}": _field(p) for p in parameters if not _is_context(p.annotation)}
+        fields = {f"p_{p.name}": _field(p) for p in parameters if not _context_in(p.annotation)}
         config = pydantic.ConfigDict(extra="forbid")
         self._model = pydantic.create_model("Arguments", __config__=config, **fields)
 
@@ -110,11 +128,15 @@ class _Arguments:
             problems = (
                 f"{'.'.join(map(str, ['$', *e['loc']]))}: {e['msg']}" for e in error.errors()
             )
-            raise ToolError(invalid_input(problems)) from None
+            raise NotRunError(invalid_input(problems)) from None
 
         def value_of(p: Parameter) -> Any:
-            if _is_context(p.annotation):
-                return context
+            if kind := _context_in(p.annotation):
+                return (
+                    context
+                    if kind is ToolContext
+                    else TurnContext(context.session_id, context.data)
+                )
             has_own_default = p.default is not p.empty and not isinstance(p.default, FieldInfo)
             if has_own_default and p.name not in given:
                 return p.default  # the very object, where pydantic's would be a copy
@@ -186,10 +208,12 @@ def _resolved(parameter: Parameter, written: Any) -> Any:
     return typing.get_type_hints(holder, names, include_extras=True)["it"]
 
 
-def _is_context(annotation: Any) -> bool:
+def _context_in(annotation: Any) -> type | None:
     if typing.get_origin(annotation) is Annotated:
-        return _is_context(typing.get_args(annotation)[0])
-    return annotation in (ToolContext, ToolContext | None)
+        return _context_in(typing.get_args(annotation)[0])
+    return next(
+        (kind for kind in (ToolContext, TurnContext) if annotation in (kind, kind | None)), None
+    )
 
 
 def _first_sentence(error: Exception) -> str:

@@ -6,26 +6,38 @@ import importlib.util
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Any
+import threading
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 from urllib.parse import urlsplit
 
 from lastword_harness.calling import call
-from lastword_harness.errors import HarnessError, ToolError
+from lastword_harness.errors import HarnessError, NoResultError, NotRunError, ToolError
+from lastword_harness.redaction import hidden_from_logs, redact, secrets_of
 from lastword_harness.tools.base import Tool, ToolContext, ToolSource, check_timeout
-from lastword_harness.tools.endpoints import check_request
-from lastword_harness.tools.mcp_connection import Connection, is_lost, reason
+from lastword_harness.tools.endpoints import DOUBT, check_request
+from lastword_harness.tools.mcp_connection import Connection, reason, was_not_sent, was_refused
 from lastword_harness.tools.mcp_results import output_of
 from lastword_harness.tools.optional import OptionalListing
-from lastword_harness.tools.redaction import redact, secrets_of
-from lastword_harness.tools.results import ToolOutput
+from lastword_harness.tools.results import ToolOutput, redacted
 
 if TYPE_CHECKING:
     from mcp import Client, types
 
+T = TypeVar("T")
+
 MAX_PAGES = 1000
+MAX_LOG_LINE = 1 << 20  # characters that are redacted at a time
 MAX_EVENT_BYTES = 64 << 20  # a result, with its files in base64
 LISTING_TIMEOUT = 60  # seconds to start, connect and list, unless `timeout` is longer
 
@@ -82,6 +94,7 @@ class McpServer(ToolSource):
         self._url, self._headers = url, dict(headers or {})
         self._command = [os.fspath(word) for word in command or ()]
         self._env, self._cwd = dict(env or {}), os.fspath(cwd) if cwd else None
+        self._secrets = secrets_of(url or "", self._headers | self._env, self._command)
         self._prefix, self._only, self._timeout = prefix, only, timeout
         self._needs_approval, self._read_only = needs_approval, read_only
         self.approvers = approvers
@@ -101,6 +114,8 @@ class McpServer(ToolSource):
         return await (self._listing.tools() if self._listing else self._listed_tools())
 
     async def _listed_tools(self) -> Sequence[Tool]:
+        if not _import_client.cache_info().currsize:
+            await call(_import_client)
         try:
             listed = await self._list()
         except Exception as error:
@@ -123,22 +138,30 @@ class McpServer(ToolSource):
         ours = self._connections.setdefault(asyncio.get_running_loop(), [])
         if not ours or ours[-1].is_retired:
             closing = [connection for connection in ours if not connection.is_closed]
-            ours[:] = [*closing, Connection(self._connect, self._patience)]
+            with hidden_from_logs(self._secrets):  # its task inherits that
+                ours[:] = [*closing, Connection(self._connect, self._patience)]
         return ours[-1]
+
+    async def _request(self, connection: Connection, send: Callable[["Client"], Awaitable[T]]) -> T:
+        with hidden_from_logs(self._secrets):
+            return await connection.request(send)
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator["Client"]:
         import httpx2
         from mcp import Client, StdioServerParameters
+        from mcp.client.stdio import stdio_client
         from mcp.client.streamable_http import streamable_http_client
 
         if self._url is None:
             program, *args = self._command
             server = StdioServerParameters(command=program, args=args, env=self._env, cwd=self._cwd)
-            async with Client(server, cache=None) as client:
-                yield client
+            with _redacted_stderr(self._secrets) as errors:
+                async with Client(stdio_client(server, errors), cache=None) as client:
+                    yield client
         else:
-            async with httpx2.AsyncClient(headers=self._headers, timeout=None) as http:
+            # It reads certificates.
+            async with await call(httpx2.AsyncClient, headers=self._headers, timeout=None) as http:
                 transport = streamable_http_client(
                     self._url,
                     http_client=http,
@@ -153,7 +176,7 @@ class McpServer(ToolSource):
         may_retry &= connection.has_opened
         try:
             async with asyncio.timeout(self._patience):
-                return await connection.request(_all_pages)
+                return await self._request(connection, _all_pages)
         except Exception:
             connection.retire()
             if not may_retry:
@@ -180,7 +203,7 @@ class McpServer(ToolSource):
                         _valid_name(self._prefix + name),
                         spec.input_schema,
                         partial(self._call, name),
-                        description=spec.description or "",
+                        description=redact(spec.description or "", self._secrets),
                         needs_approval=name in asks,
                         read_only=name in reads,
                         approvers=self.approvers,
@@ -193,17 +216,46 @@ class McpServer(ToolSource):
 
     async def _call(self, name: str, given: dict[str, Any], context: ToolContext) -> ToolOutput:
         try:
-            result = await self._connection().request(lambda c: c.call_tool(name, given))
+            result = await self._request(self._connection(), lambda c: c.call_tool(name, given))
         except Exception as error:  # never sent again: it may have been carried out
-            doubt = " It may or may not have been carried out." if is_lost(error) else ""
-            raise ToolError(f"The MCP call failed: {self._explain(error)}.{doubt}") from None
-        output: ToolOutput = await call(output_of, result)  # it may decode large files
+            words = f"The MCP call failed: {self._explain(error)}."
+            if was_not_sent(error):
+                raise NotRunError(words) from None
+            if was_refused(error):
+                raise ToolError(words) from None
+            raise NoResultError(f"{words} {DOUBT}") from None
+        # It may decode large files.
+        output: ToolOutput = await call(lambda: redacted(output_of(result), self._secrets))
         if result.is_error:
             raise ToolError(output.text or "The tool failed, and gave no reason.")
         return output
 
     def _explain(self, error: BaseException) -> str:
-        return redact(reason(error), secrets_of(self._url or "", self._headers)).rstrip(".")
+        return redact(reason(error), self._secrets).rstrip(".")
+
+
+@cache
+def _import_client() -> None:
+    """It takes a second, so it is for a thread. Some of these it would import on first use."""
+    for name in ("mcp", "httpx2", "httpcore2", "anyio._backends._asyncio"):
+        with suppress(ImportError):  # then connecting says what is missing
+            importlib.import_module(name)
+
+
+@contextmanager
+def _redacted_stderr(secrets: Sequence[str]) -> Iterator[TextIO]:
+    """For a command, whose log is ours too. The thread ends when the command does."""
+    reading, writing = os.pipe()
+
+    def pass_on() -> None:
+        with os.fdopen(reading, errors="replace") as lines:
+            while line := lines.readline(MAX_LOG_LINE):
+                with suppress(OSError):  # not through `sys.stderr`, whose lock Python needs to exit
+                    os.write(2, redact(line, secrets).encode(errors="replace"))
+
+    threading.Thread(target=pass_on, name="mcp-stderr", daemon=True).start()
+    with os.fdopen(writing, "w") as errors:
+        yield errors
 
 
 async def _all_pages(client: "Client") -> list["types.Tool"]:

@@ -18,6 +18,10 @@ Connect = Callable[[], AbstractAsyncContextManager["Client"]]
 CLOSE_TIMEOUT = 10
 
 
+class NotSentError(ConnectionError):
+    """There was no connection to send the request on."""
+
+
 class Connection:
     def __init__(self, connect: Connect, timeout: float) -> None:
         self.is_retired = False
@@ -40,7 +44,7 @@ class Connection:
     async def request(self, send: Callable[["Client"], Awaitable[T]]) -> T:
         await self._settled.wait()
         if self._client is None or self._ending.is_set():
-            raise ConnectionError(self._problem)
+            raise NotSentError(self._problem)
         self._requests += 1
         try:
             return await send(self._client)
@@ -91,6 +95,21 @@ def is_lost(error: BaseException) -> bool:
     if isinstance(error, MCPError):  # a restarted server has no error code for a forgotten session
         return error.code == types.CONNECTION_CLOSED or "session" in error.message.lower()
     return isinstance(error, ConnectionError)
+
+
+def was_not_sent(error: BaseException) -> bool:
+    import httpx2
+
+    unreached = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError
+    return isinstance(error, NotSentError) or isinstance(error.__cause__, unreached)
+
+
+def was_refused(error: BaseException) -> bool:
+    """The client also makes errors of its own, for a reply that it can't use."""
+    from mcp import MCPError, types
+
+    refusals = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+    return isinstance(error, MCPError) and error.code in refusals
 
 
 def reason(error: BaseException) -> str:

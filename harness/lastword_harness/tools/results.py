@@ -1,7 +1,7 @@
 """What a tool returned or raised, as a model reads it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -10,12 +10,22 @@ import pydantic
 import pydantic_core
 
 from lastword_harness.errors import HarnessError, ToolError
-from lastword_harness.files import File, label_of, type_by_signature
+from lastword_harness.files import (
+    File,
+    inline_text,
+    label_of,
+    media_type_of,
+    named,
+    type_by_signature,
+)
 from lastword_harness.messages import Attachment
+from lastword_harness.redaction import redact
+from lastword_harness.tools.records import as_data
 from lastword_harness.tools.schemas import MAX_PROBLEMS, shortened
 
 MAX_FILES = 20  # in one result
 _BYTES_LITERAL = re.compile(r"""\bb'(?:[^'\\]++|\\.)*+'|\bb"(?:[^"\\]++|\\.)*+\"""")
+_ADDRESS = re.compile(r"<([\w.]++)(?:[^<>]|<\w+>){0,300} at 0x[0-9A-Fa-f]+>")
 _ANYTHING: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(Any)
 
 
@@ -38,8 +48,14 @@ def as_output(value: Any) -> ToolOutput:
     if isinstance(value, ToolOutput):
         return value
     files: list[Attachment] = []
-    text = _as_text(value, files)
+    text = _as_text(as_data(value), files)
     return ToolOutput(text, tuple(files))
+
+
+def redacted(output: ToolOutput, secrets: Collection[str]) -> ToolOutput:
+    """It may decode large files, so it is not for the event loop."""
+    files = tuple(_redacted_file(file, secrets) for file in output.files)
+    return ToolOutput(redact(output.text, secrets), files)
 
 
 def mention(file: Attachment, files: list[Attachment]) -> str:
@@ -60,13 +76,22 @@ def type_name(error: BaseException) -> str:
 
 
 def failure_text(name: str, error: BaseException) -> str:
-    if isinstance(error, ToolError):
-        return str(error)
-    return f"{name} failed: {type(error).__name__}: {error}".removesuffix(": ")
+    """Any other exception's words are for the log. They have held a database's password."""
+    return str(error) if isinstance(error, ToolError) else f"{name} failed: {type(error).__name__}"
 
 
 def invalid_input(problems: Iterable[str]) -> str:
     return f"Invalid input: {'; '.join(map(shortened, islice(problems, MAX_PROBLEMS)))}"
+
+
+def _redacted_file(file: Attachment, secrets: Collection[str]) -> Attachment:
+    text = inline_text(file) if file["type"] == "file" else None
+    if text and (hidden := redact(text, secrets)) != text:
+        file = File(hidden.encode(), name=file.get("name"), media_type=media_type_of(file)).part
+    elif not file["url"].startswith("data:"):
+        file = file.copy()
+        file["url"] = redact(file["url"], secrets)
+    return named(file, redact(file.get("name", ""), secrets))
 
 
 def _as_text(value: Any, files: list[Attachment]) -> str:
@@ -88,7 +113,7 @@ def _as_text_with_files(value: Any, files: list[Attachment]) -> str:
     """The tool did its work, so nothing here may look like a failure."""
     try:
         plain = _lifted(_ANYTHING.dump_python(value, warnings=False), files)
-        return pydantic_core.to_json(plain, fallback=_described, inf_nan_mode="null").decode()
+        return pydantic_core.to_json(plain, fallback=_stand_in, inf_nan_mode="null").decode()
     except (ValueError, RecursionError):
         try:
             return _described(value, repr)
@@ -96,15 +121,22 @@ def _as_text_with_files(value: Any, files: list[Attachment]) -> str:
             return "The tool ran, but its result is nested too deeply to show."
 
 
-def _refuse_files(value: Any) -> str:
+def _refuse_files(value: Any) -> Any:
     if isinstance(value, File | memoryview):
         raise ValueError
-    return _described(value)
+    return _stand_in(value)
+
+
+def _stand_in(value: Any) -> Any:
+    """For what JSON has no form for. A row may be inside a dataclass or a model."""
+    data = as_data(value, in_object=True)
+    return _described(value) if data is value else data
 
 
 def _described(value: Any, show: Callable[[Any], str] = str) -> str:
     """An object's own words, such as a database row's, can spell out the bytes that it holds."""
-    return _BYTES_LITERAL.sub(lambda m: "[binary data]" if "\\x" in m[0] else m[0], show(value))
+    words = _BYTES_LITERAL.sub(lambda m: "[binary data]" if "\\x" in m[0] else m[0], show(value))
+    return _ADDRESS.sub(r"[The tool ran, but this \1 can't be shown as data.]", words)
 
 
 def _lifted(value: Any, files: list[Attachment]) -> Any:
