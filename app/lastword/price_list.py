@@ -1,11 +1,10 @@
-"""The prices in the list that comes with `genai-prices`."""
+"""The prices in the list that comes with `genai-prices`.
+
+The harness reads the list, and is imported late: the workers' parent has no need of it.
+"""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-from lastword_harness.models.catalogue import listed_model, listed_providers
-from lastword_harness.models.catalogue import provider_at as provider_at
-from lastword_harness.models.catalogue import provider_called as provider_called
 
 if TYPE_CHECKING:
     from genai_prices.types import Provider
@@ -32,7 +31,21 @@ _KEYS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "outp
 
 
 def provider_names() -> list[str]:
-    return [each.id for each in listed_providers()]
+    from lastword_harness.models import catalogue
+
+    return [each.id for each in catalogue.listed_providers()]
+
+
+def provider_called(name: str) -> "Provider | None":
+    from lastword_harness.models import catalogue
+
+    return catalogue.provider_called(name)
+
+
+def provider_at(url: str) -> "Provider | None":
+    from lastword_harness.models import catalogue
+
+    return catalogue.provider_at(url)
 
 
 def listed_tiers(provider: "Provider", model: str, moment: float) -> Tiers:
@@ -40,7 +53,9 @@ def listed_tiers(provider: "Provider", model: str, moment: float) -> Tiers:
 
     The library's own `calc_price` takes 260 µs a call, and remembers every name without bound.
     """
-    found = listed_model(provider, model)
+    from lastword_harness.models import catalogue
+
+    found = catalogue.listed_model(provider, model)
     if found is None:
         return ()
     listed = found.get_prices(datetime.fromtimestamp(moment, UTC))

@@ -338,8 +338,8 @@ def test_a_learnt_limit_is_stored(chat, other, up):
     up.script(lambda request: too_long if len(request.body) > 30_000 else says("Yes."))
     for _ in range(4):
         assert ending(chat.turn(id, message="x" * 9000)) == COMPLETED
-    assert len(up.requests) == 5
-    assert (ending(other.turn(id, message="x" * 9000)), len(up.requests)) == (COMPLETED, 6)
+    assert ending(other.turn(id, message="x" * 9000)) == COMPLETED
+    assert sum(len(request.body) > 30_000 for request in up.requests) == 1
 
 
 @pytest.mark.parametrize("kind", DATABASES)

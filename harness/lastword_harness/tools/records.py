@@ -24,20 +24,23 @@ class _Reader:
 
     def read(self, value: Any, in_object: bool = False) -> Any:
         self._room -= 1
-        if isinstance(value, _AS_IT_IS) or isawaitable(value):
+        if isinstance(value, _AS_IT_IS):
             return value
-        if isinstance(value, dict | list) and len(value) > self._room:
-            return value
-        if isinstance(value, Mapping):
+        kind: Any = type(value)
+        if kind in (dict, list, tuple):  # first, as the checks below are slow
+            if len(value) > self._room:
+                return value
+            if kind is not dict:
+                return [self.read(item, in_object) for item in value]
+        if kind is dict or isinstance(value, Mapping):
             return {key: self.read(item, in_object) for key, item in value.items()}
         if names := _columns_of(value):
             return self.read(_named(names, value), in_object)
         if isinstance(value, Iterator | Sequence | Set | ValuesView):
             return self._items(value, in_object)
-        kind: Any = type(value)
         has_words = kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
         # An object within another is often a client or a connection, which holds keys.
-        if has_words or in_object:
+        if has_words or in_object or isawaitable(value):
             return value
         if isinstance(value, Iterable):
             return self._items(value, in_object)
