@@ -5,12 +5,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from lastword_auditor.wire import Outcome, backoff
 from lastword_harness import output
 from lastword_harness.deltas import DeltaEmitter
 from lastword_harness.json_size import MAX_DEPTH, excess
-from lastword_harness.messages import LeftOut, Message, parts_of, results_of, text_of, well_formed
+from lastword_harness.messages import LeftOut, Message, files_in, parts_of, text_of, well_formed
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
 from lastword_harness.models.history import is_paused
@@ -46,13 +47,12 @@ class Rounds:
         """`request` has the whole history. Each try is sent a view that fits."""
         # The loop itself corrects a reply that lacks its typed result.
         is_typed = any(tool.name == output.NAME for tool in request.tools)
-        may_be_done = not is_typed and _has_done_something(request.messages)
-        request = replace(request, may_be_empty=is_typed or may_be_done)
+        has_answered = _has_answered(self._viewer.transcript.session["messages"])
+        request = replace(request, may_be_empty=is_typed or has_answered)
         view, retries = View(self._viewer, request), 0
         await view.make()
         while True:
-            sent = replace(request, messages=view.messages)
-            reply = await self._try(sent)
+            reply = await self._try(replace(request, messages=view.messages))
             if (failure := reply.failure) is None:
                 break
             if failure.retryable and not failure.too_long and retries < self.limits.retries:
@@ -61,12 +61,6 @@ class Rounds:
                 await asyncio.sleep(wait)
             elif not await view.lessen(failure):
                 return reply
-        if may_be_done and is_empty(reply) and retries < self.limits.retries:
-            # One more try tells a slip from a job that needs no words. An error here would invite
-            # the user to have the job done twice, so the silence stands unless an answer comes.
-            await self._deltas.withdraw()
-            again = await self._try(sent)
-            reply = reply if again.failure else again
         await view.keep_lessons()
         view.omissions.files.update(reply.files_left_out)
         self._omissions.include(view.omissions)
@@ -74,7 +68,7 @@ class Rounds:
         return reply
 
     async def _try(self, request: ModelRequest) -> Reply:
-        self._deltas = deltas = DeltaEmitter(self._emit)
+        deltas = DeltaEmitter(self._emit)
         await deltas.begin(is_first=not self._count)
         self._count += 1
         reply = await self._model.reply(request, deltas.on_delta)
@@ -103,15 +97,12 @@ class Rounds:
         return None
 
 
-def _has_done_something(messages: Sequence[Message]) -> bool:
-    """Whether a call has succeeded since the user last spoke, or a paused reply has had words."""
-    for message in reversed(messages):
-        if message["role"] == "user":
-            break
-        parts = parts_of(message)
-        if any(not result.get("isError") for result in results_of(parts)):
+def _has_answered(messages: Sequence[Message]) -> bool:
+    """Since the user last spoke: by a tool's form or file, or in a paused reply."""
+    for message in takewhile(lambda message: message["role"] != "user", reversed(messages)):
+        if "surfaces" in message or files_in([message]):
             return True
-        if is_paused(message) and text_of(parts).strip():
+        if is_paused(message) and text_of(parts_of(message)).strip():
             return True
     return False
 

@@ -20,11 +20,17 @@ from lastword_harness.hosting import HOSTING
 from lastword_harness.limits import Limits
 from lastword_harness.messages import Status, well_formed
 from lastword_harness.nest import NEST, Nest, Resumption, SuspendedError
+from lastword_harness.redaction import redact
 from lastword_harness.scope import Scope
 from lastword_harness.tools.base import Tool, ToolContext
 from lastword_harness.tools.checker import problems_with
-from lastword_harness.tools.redaction import redact
-from lastword_harness.tools.results import as_output, failure_text, invalid_input, is_fault
+from lastword_harness.tools.results import (
+    as_output,
+    failure_text,
+    invalid_input,
+    is_fault,
+    redacted,
+)
 from lastword_harness.transcript import Transcript
 
 MAX_CONCURRENT_CALLS = 32
@@ -128,8 +134,8 @@ class Toolbox:
     def result(
         self, use: ToolUse, value: Any, status: Status = "done", hidden: Sequence[str] = ()
     ) -> ToolResult:
-        output, most = as_output(value), self.limits.max_tool_output
-        text, files = redact(output.text, hidden), output.files
+        output, most = redacted(as_output(value), hidden), self.limits.max_tool_output
+        text, files = output.text, output.files
         if (excess := len(text) - most) > 0:
             text = f"{text[:most]}\n[Cut: {excess} more characters.]"
         if sum(len(file["url"]) for file in files) * 3 // 4 > self.limits.max_tool_file_bytes:

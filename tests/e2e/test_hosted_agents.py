@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from lastword_harness.frontends import FRONTENDS
-from tests.e2e.conftest import unique
+from tests.e2e.conftest import chunk, unique
 from tests.e2e.hosted import (
     CANCELLED,
     COMPLETED,
@@ -19,6 +19,7 @@ from tests.e2e.hosted import (
     says,
 )
 from tests.support.service import eventually
+from tests.support.upstream import Reply
 
 SECRET = "postgresql://shop:hunter2@db/shop"
 MORE_TOOLS = f"""

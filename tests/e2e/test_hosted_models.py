@@ -106,8 +106,8 @@ def test_what_is_no_answer_is_tried_again_and_then_fails(chat, up, text):
     assert len(up.requests) == 2 + 3
 
 
-def test_silence_after_a_tool_is_no_failure(chat, up):
-    up.script(calls("read_policy"), says(""))
+def test_silence_after_a_tool_is_tried_again(chat, up):
+    up.script(calls("read_policy"), says(""), says("Here."))
     assert ending(chat.turn(unique(), message="Show it.")) == COMPLETED
     assert len(up.requests) == 3
 

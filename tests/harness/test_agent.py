@@ -68,8 +68,8 @@ async def test_a_turn_with_a_tool_from_end_to_end():
 
 
 async def test_no_stage_is_invented():
-    seen, session = await play(scripted(""))
-    assert stages(seen) == ["sent", "started", "validating", "done"]
+    seen, session = await play(scripted("", limits={"retries": 0}))
+    assert stages(seen) == ["sent", "started", "validating"]
     assert roles(session["messages"]) == ["user"]
 
 

@@ -2,10 +2,20 @@
 
 import pytest
 
-from lastword_harness import Agent, Failure, HttpModel, Limits, Model, Reply, ToolError, tool
+from lastword_harness import (
+    Agent,
+    Failure,
+    File,
+    HttpModel,
+    Limits,
+    Model,
+    Reply,
+    ToolContext,
+    tool,
+)
 from lastword_harness.testing import Say
 from tests.e2e.hosted import calls, says
-from tests.harness.turns import ADD, play, scripted
+from tests.harness.turns import play, scripted
 from tests.support.upstream import Upstream
 
 LEAK = '<tool_call>{"name": "refund", "arguments": {"label": "a"}}</tool_call>'
@@ -60,23 +70,18 @@ async def test_quoted_markup_and_what_is_tolerated_stand(up, text, settings):
     assert (last.outcome, last.text, len(up.requests)) == ("completed", text, 1)
 
 
-@pytest.mark.parametrize("then", ["", "It is refunded."])
-async def test_silence_after_a_tool_gets_one_more_try_and_is_no_failure(up, then):
-    last = await ending(up, calls("refund"), says(""), says(then))
-    assert (last.outcome, last.text, len(up.requests)) == ("completed", then, 3)
+@pytest.mark.parametrize(("then", "outcome"), [("", "invalid"), ("It is refunded.", "completed")])
+async def test_silence_after_a_tool_is_no_answer(up, then, outcome):
+    assert (await ending(up, calls("refund"), says(""), says(then))).outcome == outcome
 
 
-async def test_silence_after_a_tool_stands_if_the_next_try_breaks():
-    seen, _ = await play(scripted(Say(calls=[ADD]), "", Say("Th", outcome="timeout")))
-    assert (seen[-1].outcome, seen[-1].text) == ("completed", "")
+@pytest.mark.parametrize("shows", ["a form", "a file"])
+async def test_silence_after_a_form_or_a_file_stands(up, shows):
+    def refund(label: str, context: ToolContext):
+        return File(b"a,b") if shows == "a file" else context.surface("s", "{}")
 
-
-async def test_silence_after_a_failed_tool_is_no_answer(up):
-    def refuse(label: str):
-        raise ToolError("No such order.")
-
-    last = await ending(up, calls("refund"), says(""), tools=[tool(refuse, name="refund")])
-    assert last.outcome == "invalid"
+    last = await ending(up, calls("refund"), says(""), tools=[tool(refund)])
+    assert (last.outcome, len(up.requests)) == ("completed", 2)
 
 
 async def test_a_paused_reply_may_be_empty_or_have_said_it_all():

@@ -204,7 +204,7 @@ async def test_a_gate_that_denies_or_fails_stops_the_call():
 
     calls = [("note", {"n": n}) for n in (0, 1, 2)]
     assert await results_of([note], *calls, on_tool_call=gate) == [
-        ("note failed: ZeroDivisionError: division by zero", True),
+        ("note failed: ZeroDivisionError", True),
         ("This call of note was denied.", True),
         ("null", False),
     ]
@@ -220,9 +220,9 @@ class Abort(BaseException):
     ("error", "words"),
     [
         (ToolError("No such order."), "No such order."),
-        (KeyError("k"), "broken failed: KeyError: 'k'"),
-        (TimeoutError("its own"), "broken failed: TimeoutError: its own"),
-        (Abort("now"), "broken failed: Abort: now"),
+        (KeyError("k"), "broken failed: KeyError"),
+        (TimeoutError("its own"), "broken failed: TimeoutError"),
+        (Abort("now"), "broken failed: Abort"),
         (asyncio.CancelledError(), "broken failed: CancelledError"),
         (StopIteration(), "StopIteration"),
         (SystemExit(3), "SystemExit"),

@@ -129,6 +129,9 @@ class _UsersModel(Model):
         )
         return reply
 
+    async def context_tokens(self, request: ModelRequest) -> int:
+        return int(await call(self._model.context_tokens, request))
+
 
 def _with_context(prompt: str | Layer | Sequence[Layer | str], text: str) -> list[Layer | str]:
     """As a computed layer, so that it comes last and spoils no cached prefix."""
