@@ -58,8 +58,8 @@ libraries:
       attributes: [declared_tools, limits, model, on_tool_call, options, prompt, resources, tools,
         trim, workflows]
     Failure:
-      (): [message, can_pass=False, wait=None, too_long=False, is_arranged=False, state=None]
-      attributes: [can_pass, is_arranged, message, state, too_long, wait]
+      (): [message, can_pass=False, wait=None, too_long=False]
+      attributes: [can_pass, message, too_long, wait]
     HarnessError:
       caught as: [ValueError, Exception]
     HttpModel:
@@ -81,7 +81,7 @@ libraries:
       (): [name, text, cache=False]
       attributes: [cache, name, text]
     Limits:
-      (): ['*', max_tool_rounds=8, max_turn_tokens=None, context_tokens=128000, tool_timeout=60, max_tool_output=100000,
+      (): ['*', max_tool_rounds=8, max_turn_tokens=None, context_tokens=None, tool_timeout=60, max_tool_output=100000,
         retries=2, retry_backoff=0.5, max_corrections=2, max_pauses=10]
       attributes: [context_tokens, max_corrections, max_pauses, max_tool_output, max_tool_rounds,
         max_turn_tokens, retries, retry_backoff, tool_timeout]
@@ -99,8 +99,8 @@ libraries:
         'extra={}']
       attributes: [extra, max_tokens, stop, temperature, thinking, tool_choice, top_p]
     ModelRequest:
-      (): ['*', system=(), messages, tools=(), options=ModelOptions(), after=None]
-      attributes: [after, messages, options, system, system_text, tools]
+      (): ['*', system=(), messages, tools=(), options=ModelOptions()]
+      attributes: [messages, options, system, system_text, tools]
     OnDelta: type
     Reply:
       (): ['*', outcome, stop_reason=None, parts=(), thinking='', native=None, usage=Usage(), tokens=0,

@@ -134,7 +134,8 @@ class Toolbox:
     def result(
         self, use: ToolUse, value: Any, status: Status = "done", hidden: Sequence[str] = ()
     ) -> ToolResult:
-        output, most = redacted(as_output(value), hidden), self.limits.max_tool_output
+        output, most = as_output(value), self.limits.max_tool_output
+        output = redacted(output, hidden) if hidden else output
         text, files = output.text, output.files
         if (excess := len(text) - most) > 0:
             text = f"{text[:most]}\n[Cut: {excess} more characters.]"

@@ -137,7 +137,8 @@ _refs = (f"r{number}" for number in itertools.count())
 
 def teller(request, pause=0):
     last = request.json()["messages"][-1]
-    said = last["content"].strip().rpartition("\n")[2] if last["role"] == "user" else ""
+    text = last["content"] if isinstance(last["content"], str) else last["content"][0]["text"]
+    said = text.strip().rpartition("\n")[2] if last["role"] == "user" else ""
     if typed := re.search(r'"code": "(.*?)", "card": "(\w+)"', said):
         made = [(typed[2], {"ref": next(_refs), "code": typed[1]})]
     else:

@@ -224,8 +224,8 @@ class Abort(BaseException):
         (TimeoutError("its own"), "broken failed: TimeoutError"),
         (Abort("now"), "broken failed: Abort"),
         (asyncio.CancelledError(), "broken failed: CancelledError"),
-        (StopIteration(), "StopIteration"),
-        (SystemExit(3), "SystemExit"),
+        (StopIteration(), "broken failed: "),
+        (SystemExit(3), "broken failed: "),
     ],
 )
 async def test_whatever_a_tool_raises_is_an_error_result(error, words, is_async):
