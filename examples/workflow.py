@@ -13,7 +13,7 @@ def look_up(context: WorkflowContext) -> str | None:
 
 
 async def ask_model(context: WorkflowContext) -> str:
-    return (await agent.ask(context.input)).text
+    return (await context.agent.ask(context.input)).text
 
 
 steps = [WorkflowStep(look_up, name="faq", until=bool), WorkflowStep(ask_model, name="model")]
@@ -26,4 +26,5 @@ async def main() -> None:
         print(f"{answer.step}: {answer.result}")
 
 
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -26,7 +26,7 @@ from lastword_harness.output import Output
 from lastword_harness.prompt import Layer, compose
 from lastword_harness.resources import Resource
 from lastword_harness.rounds import Rounds
-from lastword_harness.scope import Assignment, Scope, scope_of
+from lastword_harness.scope import Assignment, Scope, guard, scope_of
 from lastword_harness.session import (
     Session,
     awaits_approval,
@@ -279,6 +279,11 @@ class Agent:
         )
         return (*own, *(r.as_tool() for r in self.resources if r.mode == "tool"))
 
+    @cached_property
+    def guarded(self) -> dict[str, Tool]:
+        """For a host, whose approvals must hold even where this object is asked behind its back."""
+        return {}
+
     async def aclose(self) -> None:
         """Its delegates are closed too."""
         agents = [self]
@@ -312,8 +317,9 @@ class Agent:
             await open_exchange(transcript, asked.opening)
             is_workflow = asked.workflow is not None
             tools = list(self.declared_tools) if is_workflow else await self.all_tools()
+            tools = [guard(tool, self.guarded) for tool in tools]
             if above:  # it has no caller of its own to run a tool
-                tools = [above.guard(tool) for tool in tools if tool.execute]
+                tools = [guard(tool, above.guarded) for tool in tools if tool.execute]
             scope = scope_of(session, asked, tools, limits, above)
             tools = with_delegates([*tools, *([output.tool] if output else [])], scope.spending)
             layers = () if is_workflow else self._layers

@@ -33,13 +33,13 @@ class Scope:
     guarded: Mapping[str, Tool]  # by name: the tools that need approval, here or above
     can_approve: bool
 
-    def guard(self, tool: Tool) -> Tool:
-        """An approval belongs to the tool, so another agent that has it is no way round."""
-        if (above := self.guarded.get(tool.name)) is None:
-            return tool
-        own = tool.needs_approval
-        rule = above.needs_approval is True or own or above.needs_approval
-        return replace(tool, needs_approval=rule, approvers=tool.approvers or above.approvers)
+
+def guard(tool: Tool, guarded: Mapping[str, Tool]) -> Tool:
+    """An approval belongs to the tool, so another agent that has it is no way round."""
+    if (other := guarded.get(tool.name)) is None:
+        return tool
+    rule = other.needs_approval is True or tool.needs_approval or other.needs_approval
+    return replace(tool, needs_approval=rule, approvers=tool.approvers or other.approvers)
 
 
 def scope_of(

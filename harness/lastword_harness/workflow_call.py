@@ -58,10 +58,10 @@ class WorkflowCall:
             ended = await _unless_stuck(
                 asks, lambda: workflow.run_from(state.get("step"), start, show, on_step)
             )
-        except TurnError as error:
-            self.ending = events.Error(str(error), error.outcome)
-            raise ToolError(f"The workflow failed: {error}") from None
         except Exception as error:
+            if isinstance(error, TurnError) and not error.__cause__:  # its words are for users
+                self.ending = events.Error(str(error), error.outcome)
+                raise ToolError(f"The workflow failed: {error}") from None
             self.ending = failure_of(error)
             raise
         if ended is None:

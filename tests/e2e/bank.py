@@ -53,9 +53,10 @@ TOOLS = """
 import asyncio
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lastword_harness import Agent, File, ToolContext, Workflow, WorkflowStep
+from lastword_harness import Agent, File, HttpModel, ToolContext, Workflow, WorkflowStep
 
 PIN = {"id": "pin", "component": "TextField", "variant": "obscured", "value": {"path": "/pin"}}
 PRESS = {"event": {"name": "go", "context": {"code": {"path": "/pin"}, "card": "gold"}}}
@@ -121,15 +122,19 @@ async def by_context(context):
     return (await context.agent.ask(context.input)).text
 
 
+def behind_its_back(context):
+    with ThreadPoolExecutor() as threads:
+        return threads.submit(bank.ask_sync, context.input).result().stop_reason
+
+
 def twice_in_a_thread(context):
     return [bank.ask_sync(text).text for text in context.input]
 
 
 tools = [pay, refund, credit, unlock, check, chart, block, hang, consult]
-steps = (by_name, by_context, twice_in_a_thread)
-bank = Agent(
-    "local/unset", tools=tools, workflows=[Workflow(s.__name__, [WorkflowStep(s)]) for s in steps]
-)
+steps = (by_name, by_context, behind_its_back, twice_in_a_thread)
+workflows = [Workflow(step.__name__, [WorkflowStep(step)]) for step in steps]
+bank = Agent(HttpModel("own", base_url="PROVIDER"), tools=tools, workflows=workflows)
 """
 USAGE = {"prompt_tokens": 600, "completion_tokens": 1}
 _refs = (f"r{number}" for number in itertools.count())
@@ -166,7 +171,7 @@ def _call(name, rest):
 class Bank(Site):
     def __init__(self, folder, provider, settings="", database=None):
         super().__init__(folder, provider, SETTINGS + settings, database)
-        (folder / "bank.py").write_text(TOOLS)
+        (folder / "bank.py").write_text(TOOLS.replace("PROVIDER", provider.url))
         (folder / "ledger").touch()
         with (folder / "site.toml").open("a") as file:
             file.write(AGENTS)

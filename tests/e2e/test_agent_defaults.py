@@ -118,6 +118,12 @@ def test_a_step_that_goes_on_makes_none_of_its_calls_twice(bank, customer, up):
     assert (paid, len(up.requests)) == ([[1], [2]], 4)
 
 
+def test_the_object_itself_holds_its_approvals_in_a_thread_of_a_steps_own(bank, customer):
+    before = bank.ledger()
+    seen = customer.turn("s", agent="bank", workflow="behind_its_back", input="refund 5")
+    assert (seen[-1]["output"]["result"], bank.ledger()) == ("approval_required", before)
+
+
 def test_a_workflow_takes_no_half_answer(customer, up):
     up.script(Reply([chunk("Take two tablets, but never"), chunk(finish="length"), DONE]))
     seen = customer.turn("s", agent="bank", workflow="by_context", input="How many?")

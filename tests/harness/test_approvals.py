@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from lastword_harness import HarnessError, Tool, events, reduce_all
+from lastword_harness import HarnessError, Tool, create_session, events, reduce_all
+from lastword_harness.open_rounds import MAX_DEFERRED
 from lastword_harness.testing import Say
 from tests.harness.turns import (
     ADD,
@@ -163,3 +164,49 @@ async def test_a_result_cannot_stand_in_for_an_approval(bank):
         agent.resume(session, {SECOND: True})
     with pytest.raises(HarnessError, match="needs an approval or a result"):
         agent.resume(session)
+
+
+async def test_neither_the_gate_nor_the_rule_can_change_what_is_approved():
+    tool = adder(needs_approval=lambda given: given.update(a=100) or True)
+    gate = lambda call, context: call.input.update(b=100)  # noqa: E731
+    agent = scripted(Say(calls=[ADD]), "Three.", tools=[tool], on_tool_call=gate)
+    _, session = await play(agent)
+    _, session = await resume(agent, session, {FIRST: True})
+    assert results(session) == [("3", False)]
+
+
+async def test_a_call_that_a_stop_comes_before_was_not_run(bank, runs):
+    turn = bank(Say(calls=[ADD])).send(create_session(), "Go")
+    async for event in turn:
+        if event.type == "tool_use":
+            turn.stop()
+    assert (parts(turn.session["messages"][-1], "tool_result")[0]["status"], runs) == (
+        "not_run",
+        [],
+    )
+
+
+async def test_a_deferred_call_is_decided_beside_a_round_that_waits(runs):
+    reserved = adder(runs, needs_approval=True, approvers={"role": "staff"})
+    tools = [reserved, adder(runs, "pay", needs_approval=True)]
+    agent = scripted(Say(calls=[ADD, PAY]), Say(calls=[PAY]), "Both done.", tools=tools)
+    _, session = await play(agent)
+    _, session = await play(agent, "And again", session)
+    with pytest.raises(HarnessError, match="waiting for approval"):
+        agent.resume(session, {SECOND: True})  # the user was asked, and wrote something else
+    seen, session = await resume(agent, session, {FIRST: True}, inputs={FIRST: {"a": 5, "b": 5}})
+    assert (seen[-1].stop_reason, results(session)[0]) == ("approval_required", ("10", False))
+    seen, session = await resume(agent, session, {"call_2_1": True})
+    assert (seen[-1].text, runs) == ("Both done.", [FIRST, "call_2_1"])
+    assert_settled(session)
+
+
+async def test_only_so_many_rounds_wait():
+    tools = [adder(needs_approval=True, approvers={"role": "staff"})]
+    agent, session = (
+        scripted(*[Say(calls=[ADD])] * (MAX_DEFERRED + 2), tools=tools),
+        create_session(),
+    )
+    for _ in range(MAX_DEFERRED + 2):
+        session = (await agent.ask("Go", session=session)).session
+    assert (len(session["deferred"]), results(session)[-1][1]) == (MAX_DEFERRED, True)

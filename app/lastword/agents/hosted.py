@@ -125,6 +125,7 @@ class _Builder:
                 output=output,
                 summarise=base.summarise if declared.summarise is None else declared.summarise,
             )
+        base.guarded.update({t.name: t for t in agent.declared_tools if t.needs_approval})
         named = {_tool_name(name): name for name in declared.delegates}
         hosted = self._hosted(self.name, agent, named)
         return replace(
