@@ -53,7 +53,7 @@ class Loop:
         if asked.opening and asked.workflow is None:
             return None
         transcript = self.transcript
-        tools = {**self.toolbox.tools, workflow_call.NAME: self.workflow.tool}
+        tools = {**self.toolbox.tools, workflow_call.NAME: self.workflow.as_tool()}
         calls = Calls(transcript, replace(self.toolbox, tools=tools))  # no model gets that tool
         if asked.workflow is not None:
             call = ToolUsePart(

@@ -14,7 +14,7 @@ from lastword_harness.errors import NotRunError, ToolError
 from lastword_harness.events import Event
 from lastword_harness.nest import NEST
 from lastword_harness.session import Session
-from lastword_harness.tools.base import ToolContext, UncheckedTool
+from lastword_harness.tools.base import Tool, ToolContext, UncheckedTool
 from lastword_harness.turn import TurnError, failure_of
 from lastword_harness.workflow import Workflow, WorkflowContext, WorkflowResult
 
@@ -24,9 +24,12 @@ TIMEOUT = 86_400  # seconds. Each step has its own
 
 class WorkflowCall:
     def __init__(self, workflows: Mapping[str, Workflow], agent: Any) -> None:
-        self.tool = UncheckedTool(NAME, {}, self._execute, timeout=TIMEOUT)
         self.ending: events.Done | events.Error | None = None  # once the call has ended
         self._workflows, self._agent = workflows, agent
+
+    def as_tool(self) -> Tool:
+        """It is not kept here: a cycle would keep a turn's files until a full collection."""
+        return UncheckedTool(NAME, {}, self._execute, timeout=TIMEOUT)
 
     async def _execute(self, given: dict[str, Any], context: ToolContext) -> Any:
         nest = NEST.get()

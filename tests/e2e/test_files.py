@@ -58,6 +58,7 @@ def draw(label: str) -> bytes:
 """
 MORE_AGENTS = """
 [agents.artist]
+public = true
 model = "local/m"
 tools = ["tools.py:draw", "tools.py:paint", "tools.py:refund"]
 needs_approval = ["refund"]
@@ -228,9 +229,7 @@ def test_a_tools_file_waits_apart_for_an_approval(site, chat, other, up, agent):
     id, delegates = unique(), [calls_with("artist", task="Draw.")] * (agent == "patron")
     up.script(*delegates, calls("draw"), calls("refund"), says("Done."))
     seen = chat.turn(id, agent=agent, message="Go")
-    assert of(seen, "tool_result", "files") == (
-        [] if delegates else [[{"type": "image", "url": PNG}]]
-    )
+    assert of(seen, "tool_result", "files") == [[{"type": "image", "url": PNG}]]
     size, rest = stored(site, id)
     assert (size > 0, PIXEL in rest) == (True, False)
     up.requests.clear()

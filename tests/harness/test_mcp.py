@@ -144,7 +144,10 @@ async def test_prefix_only_approval_and_timeout(http_shop):
         seen = await events_of(agent)
     assert {spec.name for spec in agent.model.calls[0].tools} == {"s_add", "s_hang", "s_fail"}
     assert [request.name for request in only(events.ApprovalRequest, seen)] == ["s_fail"]
-    assert only(events.ToolResult, seen)[0].output == "s_hang gave no result within 0.1 s."
+    assert (
+        only(events.ToolResult, seen)[0].output
+        == "s_hang gave no result within 0.1 s. It may or may not have run."
+    )
 
 
 @pytest.mark.parametrize("setting", ["only", "needs_approval"])

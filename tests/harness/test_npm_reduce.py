@@ -13,11 +13,11 @@ CALL = Say("Let me add.", calls=[ADD])
 # Each is the number of turns, the model's script, and what is asked for.
 CONVERSATIONS = {
     "an answer": (1, ["Hello there, \u2028 \U0001f600"], None),
-    "an empty answer": (1, [""], None),
+    "an empty answer": (1, [""] * 3, None),
     "thinking": (1, [Say("Yes.", thinking="Is it?")], None),
     "sources": (1, [Say("Yes.", sources=[{"url": "https://example.com"}])], None),
     "a call": (1, [CALL, "It is 3."], None),
-    "a silent call, then silence": (1, [Say(calls=[ADD]), ""], None),
+    "a silent call, then silence": (1, [Say(calls=[ADD]), "", "", ""], None),
     "calls that fail": (1, [Say(calls=[ADD, ("add", {}), ("unknown", {})]), "Hm."], None),
     "several turns": (3, [CALL, CALL, "3", "Hi", CALL, "3"], None),
     "the round limit": (1, [CALL] * 8, None),
@@ -29,6 +29,16 @@ CONVERSATIONS = {
 }
 
 
+def without_our_additions(session):
+    def content(given):
+        if isinstance(given, str):
+            return given
+        return [{k: v for k, v in p.items() if k not in ("status", "readOnly")} for p in given]
+
+    messages = [{"role": m["role"], "content": content(m["content"])} for m in session["messages"]]
+    return session | {"messages": messages}
+
+
 async def test_their_reduce_gives_our_messages():
     streams, ours = [], {}
     for name, (turns, script, output) in CONVERSATIONS.items():
@@ -38,9 +48,7 @@ async def test_their_reduce_gives_our_messages():
             stream += map(events.to_json, seen)
         assert len(agent.model.calls) == len(script)
         streams.append(stream)
-        # `thinking` and `outcome` are our additions.
-        messages = [{key: m[key] for key in ("role", "content")} for m in session["messages"]]
-        ours[name] = session | {"messages": messages}
+        ours[name] = without_our_additions(session)
     theirs = node.run("agent-reduce.js", {"streams": streams})
     assert dict(zip(ours, (each["session"] for each in theirs), strict=True)) == ours
 
@@ -55,4 +63,5 @@ def test_our_reduce_gives_their_messages(said):
     calls = [{"type": "tool_use", "id": f, "name": f, "input": ADD[1]} for f in ("add", "unknown")]
     [theirs] = node.run("agent-reduce.js", {"rounds": [round_of(said, *calls), round_of("3")]})
     assert roles(theirs["session"]["messages"]) == ["user", "assistant", "tool", "assistant"]
-    assert reduce_all(create_session("s"), theirs["events"]) == theirs["session"]
+    ours = reduce_all(create_session("s"), theirs["events"])
+    assert without_our_additions(ours) == theirs["session"]
