@@ -1,10 +1,12 @@
 """A browser, and a server whose agents have a scripted provider."""
 
 import threading
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.e2e.chat_page.steps import SECRET, give_token, token_of
 from tests.e2e.pages import visit
 from tests.support.browser import chromium
 from tests.support.service import Service
@@ -65,7 +67,12 @@ tool_timeout = 0.1
 object = "{tools}:patient"
 model = "local/patient"
 retries = 1
+
+[agents.typed]
+model = "local/typed"
+output = {{ type = "object" }}
 """
+RESERVED = 'approvers = { refund = { role = "staff" } }'
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +106,26 @@ def rough_page(browser, site):
     """Some of its requests are meant to fail."""
     with visit(browser, site.url, refusals=True) as page:
         yield page
+
+
+@pytest.fixture
+def staffed_site(provider, config):
+    """Its refunds are reserved for staff. Each test has one, and so a queue of its own."""
+    config = f'jwt_secret = "{SECRET}"\n' + config.replace('needs_approval = ["refund"]', RESERVED)
+    with Service(upstream=provider.url, config=config) as service:
+        yield service
+
+
+@pytest.fixture
+def sign_in(browser, staffed_site):
+    with ExitStack() as visits:
+
+        def sign_in(sub, role, seconds=600, **options):
+            page = visits.enter_context(visit(browser, staffed_site.url, refusals=True, **options))
+            give_token(page, token_of(sub, role, seconds))
+            return page
+
+        yield sign_in
 
 
 @pytest.fixture

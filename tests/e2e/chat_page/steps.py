@@ -3,13 +3,17 @@
 import json
 import select
 import socket
+import time
 
 import httpx
+import jwt
 from playwright.sync_api import expect
 
 from tests.e2e.conftest import DONE, chunk, event, unique
 from tests.e2e.pages import button
 from tests.support.upstream import LoopbackServer, Reply
+
+SECRET = "s" * 32
 
 
 def delta(**fields):
@@ -22,9 +26,29 @@ def says(*pieces, finish="stop"):
 
 
 def calls(name, **arguments):
-    function = {"name": name, "arguments": json.dumps(arguments)}
-    call = {"index": 0, "id": unique(), "type": "function", "function": function}
-    return says(delta(tool_calls=[call]), finish="tool_calls")
+    return calls_each((name, arguments))
+
+
+def calls_each(*wanted):
+    functions = [{"name": name, "arguments": json.dumps(given)} for name, given in wanted]
+    made = [
+        {"index": at, "id": unique(), "type": "function", "function": function}
+        for at, function in enumerate(functions)
+    ]
+    return says(delta(tool_calls=made), finish="tool_calls")
+
+
+def token_of(sub, role, seconds=600):
+    return jwt.encode({"sub": sub, "role": role, "exp": time.time() + seconds}, SECRET)
+
+
+def give_token(page, token):
+    page.get_by_label("Access token").fill(token)
+    button(page, "Continue").click()
+
+
+def waiting(page):
+    return page.get_by_role("region", name="Waiting for you")
 
 
 def send(page, text="Hello"):
@@ -46,9 +70,11 @@ def before_and_after_a_reload(page):
     yield
 
 
-def post(site, message, **fields):
+def post(site, message, token=None, **fields):
     body = {"message": message, "stream": False, **fields}
-    return httpx.post(f"{site.url}/api/chat", json=body, timeout=60).json()["sessionId"]
+    headers = {"x-lastword-token": token} if token else {}
+    reply = httpx.post(f"{site.url}/api/chat", json=body, headers=headers, timeout=60)
+    return reply.json()["sessionId"]
 
 
 class Cable(LoopbackServer):

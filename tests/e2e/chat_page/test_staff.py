@@ -1,9 +1,5 @@
 """A customer and staff, each on the chat page, with an approval that is reserved."""
 
-import time
-from contextlib import ExitStack
-
-import jwt
 import pytest
 from playwright.sync_api import expect
 
@@ -14,39 +10,12 @@ from tests.e2e.chat_page.steps import (
     says,
     send,
     verdict,
+    waiting,
 )
 from tests.e2e.conftest import unique
-from tests.e2e.pages import HOSTILE, PHONE, button, visit
-from tests.support.service import Service
+from tests.e2e.pages import HOSTILE, PHONE, button
 
 pytestmark = pytest.mark.slow
-SECRET = "s" * 32
-RESERVED = 'approvers = { refund = { role = "staff" } }'
-
-
-@pytest.fixture(scope="module")
-def site(provider, config):
-    config = f'jwt_secret = "{SECRET}"\n' + config.replace('needs_approval = ["refund"]', RESERVED)
-    with Service(upstream=provider.url, config=config) as service:
-        yield service
-
-
-@pytest.fixture
-def sign_in(browser, site):
-    with ExitStack() as visits:
-
-        def sign_in(sub, role, **options):
-            token = jwt.encode({"sub": sub, "role": role, "exp": time.time() + 600}, SECRET)
-            page = visits.enter_context(visit(browser, site.url, refusals=True, **options))
-            page.get_by_label("Access token").fill(token)
-            button(page, "Continue").click()
-            return page
-
-        yield sign_in
-
-
-def waiting(page):
-    return page.get_by_role("region", name="Waiting for you")
 
 
 def test_staff_approve_and_the_customers_page_notices(sign_in, up):

@@ -2,6 +2,7 @@
 
 import { api, explain, getJson } from "../shared/api.js";
 import { button, byId, el, fill, whenChanged } from "../shared/dom.js";
+import { parse, stringify } from "../shared/json.js";
 import { eventsOfHistory } from "./history.js";
 import { WHEN } from "./session_list.js";
 import { Transcript } from "./transcript.js";
@@ -23,7 +24,7 @@ export class Approvals {
   #poll;
   #requests = 0;
   #actions;
-  #show = whenChanged(JSON.stringify, (page) => this.#fill(JSON.parse(page))); // a new node would lose a click
+  #show = whenChanged(stringify, (page) => this.#fill(parse(page))); // a new node would lose a click
 
   /** `actions` has `closed()` and `failed(error)`. */
   constructor(actions) {
@@ -81,7 +82,7 @@ function review(approval) {
     el("h2", {}, "Approve ", el("code", {}, name), "?"),
     el("p", { class: "muted" }, "For ", el("bdi", {}, user ?? "operator"), `, in a chat with ${agent}.`),
     turns,
-    el("pre", { "aria-label": "Input", tabindex: 0 }, JSON.stringify(input, null, 2)),
+    el("pre", { "aria-label": "Input", tabindex: 0 }, stringify(input, 2)),
     asking,
     outcome,
     el("div", { class: "buttons" }, close, choices),

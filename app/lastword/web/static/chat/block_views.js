@@ -2,6 +2,7 @@
 
 import { markdown } from "../markdown/markdown.js";
 import { button, el, fill, whenChanged } from "../shared/dom.js";
+import { stringify } from "../shared/json.js";
 import { patch } from "../shared/view.js";
 import { fileList, sourceList } from "./files.js";
 import { surfaceView } from "./surfaces.js";
@@ -53,7 +54,7 @@ export const BLOCK_VIEWS = {
   },
 
   output(block) {
-    const body = el("pre", {}, JSON.stringify(block.output, null, 2));
+    const body = el("pre", {}, stringify(block.output, 2));
     return { node: el("details", { class: "card output", open: true }, el("summary", {}, "Result"), body), update() {} };
   },
 
@@ -85,7 +86,7 @@ export const BLOCK_VIEWS = {
       const standing = node.dataset.state;
       fill(label, CALL_STATES[standing]);
       fill(decider, call.decidedBy && [standing === "denied" ? ", denied by " : ", approved by ", el("bdi", {}, call.decidedBy)]);
-      fill(facts, fact("Input", JSON.stringify(call.input, null, 2)), call.result && fact("Result", call.result.output));
+      fill(facts, fact("Input", stringify(call.input, 2)), call.result && fact("Result", call.result.output));
       details.nextSibling?.remove();
       if (standing === "asking") node.append(choices);
       if (standing === "browser") node.append(el("p", { class: "muted" }, BROWSER_TOOL));

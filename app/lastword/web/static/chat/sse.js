@@ -1,5 +1,7 @@
 // Reads the native protocol's stream. EventSource can neither POST nor send a token.
 
+import { parse } from "../shared/json.js";
+
 const SILENCE_MS = 60_000; // four missed keep-alives: the connection is dead
 
 /** Each `{id, event}`, until the stream ends or breaks. The last event tells which it was. */
@@ -19,7 +21,7 @@ export async function* eventsOf(response) {
       partial = lines.pop();
       for (const line of lines) {
         if (line.startsWith("id:")) id = Number(line.slice(3));
-        if (line.startsWith("data:")) yield { id, event: JSON.parse(line.slice(5)) };
+        if (line.startsWith("data:")) yield { id, event: parse(line.slice(5)) };
       }
     }
   } finally {

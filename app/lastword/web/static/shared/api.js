@@ -2,6 +2,7 @@
 
 import { ask } from "./dialog.js";
 import { el } from "./dom.js";
+import { parse, stringify } from "./json.js";
 import { keepToken, token } from "./token.js";
 
 /** `status` is 0 if no reply came. */
@@ -23,7 +24,7 @@ export async function api(path, { method = "GET", body, headers = {}, signal, pa
       method,
       signal: patience ? AbortSignal.timeout(patience) : signal,
       cache: "no-store",
-      body: body && JSON.stringify(body),
+      body: body && stringify(body),
       headers: {
         ...headers,
         ...(body && { "content-type": "application/json" }),
@@ -40,7 +41,7 @@ export async function api(path, { method = "GET", body, headers = {}, signal, pa
 }
 
 export async function getJson(path, options) {
-  return (await api(path, options)).json().catch(unreachable);
+  return (await api(path, options)).text().then(parse).catch(unreachable);
 }
 
 /** A failed call in plain words: a title, and the server's own advice. */

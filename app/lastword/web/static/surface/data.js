@@ -1,5 +1,7 @@
 // A surface's data model: JSON, read and written by JSON Pointer.
 
+import { stringify } from "../shared/json.js";
+
 /** What is wrong with a surface, in words for the agent that sent it. */
 export class SurfaceError extends Error {}
 
@@ -10,7 +12,7 @@ export function isObject(value) {
 }
 
 export function quoted(value) {
-  return String(JSON.stringify(value)).slice(0, 80);
+  return String(stringify(value)).slice(0, 80);
 }
 
 /** A path's keys. One with no leading slash goes on from `scope`, which is a list's item. */

@@ -1,6 +1,7 @@
 // One pass over a surface, from its root to a view. A few components can stand for very many, by
 // templates and shared children, so the pass counts what it makes, and gives up at a limit.
 
+import { stringify } from "../shared/json.js";
 import { COMPONENTS } from "./components.js";
 import { isObject, keysOf, MAX_DEPTH, quoted, read, SurfaceError } from "./data.js";
 import { FUNCTIONS } from "./functions.js";
@@ -54,7 +55,7 @@ export class Drawing {
   }
 
   asText(value) {
-    const text = typeof value === "object" && value ? JSON.stringify(value) : String(value ?? "");
+    const text = typeof value === "object" && value ? stringify(value) : String(value ?? "");
     this.spend(0, text.length);
     return text;
   }
@@ -70,7 +71,7 @@ export class Drawing {
 
   /** Whatever is done with a value may take as long as it is large, though none of it is shown. */
   #weigh(value) {
-    this.spend(0, (JSON.stringify(value)?.length ?? 0) / 100);
+    this.spend(0, (stringify(value)?.length ?? 0) / 100);
     return value;
   }
 }

@@ -1,12 +1,13 @@
 // The functions of A2UI's basic catalog. Each gets its arguments' values, and the `Drawing`.
 
+import { parse } from "../shared/json.js";
 import { MAX_DEPTH, quoted, SurfaceError } from "./data.js";
 
 export const FUNCTIONS = {
   required: ({ value }) => (value ?? "") !== "" && value.length !== 0,
   regex: ({ value, pattern }, drawing) => matches(drawing.asText(value), drawing.asText(pattern), drawing),
   length: ({ value, ...range }) => isWithin(value?.length ?? 0, range),
-  numeric: ({ value, ...range }) => (value ?? "") !== "" && isWithin(Number(value), range),
+  numeric: ({ value, ...range }) => (value ?? "") !== "" && isWithin(numberOf(value), range),
   email: ({ value }, drawing) => /^[^\s@]+@[^\s@.]+(\.[^\s@.]+)+$/.test(drawing.asText(value)),
   and: ({ values }) => values.every(Boolean),
   or: ({ values }) => values.some(Boolean),
@@ -20,7 +21,7 @@ export const FUNCTIONS = {
 
 /** A day with no time is that day here, and not at Greenwich. */
 export function dateOf(value) {
-  return new Date(/^\d{4}-\d\d-\d\d$/.test(value) ? `${value}T00:00` : (value ?? NaN));
+  return new Date(/^\d{4}-\d\d-\d\d$/.test(value) ? `${value}T00:00` : typeof value === "bigint" ? NaN : (value ?? NaN));
 }
 
 export function formatDate(date, pattern) {
@@ -39,7 +40,12 @@ export function formatDate(date, pattern) {
 function formatNumber({ value, decimals, grouping = true }, options) {
   if ((value ?? "") === "" || Number.isNaN(Number(value))) return "";
   const digits = { minimumFractionDigits: decimals, maximumFractionDigits: decimals };
-  return Number(value).toLocaleString(undefined, { ...options, ...digits, useGrouping: grouping });
+  return numberOf(value).toLocaleString(undefined, { ...options, ...digits, useGrouping: grouping });
+}
+
+/** A long integer stays exact, also one that was typed into a field. */
+function numberOf(value) {
+  return /^-?\d{16,}$/.test(value) ? BigInt(value) : Number(value);
 }
 
 function isWithin(number, { min = -Infinity, max = Infinity }) {
@@ -76,7 +82,7 @@ function partsOf(template) {
     const string = take(/\s*(['"])((?:\\.|(?!\1)[^\\])*)\1/sy);
     if (string) return string[2].replace(/\\(.)/gs, "$1");
     const [, word, isCall] = need(/\s*([^\s(){},:'"]+)(\s*\()?/y);
-    if (!isCall) return /^(true|false|null|-?(0|[1-9]\d*)(\.\d+)?)$/.test(word) ? JSON.parse(word) : { path: word };
+    if (!isCall) return /^(true|false|null|-?(0|[1-9]\d*)(\.\d+)?)$/.test(word) ? parse(word) : { path: word };
     const args = [];
     while (!take(/\s*\)/y)) args.push([need(/[\s,]*(\w+)\s*:/y)[1], expression(depth + 1)]);
     return { call: word, args: Object.fromEntries(args) };

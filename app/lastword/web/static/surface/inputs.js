@@ -1,6 +1,7 @@
 // The components of A2UI's basic catalog that take input, in the form of components.js.
 
 import { h } from "../shared/view.js";
+import { SurfaceError } from "./data.js";
 import { dateOf, formatDate } from "./functions.js";
 
 const DATE_FORMS = { date: "yyyy-MM-dd", time: "HH:mm", "datetime-local": "yyyy-MM-dd'T'HH:mm" };
@@ -52,6 +53,7 @@ export const INPUTS = {
     needs: ["value", "max"],
     draw(slider, at) {
       const [[value, set], min, max] = [at.binding(slider.value), Number(slider.min ?? 0), Number(slider.max)];
+      if ([value, slider.min, slider.max].some((number) => typeof number === "bigint")) throw new SurfaceError("a slider would round a number above 2^53");
       const step = max - min > 1 ? 1 : (max - min) / 100;
       const input = h("input", { type: "range", min, max, step, value: String(Number(value ?? min)), oninput: ({ target }) => set(target.valueAsNumber) });
       input.props["aria-label"] = at.text(slider.label);

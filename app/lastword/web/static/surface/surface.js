@@ -1,5 +1,6 @@
 // An A2UI v0.9 surface, as one turn leaves it. If a later turn changes it, that turn has a copy.
 
+import { parse, stringify } from "../shared/json.js";
 import { recall, remember } from "../shared/memory.js";
 import { isObject, keysOf, quoted, SurfaceError, write } from "./data.js";
 import { Drawing } from "./drawing.js";
@@ -24,7 +25,7 @@ export class Surface {
   /** `key` names it among all that this tab may show. */
   constructor(id, key, earlier) {
     Object.assign(this, { id, key, earlier });
-    this.#entered = new Map(JSON.parse(recall(key) || "[]"));
+    this.#entered = new Map(parse(recall(key) || "[]"));
     if (!earlier) return;
     earlier.later = this;
     this.components = earlier.components && new Map(earlier.components);
@@ -36,13 +37,13 @@ export class Surface {
     this.size += line.length + 1;
     if (this.size > MAX_CHARACTERS) this.#problem = `a surface's lines may have ${MAX_CHARACTERS} characters in a turn`;
     else if (this.text !== null) this.text += `${line}\n`;
-    else if (line.trim()) this.#noting(() => this.#apply(JSON.parse(line)));
+    else if (line.trim()) this.#noting(() => this.#apply(parse(line)));
   }
 
   /** What the user put into an input. It outlasts a reload, unless it is secret. */
   enter(keys, value, isSecret) {
     this.#noting(() => (this.data = write(this.data, keys, value)));
-    if (!isSecret) remember(this.key, JSON.stringify([...this.#entered.set(JSON.stringify(keys), value)]));
+    if (!isSecret) remember(this.key, stringify([...this.#entered.set(JSON.stringify(keys), value)]));
   }
 
   /** `{view}`, or `{problem}`. `page` is as a `Drawing` has it. */
