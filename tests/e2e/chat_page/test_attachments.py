@@ -130,6 +130,24 @@ def test_sources_are_text_and_only_the_web_is_linked(page, up):
         expect(page.locator(".sources a")).to_have_attribute("href", CITED["url"])
 
 
+@pytest.mark.parametrize(
+    ("text", "marks"),
+    [("A[1] A[2] B[3]", ["[1] [2]", "[3]"]), ("🙂[1] A[1] B[2]", ["[1]", "[2]"])],
+    ids=["by citation", "by page"],
+)
+def test_a_page_cited_twice_keeps_both_quotes_and_the_texts_numbers(page, up, text, marks):
+    cited = [("a", "One"), ("a", "Two"), ("b", "Three")]
+    sources = [
+        {"url": f"https://{name}.example/", "content": quote, "end_index": 5 * at + 4}
+        for at, (name, quote) in enumerate(cited)
+    ]
+    up.script(cites(text, *sources))
+    send(page, "May I?")
+    for _ in once_finished_and_after_a_reload(page):
+        expect(page.locator(".sources q")).to_have_text(["One", "Two", "Three"])
+        assert [li.get_attribute("data-marks") for li in page.locator(".sources li").all()] == marks
+
+
 def test_a_typed_result_is_shown_and_its_correction_is_no_question(page, up):
     up.script(says("Seven."), calls("final_result"))
     send(page, "Which?", "typed")

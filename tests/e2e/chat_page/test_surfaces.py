@@ -111,6 +111,7 @@ def test_a_later_turn_changes_a_surface_and_a_regeneration_undoes_that(page, up)
     expect(page.get_by_text("This is closed.")).to_be_visible()
     button(page, "Regenerate").click()
     expect(page.get_by_text("No.", exact=True)).to_be_visible()
+    button(page, "Use again").click()
     expect(button(page, "Pay")).to_be_enabled()
 
 

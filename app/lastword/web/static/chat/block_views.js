@@ -1,10 +1,11 @@
-// A view for each kind of block: a node, and `update(state, isIdle)`, which is cheap if nothing changed.
+// A view for each kind of block: a node, and `update(state, isIdle, block)`, which is cheap if nothing changed.
 
 import { markdown } from "../markdown/markdown.js";
 import { button, el, fill, whenChanged } from "../shared/dom.js";
 import { stringify } from "../shared/json.js";
 import { patch } from "../shared/view.js";
-import { fileList, sourceList } from "./files.js";
+import { fileList } from "./files.js";
+import { sourceList } from "./sources.js";
 import { surfaceView } from "./surfaces.js";
 
 const CALL_STATES = {
@@ -50,7 +51,7 @@ export const BLOCK_VIEWS = {
   },
 
   sources(block) {
-    return { node: sourceList(block.sources), update() {} };
+    return { node: sourceList(block.sources, block.text), update() {} };
   },
 
   output(block) {
@@ -95,7 +96,8 @@ export const BLOCK_VIEWS = {
     }
 
     const repaint = whenChanged(() => `${node.dataset.state} ${Boolean(call.result)}`, show);
-    function update(state) {
+    function update(state, _, latest) {
+      call = latest;
       node.dataset.state = standingOf(call, state);
       for (const choice of choices.children) choice.disabled = state !== "idle";
       repaint();

@@ -6,6 +6,7 @@
 
 import { api, ApiError, getJson } from "../shared/api.js";
 import { eventsOfHistory } from "./history.js";
+import { newId } from "./ids.js";
 import { eventsOf } from "./sse.js";
 import { Transcript } from "./transcript.js";
 
@@ -166,12 +167,6 @@ export class Conversation {
     if (!this.#hasLeft) this.#listener.changed();
     else if (!isDelivering) this.#requests.abort();
   }
-}
-
-/** `randomUUID` is missing on plain HTTP. */
-export function newId(prefix) {
-  const bytes = [...crypto.getRandomValues(new Uint8Array(12))];
-  return `${prefix}_${bytes.map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
 }
 
 /** False for a failure that waiting, or reading the history anew, may cure. */

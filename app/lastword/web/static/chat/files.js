@@ -1,4 +1,4 @@
-// Files and sources as links, and stored images as pictures. Their names and addresses come from users, tools and models.
+// Files as links, and stored images as pictures. Their names and addresses come from users, tools and models.
 
 import { api } from "../shared/api.js";
 import { el } from "../shared/dom.js";
@@ -13,15 +13,6 @@ const ENDING = /^data:(?:image|application)\/(png|jpeg|gif|webp|pdf)[;,]/;
 export function fileList(files) {
   const items = files.map((file) => el("li", {}, fileLink(file)));
   return files.length > 0 && el("ul", { class: "files", "aria-label": "Files" }, items);
-}
-
-/** A page that is cited twice is listed once. */
-export function sourceList(sources) {
-  const distinct = new Map(sources.map((source) => [source.url ?? source.title, source]));
-  const items = [...distinct.values()].map(({ url, title, quote }) =>
-    el("li", {}, webLink(url, title || url || "A document"), quote && el("q", { dir: "auto" }, quote)),
-  );
-  return el("ol", { class: "sources", "aria-label": "Sources" }, items);
 }
 
 /** As a request's `files` has it. An edit has stored files too, which are links already. */
@@ -67,7 +58,7 @@ const nearing = new IntersectionObserver((entries) => {
   }
 });
 
-function webLink(url, label) {
+export function webLink(url, label) {
   const props = linkProps(url);
   return el(props ? "a" : "span", { ...props, dir: "auto" }, label);
 }

@@ -4,14 +4,15 @@ import { byId, fill, painter, whenChanged } from "../shared/dom.js";
 import { header } from "../shared/header.js";
 import { AgentChoice } from "./agent_choice.js";
 import { Approvals } from "./approvals.js";
+import { rejectionOf } from "./client_messages.js";
 import { Composer } from "./composer.js";
-import { Conversation, newId } from "./conversation.js";
+import { Conversation } from "./conversation.js";
 import { draftOf } from "./drafts.js";
 import { readFile } from "./files.js";
+import { newId } from "./ids.js";
 import { clearNotice, clearUnreachable, showNotice, showWentBack } from "./notice.js";
 import { endFollower } from "./scrolling.js";
 import { SessionList, sessionUrl } from "./session_list.js";
-import { rejectionOf } from "./surfaces.js";
 import { turnsView } from "./turns_view.js";
 import { verdictOf, waitsForStaff } from "./verdict.js";
 

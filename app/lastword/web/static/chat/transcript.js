@@ -1,9 +1,11 @@
 // What the page shows of a session: its events, folded into turns. No DOM and no network here.
 //
-// A turn is {id, version, question, files, blocks, ending, stage}. A block has a `kind`: text, thinking, call,
+// A turn is {id, version, key, question, files, blocks, ending, stage}. A block has a `kind`: text, thinking, call,
 // files, sources, output, surface, step or withdrawn. `ending` is the event that ended the turn.
+// A `key` names the same turn or block in every transcript of the session.
 
 import { Surface } from "../surface/surface.js";
+import { pressOf } from "./client_messages.js";
 import { resultEvent } from "./history.js";
 
 const MAX_SURFACES = 100; // in a turn
@@ -69,15 +71,20 @@ export class Transcript {
 
   #begin({ id, version = 1, text, parts = [] }) {
     const files = parts.filter((part) => part.type === "image" || part.type === "file");
-    this.turns.push({ id, version, question: text ?? "", files, blocks: [], ending: null, stage: "sent" });
+    this.turns.push({ id, version, key: `${id}~${version}`, question: text ?? "", files, blocks: [], ending: null, stage: "sent" });
     this.#draft = [];
+    const press = pressOf(this.last);
+    if (press) this.#surfaces.get(press.surfaceId)?.showSent(id, press);
   }
 
   #rewind(id) {
     const at = this.turns.findIndex((turn) => turn.id === id);
-    const gone = at < 0 ? [] : this.turns.splice(at).flatMap((turn) => turn.blocks);
-    for (const { id, earlier } of gone.filter((block) => block.kind === "surface").reverse()) {
+    const gone = at < 0 ? [] : this.turns.splice(at);
+    for (const { id, earlier } of gone.flatMap((turn) => turn.blocks).filter((block) => block.kind === "surface").reverse()) {
       this.#surfaces.set(id, earlier && Object.assign(earlier, { later: null }));
+    }
+    for (const surface of this.#surfaces.values()) {
+      if (surface) surface.sends = surface.sends.filter((id) => !gone.some((turn) => turn.id === id));
     }
   }
 
@@ -102,7 +109,7 @@ export class Transcript {
       this.#extendDraft("text", text);
     }
     this.#draft = [];
-    if (sources.length) this.last.blocks.push({ kind: "sources", sources });
+    if (sources.length) this.last.blocks.push({ kind: "sources", sources, text });
     for (const part of parts) if (part.type === "tool_use") this.#call(part);
   }
 
@@ -129,7 +136,7 @@ export class Transcript {
   #call({ id, name, input, via }) {
     const isIt = (block) => block.kind === "call" && block.id === id;
     let call = this.last.blocks.find(isIt) ?? this.turns.at(-2)?.blocks.find(isIt);
-    if (!call) this.last.blocks.push((call = { kind: "call", id, name, input }));
+    if (!call) this.last.blocks.push((call = { kind: "call", key: `call:${id}`, id, name, input }));
     if (via) call.delegate = Object.assign(this.#call({ id: via }), { delegates: true }).name;
     return call;
   }

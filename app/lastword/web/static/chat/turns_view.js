@@ -1,17 +1,17 @@
-// Keeps the DOM in step with a transcript. Nodes stay while their turn or block does, and with
-// them the reader's focus, selection and opened details.
+// Keeps the DOM in step with a transcript. Nodes stay while their turn or block does, and with them the reader's
+// focus, selection, opened details and half-typed fields. Those with a `key` stay when the history is read anew, too.
 
 import { directionOf } from "../shared/direction.js";
 import { button, el, whenChanged } from "../shared/dom.js";
 import { BLOCK_VIEWS } from "./block_views.js";
+import { isClientMessage } from "./client_messages.js";
 import { fileList } from "./files.js";
-import { isClientMessage } from "./surfaces.js";
 import { verdictNode, verdictOf } from "./verdict.js";
 
-/** Gives `show(turns, state)`. `actions` has `ask(request)` and `edit(turn)`. */
+/** Gives `show(turns, state)`. `actions` has `ask(request)` and `edit(turn)`, unless the chat is only to be read. */
 export function turnsView(parent, actions) {
   const sync = children(parent, (turn) => turnView(turn, actions));
-  return (turns, state) => sync(turns, (view, turn) => view.update(turn === turns.at(-1) ? state : "past", state === "idle"));
+  return (turns, state) => sync(turns, (view, turn) => view.update(turn, turn === turns.at(-1) ? state : "past", state === "idle"));
 }
 
 function turnView(turn, actions) {
@@ -31,10 +31,10 @@ function turnView(turn, actions) {
   );
   let shown;
 
-  function update(state, isIdle) {
-    if (state === "past" && shown === `${state} ${isIdle}`) return;
-    shown = `${state} ${isIdle}`;
-    sync(turn.blocks, (view) => view.update(state, isIdle));
+  function update(latest, state, isIdle) {
+    if (state === "past" && latest === turn && shown === `${state} ${isIdle}`) return;
+    [turn, shown] = [latest, `${state} ${isIdle}`];
+    sync(turn.blocks, (view, block) => view.update(state, isIdle, block));
     edit.disabled = !isIdle;
     showVerdict(state);
     again.hidden = state !== "idle" || !turn.id;
@@ -42,22 +42,24 @@ function turnView(turn, actions) {
   return { node, update };
 }
 
-/** Items are only ever added at the end, or removed. */
+/** Items come and go anywhere, but never change places. */
 function children(parent, create) {
   const views = new Map();
+  const keyOf = (item) => item.key ?? item;
   return (items, update) => {
-    const wanted = new Set(items);
-    for (const [item, view] of views) {
-      if (wanted.has(item)) continue;
+    const wanted = new Set(items.map(keyOf));
+    for (const [key, view] of views) {
+      if (wanted.has(key)) continue;
       view.node.remove();
-      views.delete(item);
+      views.delete(key);
     }
+    let next = parent.firstChild;
     for (const item of items) {
-      if (!views.has(item)) {
-        views.set(item, create(item));
-        parent.append(views.get(item).node);
-      }
-      update(views.get(item), item);
+      if (!views.has(keyOf(item))) views.set(keyOf(item), create(item));
+      const view = views.get(keyOf(item));
+      if (view.node === next) next = next.nextSibling;
+      else parent.insertBefore(view.node, next);
+      update(view, item);
     }
   };
 }

@@ -6,7 +6,7 @@ import { h } from "../shared/view.js";
 import { parseBlocks } from "./blocks.js";
 import { codeBlock } from "./code.js";
 import { parseInline, plainText } from "./inline.js";
-import { unescaped } from "./links.js";
+import { Definitions, unescaped } from "./links.js";
 
 const TASK = /^\[([ xX])\][ \t]+(?=\S)/;
 
@@ -36,6 +36,11 @@ export function markdown(text) {
     },
   };
   return all(blocks);
+}
+
+/** With no blocks: emphasis, code and links only. */
+export function inlineMarkdown(text) {
+  return [directed("p", {}, inlineViews(parseInline(text, new Definitions())))];
 }
 
 /** An image is a link to it. A link that is in another, or is not to the web, is its text. */

@@ -2,7 +2,7 @@
 // properties, and `draw` gives a view. A surface's words only ever become text, or the value of a
 // `data-` attribute that the style sheet may know.
 
-import { markdown } from "../markdown/markdown.js";
+import { inlineMarkdown, markdown } from "../markdown/markdown.js";
 import { linkProps } from "../shared/links.js";
 import { h } from "../shared/view.js";
 import { quoted, SurfaceError } from "./data.js";
@@ -16,7 +16,9 @@ export const COMPONENTS = {
     draw({ text, variant }, at) {
       const level = /^h([1-5])$/.exec(variant)?.[1];
       const heading = level && { role: "heading", "aria-level": Number(level) + 1 };
-      return h("div", { class: "markdown", "data-variant": at.text(variant), ...heading }, markdown(at.text(text)));
+      const words = at.text(text);
+      const isLabel = at.drawing.isInLabel || !/[\p{L}\p{N}]/u.test(words); // in which "+" is no list
+      return h("div", { class: "markdown", "data-variant": at.text(variant), ...heading }, (isLabel ? inlineMarkdown : markdown)(words));
     },
   },
 
@@ -64,7 +66,7 @@ export const COMPONENTS = {
   Modal: {
     needs: ["trigger", "content"],
     draw({ trigger, content }, at) {
-      const child = at.child(trigger);
+      const child = at.label(trigger);
       const opener = child?.tag === "button" ? child : h("button", { type: "button" }, child);
       // In place of the button's own action, which would start a turn behind the dialog.
       Object.assign(opener.props, { disabled: false, onclick: ({ currentTarget }) => currentTarget.nextSibling.showModal() });
@@ -79,16 +81,19 @@ export const COMPONENTS = {
       const look = { class: variant === "primary" ? variant : variant === "borderless" && "quiet" };
       const complaint = at.complaint(checks);
       if (action?.functionCall?.call === "openUrl") {
-        return h("a", { ...(!complaint && linkProps(at.text(action.functionCall.args?.url))) }, at.child(child));
+        return h("a", { ...(!complaint && linkProps(at.text(action.functionCall.args?.url))) }, at.label(child));
       }
       if (typeof action?.event?.name !== "string") throw new SurfaceError(`an action needs an event with a name, or openUrl: ${quoted(action)}`);
-      const context = Object.fromEntries(Object.entries(action.event.context ?? {}).map(([key, value]) => [key, at.value(value)]));
+      const given = action.event.context ?? {};
+      const context = Object.fromEntries(Object.entries(given).map(([key, value]) => [key, at.value(value)]));
+      const number = at.drawing.buttons.push({ action: action.event.name, context, given, scope: at.scope }) - 1;
       function onclick(event) {
         if (event.detail > 1) return; // the first half of the double click has acted
         closeDialog(event);
-        at.page.act(action.event.name, context);
+        at.page.press(number);
       }
-      return h("button", { type: "button", ...look, disabled: at.page.isBusy || Boolean(complaint), title: complaint, onclick }, at.child(child));
+      const disabled = at.page.isBusy || at.page.isLocked || Boolean(complaint);
+      return h("button", { type: "button", ...look, disabled, title: complaint, onclick }, at.label(child));
     },
   },
 };

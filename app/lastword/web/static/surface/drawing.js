@@ -13,11 +13,16 @@ const MAX_MATCHING_STEPS = 1e8;
 const CATALOG = { ...COMPONENTS, ...INPUTS };
 
 export class Drawing {
+  /** `{keys, isSecret, sent}` of each bound input. `sent` is its value in the format for sending, if that may differ. */
+  inputs = [];
+  /** `{action, context, given, scope}` of each button that sends. `given` is its context before that was resolved. */
+  buttons = [];
+  isInLabel = false;
   #parts = 0;
   #characters = 0;
   #steps = 0;
 
-  /** `page` has `act(name, context)`, `redraw()`, `isBusy`, and `isPartial` while lines may yet come. */
+  /** `page` has `press(number)`, `redraw()`, `isBusy`, `isLocked`, and `isPartial` while lines may yet come. */
   constructor(surface, page) {
     Object.assign(this, { surface, page });
   }
@@ -101,6 +106,15 @@ class Place {
     return this.drawing.draw(id, scope, this.depth + 1);
   }
 
+  /** A child that is a button's label. */
+  label(id) {
+    const { isInLabel } = this.drawing;
+    this.drawing.isInLabel = true;
+    const view = this.child(id);
+    this.drawing.isInLabel = isInLabel;
+    return view;
+  }
+
   children(given) {
     if (Array.isArray(given)) return given.map((id) => this.child(id));
     const [keys, items] = [keysOf(given?.path, this.scope), this.value({ path: given.path })];
@@ -114,10 +128,12 @@ class Place {
   }
 
   /** `[value, set]` of an input. It writes to the data if it is bound. */
-  binding(given, isSecret = false) {
+  binding(given, { isSecret = false, sent } = {}) {
     if (!isObject(given) || !("path" in given)) return this.state("value", this.value(given));
+    const keys = keysOf(given.path, this.scope);
+    this.drawing.inputs.push({ keys, isSecret, sent });
     const set = (value) => {
-      this.drawing.surface.enter(keysOf(given.path, this.scope), value, isSecret);
+      this.drawing.surface.enter(keys, value, isSecret);
       this.page.redraw();
     };
     return [this.value(given), set];

@@ -2,16 +2,14 @@
 
 import { h } from "../shared/view.js";
 import { SurfaceError } from "./data.js";
-import { dateOf, formatDate } from "./functions.js";
-
-const DATE_FORMS = { date: "yyyy-MM-dd", time: "HH:mm", "datetime-local": "yyyy-MM-dd'T'HH:mm" };
+import { DATE_TYPES } from "./dates.js";
 
 export const INPUTS = {
   TextField: {
     needs: ["label"],
     draw(field, at) {
       const type = field.variant === "obscured" ? "password" : field.variant === "number" ? "number" : "text";
-      const [value, set] = at.binding(field.value, type === "password");
+      const [value, set] = at.binding(field.value, { isSecret: type === "password" });
       const props = { dir: "auto", autocomplete: "off", value: at.drawing.asText(value), oninput: ({ target }) => set(target.value) };
       const rule = field.validationRegexp && { call: "regex", args: { value: props.value, pattern: field.validationRegexp } };
       const input = field.variant === "longText" ? h("textarea", { rows: 3, ...props }) : h("input", { type, step: "any", ...props });
@@ -66,11 +64,18 @@ export const INPUTS = {
     needs: ["value"],
     draw(field, at) {
       const type = !field.enableTime ? "date" : field.enableDate ? "datetime-local" : "time";
-      const local = (text) => (/^\d\d:\d\d/.test(text) ? text.slice(0, 5) : formatDate(dateOf(text), DATE_FORMS[type]));
-      const [value, set] = at.binding(field.value);
-      const range = { min: local(at.text(field.min)), max: local(at.text(field.max)) };
-      const input = h("input", { type, ...range, value: local(at.drawing.asText(value)), oninput: ({ target }) => set(target.value) });
-      return checked(h("label", { class: "field" }, caption(field, at), input), field.checks, at);
+      const [{ shown, sent, zone }, given] = [DATE_TYPES[type], at.text(field.value)];
+      const [first, keep] = at.state("first", given); // a half-typed time is empty, and has no zone
+      const [value, set] = at.binding(field.value, { sent: sent(given, first) });
+      function oninput({ target }) {
+        keep(first);
+        set(type === "time" ? sent(target.value, first) : target.value);
+      }
+      const text = at.drawing.asText(value);
+      const range = { min: shown(at.text(field.min)), max: shown(at.text(field.max)) };
+      const input = h("input", { type, ...range, value: shown(text), oninput });
+      const views = [h("label", { class: "field" }, caption(field, at), input), h("div", { class: "caption" }, zone(first))];
+      return checked(views, field.checks, at);
     },
   },
 };
@@ -89,5 +94,5 @@ function checked(view, checks, at) {
   const [isUsed, setUsed] = at.state("used", false);
   const complaint = at.complaint(checks);
   const told = h("div", { class: "complaint", "aria-live": "polite" }, isUsed && complaint);
-  return h("div", { class: "input", oninput: isUsed ? null : () => setTimeout(setUsed, 0, true) }, view, told);
+  return h("fieldset", { class: "input", role: "none", disabled: at.page.isLocked, oninput: isUsed ? null : () => setTimeout(setUsed, 0, true) }, view, told);
 }

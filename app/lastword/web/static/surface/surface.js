@@ -1,9 +1,10 @@
 // An A2UI v0.9 surface, as one turn leaves it. If a later turn changes it, that turn has a copy.
 
-import { parse, stringify } from "../shared/json.js";
-import { recall, remember } from "../shared/memory.js";
+import { parse } from "../shared/json.js";
 import { isObject, keysOf, quoted, SurfaceError, write } from "./data.js";
 import { Drawing } from "./drawing.js";
+import { entriesOf } from "./entries.js";
+import { sentValues } from "./sent.js";
 
 const VERSIONS = ["v0.9", "v0.9.1"];
 const MAX_CHARACTERS = 1_000_000; // of its lines in one turn
@@ -13,20 +14,23 @@ export class Surface {
   kind = "surface";
   components = null; // by id, while it exists
   data = {};
-  states = new Map();
   /** Its lines, if the first was no JSON: they are for some other renderer. */
   text = null;
   /** It rises with each line. */
   size = 0;
   later = null;
+  /** The ids of the messages that its buttons have sent. */
+  sends = [];
   #problem = null;
-  #entered;
+  #entries;
 
   /** `key` names it among all that this tab may show. */
   constructor(id, key, earlier) {
     Object.assign(this, { id, key, earlier });
-    this.#entered = new Map(parse(recall(key) || "[]"));
+    this.#entries = entriesOf(key);
+    this.states = this.#entries.states;
     if (!earlier) return;
+    earlier.#dropSecrets();
     earlier.later = this;
     this.components = earlier.components && new Map(earlier.components);
     this.#noting(() => (this.data = structuredClone(earlier.data)));
@@ -40,17 +44,46 @@ export class Surface {
     else if (line.trim()) this.#noting(() => this.#apply(parse(line)));
   }
 
-  /** What the user put into an input. It outlasts a reload, unless it is secret. */
+  /** What the user put into an input. */
   enter(keys, value, isSecret) {
     this.#noting(() => (this.data = write(this.data, keys, value)));
-    if (!isSecret) remember(this.key, stringify([...this.#entered.set(JSON.stringify(keys), value)]));
+    this.#entries.set(keys, value, isSecret);
   }
 
-  /** `{view}`, or `{problem}`. `page` is as a `Drawing` has it. */
+  /** Gives the `{action, context}` that the button with this number sends. Secrets leave the surface with it. */
+  press(number) {
+    this.#put(this.draw().inputs.filter((input) => input.sent).map(({ keys, sent }) => [keys, sent]));
+    const { action, context } = this.draw().buttons[number];
+    const sending = structuredClone({ action, context });
+    this.#dropSecrets();
+    return sending;
+  }
+
+  /** The message with this id has sent it, from whichever tab. So it shows those values, and is locked. */
+  showSent(id, { number, action, context }) {
+    this.sends.push(id);
+    const { buttons = [], inputs } = this.draw();
+    const button = [buttons[number], ...buttons].find((button) => button?.action === action);
+    if (button) this.#noting(() => this.#put(sentValues(button, inputs, context)));
+    if (!this.isSent) this.#put(this.#entries);
+  }
+
+  get isSent() {
+    return this.sends.length > 0 && this.states.get("reopened") !== this.sends.at(-1);
+  }
+
+  reopen() {
+    this.states.set("reopened", this.sends.at(-1));
+    this.#entries.dropValues();
+  }
+
+  /** `{view, inputs, buttons}`, or `{problem}`. `page` is as a `Drawing` has it. */
   draw(page = {}) {
     if (this.#problem) return { problem: this.#problem };
     try {
-      return { view: this.text === null && this.components && new Drawing(this, page).draw("root") };
+      const drawing = new Drawing(this, page);
+      const view = this.text === null && this.components && drawing.draw("root");
+      return { view, inputs: drawing.inputs, buttons: drawing.buttons };
     } catch (error) {
       return { problem: wordsOf(error) };
     }
@@ -74,13 +107,17 @@ export class Surface {
     } else {
       throw new SurfaceError("components must be a list, and each needs an id");
     }
-    this.#restoreEntered();
+    this.#put(this.#entries);
   }
 
-  #restoreEntered() {
-    for (const [keys, value] of this.#entered) {
+  #dropSecrets() {
+    this.#put(this.#entries.dropSecrets().map((keys) => [keys, ""]));
+  }
+
+  #put(values) {
+    for (const [keys, value] of values) {
       try {
-        this.data = write(this.data, JSON.parse(keys), value);
+        this.data = write(this.data, keys, value);
       } catch {
         // Its list is still to come.
       }
