@@ -106,3 +106,37 @@ def second_tab(page):
     other = page.context.new_page()
     other.goto(page.url)
     return other
+
+
+def attach(page, files, media_type=""):
+    with page.expect_file_chooser() as chooser:
+        button(page, "Attach").click()
+    given = [{"name": name, "mimeType": media_type, "buffer": data} for name, data in files.items()]
+    chooser.value.set_files(given)
+
+
+def slow_down(page):
+    """Its uploads, until the function that this gives is called."""
+    devtools = page.context.new_cdp_session(page)
+
+    def limit(rate=-1):
+        line = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": rate}
+        devtools.send("Network.emulateNetworkConditions", line)
+
+    devtools.send("Network.enable")
+    limit(50_000)
+    return limit
+
+
+def lose_the_reply(page, url):
+    """That of the next POST, which the server does get."""
+
+    def lose(route):
+        if route.request.method != "POST":
+            route.fallback()
+            return
+        route.fetch()
+        route.abort()
+        page.unroute(url)
+
+    page.route(url, lose)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from tests.e2e.chat_page.steps import attach
 from tests.e2e.pages import HOSTILE, TOKEN, button, visit
 from tests.e2e.shop_agent import CITED, PDF, PIXEL, calls, cites, says, shop
 
@@ -24,12 +25,6 @@ def site(provider):
 def page(browser, site):
     with visit(browser, site.url, refusals=True) as page:
         yield page
-
-
-def attach(page, **files):
-    with page.expect_file_chooser() as chooser:
-        button(page, "Attach").click()
-    chooser.value.set_files([{"name": n, "mimeType": "", "buffer": b} for n, b in files.items()])
 
 
 def send(page, text, agent=None):
@@ -54,7 +49,7 @@ def saved(page, name):
 
 def test_attached_files_and_a_tools_become_links(page, up):
     up.script(calls("receipt"), says("Here."))
-    attach(page, **{"a.pdf": PDF_BYTES, "wrong": b"x", HOSTILE: b"<script></script>"})
+    attach(page, {"a.pdf": PDF_BYTES, "wrong": b"x", HOSTILE: b"<script></script>"})
     button(page, "Remove wrong").click()
     send(page, "")
     for _ in once_finished_and_after_a_reload(page):
@@ -90,7 +85,7 @@ def test_files_are_pasted_and_dropped(page, up):
 
 def test_an_edit_keeps_its_files(page, up):
     up.script(says("One."), says("Two."))
-    attach(page, **{"a.pdf": PDF_BYTES, "b.txt": b"unwanted"})
+    attach(page, {"a.pdf": PDF_BYTES, "b.txt": b"unwanted"})
     send(page, "See")
     button(page, "Edit").click()
     button(page, "Remove b.txt").click()
@@ -101,13 +96,6 @@ def test_an_edit_keeps_its_files(page, up):
     assert "unwanted" not in up.requests[1].body.decode()
 
 
-def test_a_file_that_is_refused_stays_attached(page):
-    attach(page, **{"a.zip": b"PK\3\4\0\0\xff"})
-    send(page, "Open it.")
-    expect(page.get_by_role("alert")).to_contain_text("is not a PDF")
-    expect(page.locator("#attached")).to_contain_text("a.zip")
-
-
 def test_a_link_and_a_picture_work_with_a_token(browser, provider, up):
     up.script(calls("receipt"), says("Yes."))
     with (
@@ -116,7 +104,7 @@ def test_a_link_and_a_picture_work_with_a_token(browser, provider, up):
     ):
         page.get_by_label("Access token").fill(TOKEN)
         button(page, "Continue").click()
-        attach(page, **{"é.pdf": PDF_BYTES})
+        attach(page, {"é.pdf": PDF_BYTES})
         send(page, "See")
         assert saved(page, "é.pdf") == ("é.pdf", PDF_BYTES)
         expect(page.locator(".blocks img")).to_have_js_property("naturalWidth", 1)

@@ -3,7 +3,16 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.chat_page.steps import Cable, finished, post, says, send, verdict
+from tests.e2e.chat_page.steps import (
+    Cable,
+    calls,
+    finished,
+    lose_the_reply,
+    post,
+    says,
+    send,
+    verdict,
+)
 from tests.e2e.pages import PHONE, button, visit
 from tests.support.service import eventually
 
@@ -87,3 +96,29 @@ def test_a_message_whose_reply_was_lost_is_not_stored_twice(rough_page, up):
     expect(page.locator("#message")).to_have_value("")
     expect(page.locator("#notice")).to_be_empty()
     assert len(up.requests) == 1
+
+
+def test_an_approval_whose_reply_was_lost_is_not_asked_for_again(rough_page, up):
+    page = rough_page
+    up.script(calls("refund", order=7), says("Paid."))
+    send(page)
+    expect(button(page, "Approve")).to_be_enabled()
+    lose_the_reply(page, "**/api/chat/events?*")
+    button(page, "Approve").click()
+    finished(page)
+    expect(page.locator(".call .state")).to_have_text("Done")
+    expect(page.locator("#notice")).to_be_empty()
+
+
+def test_a_reload_just_after_send_shows_the_message_and_empties_the_box(rough_page, up):
+    page = rough_page
+    up.script(says("Hi"))
+    taken = []
+    page.route("**/api/chat/events?*", lambda route: taken.append(route.fetch()))
+    for count, text in enumerate(("In a new chat", "In an old one"), 1):
+        send(page, text)
+        eventually(lambda count=count: page.title() and len(taken) == count, 20)
+        page.reload()
+        expect(page.locator(".question").last).to_have_text(text)
+        finished(page)
+        expect(page.locator("#message")).to_have_value("")

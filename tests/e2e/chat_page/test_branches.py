@@ -14,6 +14,7 @@ from tests.e2e.chat_page.steps import (
     send,
     session_of,
     verdict,
+    waiting,
 )
 from tests.e2e.conftest import chunk
 from tests.e2e.pages import button
@@ -146,3 +147,49 @@ def test_a_call_that_another_tab_has_decided_gets_plain_words(rough_page, up):
     button(page, "Deny").click()
     expect(page.get_by_role("alert")).to_contain_text("changed in another window")
     expect(page.locator(".call .state")).to_have_text("Done")
+
+
+def test_a_rewrite_outlasts_a_second_press_of_edit(page, up):
+    up.script(says("Hi"))
+    for text in ("One", "Two"):
+        send(page, text)
+        expect(page.locator(".question").last).to_have_text(text)
+    box = page.locator("#message")
+    button(page, "Edit").last.click()
+    box.fill("Precious")
+    button(page, "Edit").last.click()
+    expect(box).to_have_value("Precious")
+    button(page, "Edit").first.click()
+    expect(box).to_have_value("One")
+    button(page, "Cancel edit").click()
+    expect(box).to_have_value("Precious")
+
+
+def test_a_regeneration_that_failed_while_another_chat_was_open_is_told_of(page, site, up, gate):
+    up.script(says("Whole"), Reply([chunk("Half"), gate]))
+    send(page, "Left alone")
+    button(page, "Regenerate").click()
+    expect_said(page, "Left alone", "Half")
+    button(page, "New chat").click()
+    row = page.get_by_role("link", name="Left alone")
+    expect(row).to_contain_text("Answering")
+    gate.set()
+    expect(row).not_to_contain_text("Answering")
+    row.click()
+    expect(page.get_by_role("alert")).to_contain_text("The earlier answer is back")
+    expect_said(page, "Left alone", "Whole")
+
+
+def test_an_edit_that_is_cut_after_staff_approved_its_call_is_told_of(sign_in, up):
+    up.script(says("To A"), says("Sunny"), calls("refund", order=7), Reply([chunk("Pa")]))
+    page, staff = sign_in("buyer", "buyer"), sign_in("clerk", "staff")
+    for text in ("Pay A", "Weather?"):
+        send(page, text)
+        expect(page.locator(".question").last).to_have_text(text)
+    button(page, "Edit").first.click()
+    send(page, "Pay B")
+    waiting(staff).get_by_role("link").click()
+    button(staff, "Approve").click()
+    expect(page.get_by_role("alert")).to_contain_text("The earlier answer is back")
+    expect_said(page, "Pay A", "To A", "Weather?", "Sunny")
+    expect(page.locator("#message")).to_have_value("Pay B")

@@ -6,9 +6,14 @@ from playwright.sync_api import expect
 from tests.e2e.chat_page.steps import (
     before_and_after_a_reload,
     calls,
+    calls_each,
     finished,
+    give_token,
+    lose_the_reply,
+    post,
     says,
     send,
+    token_of,
     verdict,
     waiting,
 )
@@ -71,3 +76,65 @@ def test_on_a_phone_staff_come_too_late_and_then_deny(sign_in, up):
     finished(customer)
     for words in ("DeniedTool refund, denied by sam", "An approver denied this call. Too late."):
         expect(customer.locator(".call").last).to_contain_text(words)
+
+
+def test_both_pages_ask_to_sign_in_when_a_token_expires_while_a_call_waits(sign_in, up):
+    up.script(calls("refund", order=7), says("Paid."))
+    customer, staff = sign_in("buyer", "buyer"), sign_in("clerk", "staff")
+    send(customer)
+    expect(waiting(staff)).to_be_visible()
+    for page, who in ((customer, ("buyer", "buyer")), (staff, ("clerk", "staff"))):
+        expire = "(token) => localStorage.setItem(localStorage.key(0), token)"
+        page.evaluate(expire, token_of(*who, seconds=-60))
+        expect(page.get_by_role("alert")).to_contain_text("Your sign-in has expired")
+        button(page, "Sign in").click()
+        give_token(page, token_of(*who))
+        expect(page.locator("#notice")).to_be_empty()
+    waiting(staff).get_by_role("link").click()
+    button(staff, "Approve").click()
+    finished(customer)
+
+
+def test_every_waiting_call_can_be_reached_and_told_apart(sign_in, staffed_site, up):
+    twice = calls_each(*[("refund", {"order": 99})] * 2)
+    up.script(*(calls("refund", order=order) for order in range(32)), twice)
+    for _ in range(33):
+        post(staffed_site, "Refund me", token_of("buyer", "buyer"))
+    staff = sign_in("clerk", "staff")
+    rows = waiting(staff).get_by_role("link")
+    expect(rows).to_have_count(30)
+    button(staff, "Show newer").click()
+    expect(rows).to_have_count(34)
+    assert len(set(rows.all_inner_texts())) == 34
+    rows.last.click()
+    expect(staff.get_by_label("Input", exact=True)).to_contain_text("99")
+
+
+def test_the_dialog_shows_the_decision(sign_in, up):
+    up.script(calls("refund", order=7), says("Paid."))
+    send(sign_in("buyer", "buyer"))
+    staff = sign_in("clerk", "staff")
+    waiting(staff).get_by_role("link").click()
+    button(staff, "Approve").click()
+    dialog = staff.get_by_role("dialog")
+    expect(dialog.locator(".call summary")).to_have_text("DoneTool refund, approved by clerk")
+    expect(dialog).not_to_contain_text("Waiting for staff")
+
+
+def test_staff_whose_reply_was_lost_are_not_asked_again(sign_in, up):
+    up.script(calls("refund", order=7), says("Paid."))
+    send(sign_in("buyer", "buyer"))
+    staff = sign_in("clerk", "staff")
+    waiting(staff).get_by_role("link").click()
+    lose_the_reply(staff, "**/api/approvals/*")
+    button(staff, "Approve").click()
+    expect(staff.get_by_role("dialog")).to_contain_text("your decision arrived")
+    expect(button(staff, "Approve")).to_be_hidden()
+
+
+def test_the_narrowest_phone_fits_and_shows_who_is_signed_in(sign_in):
+    name = "zoë.with.a.very.long.address@shop.example"
+    page = sign_in(name, "staff", **PHONE | {"viewport": {"width": 320, "height": 600}})
+    expect(button(page, "Sign out")).to_be_visible()
+    assert page.evaluate("[document.documentElement.scrollWidth, innerWidth]") == [320, 320]
+    expect(page.get_by_title(f"Signed in as {name}")).to_be_in_viewport(ratio=1)

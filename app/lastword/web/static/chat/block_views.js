@@ -20,6 +20,7 @@ const CALL_STATES = {
   unknown: "Result unknown",
   failed: "Failed",
   done: "Done",
+  unseen: "No longer waits",
 };
 // The harness's words for a call that gave no result of its own. They are all that a session keeps.
 const NO_RESULT = {
@@ -107,6 +108,7 @@ export const BLOCK_VIEWS = {
 };
 
 function standingOf({ result, approved, delegates, isReserved }, state) {
+  if (result?.isUnseen) return "unseen";
   if (approved === false) return "denied";
   if (result?.isError) return Object.keys(NO_RESULT).find((name) => NO_RESULT[name].test(result.output)) ?? "failed";
   if (result) return "done";

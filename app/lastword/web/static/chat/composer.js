@@ -2,6 +2,7 @@
 // half of a double click can't land on the other.
 
 import { button, byId, el, fill, whenChanged } from "../shared/dom.js";
+import { contentOf, RefusedFile } from "./attachments.js";
 
 const [form, box, sendButton, stopButton, picker] = ["composer", "message", "send", "stop", "picker"].map(byId);
 // A phone's Enter key is its only way to a new line, and focus there brings up the keyboard.
@@ -14,7 +15,7 @@ export class Composer {
     (files) => fill(byId("attached"), files.map((file) => this.#chip(file))),
   );
 
-  constructor({ send, stop }) {
+  constructor({ send, stop, cancelUpload, refused }) {
     form.addEventListener("submit", (event) => {
       event.preventDefault();
       const { text, files, replaces } = this.#draft.shown;
@@ -23,6 +24,7 @@ export class Composer {
       else if (!stopButton.hidden) fill(byId("hint"), "Not sent yet. Wait for the reply, or stop it.");
     });
     stopButton.addEventListener("click", stop);
+    byId("cancel-upload").addEventListener("click", cancelUpload);
     byId("cancel-edit").addEventListener("click", () => this.#cancelEdit());
     box.addEventListener("input", () => {
       this.#change({ text: box.value });
@@ -37,10 +39,7 @@ export class Composer {
         form.requestSubmit();
       }
     });
-    onFiles((files) => {
-      this.#change({ files: [...this.#draft.shown.files, ...files] });
-      this.focus();
-    });
+    onFiles((files) => this.#attach([...files]).catch(refused));
   }
 
   open(draft) {
@@ -48,7 +47,11 @@ export class Composer {
     this.#showDraft();
   }
 
-  show({ canSend, canStop, isStopping }) {
+  /** `uploaded` is the share of a message with files that has gone, or null. */
+  show({ canSend, canStop, isStopping, uploaded }) {
+    byId("upload").hidden = uploaded === null;
+    byId("uploaded").value = uploaded ?? 0;
+    byId("cancel-upload").disabled = uploaded === 1; // the server has it
     sendButton.disabled = !canSend;
     stopButton.hidden = !canStop;
     stopButton.disabled = isStopping;
@@ -58,6 +61,19 @@ export class Composer {
 
   focus() {
     if (!isTouch.matches) box.focus();
+  }
+
+  /** They are attached at once, so that Send waits for their check. */
+  async #attach(files) {
+    const message = this.#draft.shown;
+    this.#change({ files: [...message.files, ...files] });
+    this.focus();
+    const checks = await Promise.allSettled(files.map(contentOf));
+    const refused = files.filter((_, at) => checks[at].reason);
+    if (!refused.length) return;
+    message.files = message.files.filter((file) => !refused.includes(file));
+    this.#showFiles();
+    throw new RefusedFile(checks.flatMap(({ reason }) => reason?.message ?? []).join(" "));
   }
 
   #change(fields) {

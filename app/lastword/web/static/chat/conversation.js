@@ -7,6 +7,7 @@
 import { api, ApiError, getJson } from "../shared/api.js";
 import { eventsOfHistory } from "./history.js";
 import { newId } from "./ids.js";
+import { hasGoneBack, noteReplacing } from "./replacing.js";
 import { eventsOf } from "./sse.js";
 import { Transcript } from "./transcript.js";
 
@@ -19,6 +20,9 @@ export class Conversation {
   isStopping = false;
   /** The session's, when `refresh` last looked. */
   updatedAt = null;
+  /** While a message with files is on its way, the share of it that has gone. */
+  uploaded = null;
+  #upload;
   #lastEventId = 0;
   #unconfirmed = new Map(); // by a message's id, what to call once the server has shown it back
   #hasLeft = false;
@@ -26,11 +30,11 @@ export class Conversation {
   #listener;
 
   /**
-   * With no id, a session that the first message will create. `listener` has `changed()`, and
-   * `ended(event, wentBack)` for a turn whose end was heard.
+   * With no id, a session that the first message will create. `listener` has `changed()`, `ended(event)`
+   * for a turn whose end was heard, and `wentBack(event)` for one that gave way to the earlier answer.
    */
-  constructor(id, listener) {
-    this.id = id ?? newId("s");
+  constructor(id, listener, freshId = newId("s")) {
+    this.id = id ?? freshId;
     this.exists = id !== null;
     this.isLoaded = !this.exists;
     this.transcript = new Transcript(this.id);
@@ -49,28 +53,58 @@ export class Conversation {
 
   /** Catches up if the session has changed elsewhere, and else disturbs nothing. */
   async refresh() {
-    if (!this.exists || this.state !== "idle") return;
-    const { lastEventId, running, updatedAt } = await this.#fetch();
-    if (running || lastEventId !== this.#lastEventId || !this.isLoaded) await this.load();
-    this.updatedAt = updatedAt;
+    if (!(this.exists || this.#unconfirmed.size) || this.state !== "idle") return;
+    const stored = await this.#fetch({ maySignIn: false }).catch((error) => {
+      if (this.exists || error.code !== "unknown_session") throw error; // else its first message has not arrived
+    });
+    if (!stored) return;
+    if (stored.running || stored.lastEventId !== this.#lastEventId || !this.isLoaded) await this.load();
+    this.updatedAt = stored.updatedAt;
+  }
+
+  /** Calls `onStored` once the server has shown back the message with this id. */
+  expect(id, onStored) {
+    this.#unconfirmed.set(id, onStored);
   }
 
   /** Sends `request`, which may be a promise, and follows the turn to its end. */
-  ask(request, agent, onStored) {
+  ask(request, agent) {
     return this.#work("sending", async () => {
       const body = await request;
       if (!this.isLoaded && (await this.#readHistory()).running) throw new ApiError(409, "turn_running", "");
-      if (onStored) this.#unconfirmed.set(body.messageId, onStored);
       const query = new URLSearchParams({ files: "links", ...(!this.exists && { agent }) });
-      const response = await api(`api/chat/events?${query}`, {
-        method: "POST",
-        body: { ...body, sessionId: this.id, lastEventId: this.#lastEventId },
-        signal: this.#requests.signal,
-      });
+      const response = await this.#post(`api/chat/events?${query}`, { ...body, sessionId: this.id, lastEventId: this.#lastEventId });
+      if (!response) return {};
+      if (body.regenerate || body.replaces) noteReplacing(this.id, this.transcript.last);
       this.exists = true;
       this.agent ??= agent;
       return (await this.#follow(response)) || this.#reconnect();
     });
+  }
+
+  cancelUpload() {
+    this.#upload?.abort();
+  }
+
+  /** Null if its upload was cancelled. */
+  async #post(url, body) {
+    const options = { method: "POST", body, signal: this.#requests.signal };
+    if (!body.files?.some(({ url }) => url.startsWith("data:"))) return api(url, options);
+    const upload = (this.#upload = new AbortController());
+    options.signal.addEventListener("abort", () => upload.abort());
+    const onProgress = (share) => {
+      if (this.#upload === upload) this.uploaded = share;
+      this.#enter(this.state);
+    };
+    onProgress(0);
+    try {
+      return await api(url, { ...options, signal: upload.signal, onProgress });
+    } catch (error) {
+      if (upload.signal.aborted) return null;
+      throw error;
+    } finally {
+      this.uploaded = this.#upload = null;
+    }
   }
 
   /** If the server is out of reach, it is told once it is back. */
@@ -104,7 +138,9 @@ export class Conversation {
       this.isStopping = false;
       this.#enter("idle");
     }
-    if (end?.event && !this.#hasLeft) this.#listener.ended(end.event, end.wentBack);
+    if (this.#hasLeft) return;
+    if (hasGoneBack(this.id, this.transcript) || end?.wentBack) this.#listener.wentBack(end?.event);
+    else if (end?.event) this.#listener.ended(end.event);
   }
 
   async #reconnect() {
@@ -126,8 +162,8 @@ export class Conversation {
     return response && this.#follow(response);
   }
 
-  #fetch() {
-    return getJson(`api/sessions/${encodeURIComponent(this.id)}?files=links`, { signal: this.#requests.signal });
+  #fetch(options) {
+    return getJson(`api/sessions/${encodeURIComponent(this.id)}?files=links`, { ...options, signal: this.#requests.signal });
   }
 
   async #readHistory() {

@@ -14,15 +14,19 @@ export function draftOf(id) {
 class Draft {
   #id;
   #message;
-  // {text, files, replaces, isSent}. It shows for as long as the message that it replaces does,
+  // {text, original, files, replaces, isSent}. It shows for as long as the message that it replaces does,
   // and so it is back if the turn fails, and the session returns to that message.
   #edit;
+  #deliveredId;
   isEditing = false;
+  /** `{session, id, text, replaces}` of the message that was last sent, until the server has shown it back. */
+  sending;
 
   constructor(id) {
     this.#id = id;
     this.#message = { text: recall(`draft:${id}`), files: [] };
     this.#edit = JSON.parse(recall(`edit:${id}`) || "null");
+    this.sending = JSON.parse(recall(`sending:${id}`) || "null");
   }
 
   /** `{text, files}`, and for an edit `replaces`. */
@@ -35,8 +39,11 @@ class Draft {
     this.#save();
   }
 
+  /** A rewrite of another message becomes an ordinary draft. */
   edit({ id, question, files }) {
-    this.#edit = { text: question, files: files.map(({ url, name }) => ({ url, name })), replaces: id };
+    if (this.isEditing && this.#edit.replaces === id) return;
+    if (this.isEditing && this.#edit.text !== this.#edit.original) this.#append(this.#edit);
+    this.#edit = { text: question, original: question, files: files.map(({ url, name }) => ({ url, name })), replaces: id };
     this.isEditing = true;
     this.#save();
   }
@@ -55,8 +62,15 @@ class Draft {
     this.cancelEdit();
   }
 
+  send(session, { id, text, replaces }) {
+    this.sending = { session, id, text, replaces };
+    this.#save();
+  }
+
   /** The server has stored this. Whatever was typed or attached since stays. */
-  delivered({ text, files, replaces }) {
+  delivered({ id, text, files = [], replaces }) {
+    if (id === this.#deliveredId) return;
+    [this.#deliveredId, this.sending] = [id, null];
     const message = this.#message;
     if (replaces) {
       if (this.#edit) this.#edit.isSent = true;
@@ -74,7 +88,7 @@ class Draft {
   }
 
   clear() {
-    this.#message = { text: "", files: [] };
+    [this.#message, this.sending] = [{ text: "", files: [] }, null];
     this.cancelEdit();
   }
 
@@ -89,5 +103,6 @@ class Draft {
     const edit = this.#edit && { ...this.#edit, files: this.#edit.files.filter((file) => file.url) };
     remember(`draft:${this.#id}`, this.#message.text);
     remember(`edit:${this.#id}`, edit ? JSON.stringify(edit) : "");
+    remember(`sending:${this.#id}`, this.sending ? JSON.stringify(this.sending) : "");
   }
 }

@@ -5,6 +5,7 @@ import { el } from "../shared/dom.js";
 import { download } from "../shared/download.js";
 import { linkProps } from "../shared/links.js";
 import { token } from "../shared/token.js";
+import { contentOf } from "./attachments.js";
 import { showNotice } from "./notice.js";
 
 const STORED = /^(\/[\w.~-]+)*\/api\/sessions\/[^/?#]+\/files\/[0-9a-f]+(\?|$)/; // perhaps below `root_path`
@@ -16,13 +17,16 @@ export function fileList(files) {
 }
 
 /** As a request's `files` has it. An edit has stored files too, which are links already. */
-export function readFile(file) {
-  if (file.url) return file;
+export async function readFile(file) {
+  return file.url ? file : { url: await dataUrl(await contentOf(file)), name: file.name };
+}
+
+function dataUrl(blob) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onload = () => resolve({ url: reader.result, name: file.name });
-    reader.onerror = () => reject(new Error(`${file.name} can't be read.`));
-    reader.readAsDataURL(file);
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${blob.name} can't be read.`));
+    reader.readAsDataURL(blob);
   });
 }
 
@@ -53,8 +57,8 @@ const nearing = new IntersectionObserver((entries) => {
   for (const { target: image, isIntersecting } of entries) {
     if (isIntersecting || !image.isConnected) nearing.unobserve(image);
     if (!isIntersecting) continue;
-    const reading = api(image.dataset.url).then(async (response) => readFile(await response.blob()));
-    reading.then(({ url }) => (image.src = url)).catch(() => image.remove());
+    const reading = api(image.dataset.url).then(async (response) => dataUrl(await response.blob()));
+    reading.then((url) => (image.src = url)).catch(() => image.remove());
   }
 });
 

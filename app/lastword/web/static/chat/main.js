@@ -10,23 +10,30 @@ import { Conversation } from "./conversation.js";
 import { draftOf } from "./drafts.js";
 import { readFile } from "./files.js";
 import { newId } from "./ids.js";
-import { clearNotice, clearUnreachable, showNotice, showWentBack } from "./notice.js";
+import { clearNotice, clearUnreachable, showNotice, showSignedOut, showWentBack } from "./notice.js";
 import { endFollower } from "./scrolling.js";
 import { SessionList, sessionUrl } from "./session_list.js";
 import { turnsView } from "./turns_view.js";
 import { verdictOf, waitsForStaff } from "./verdict.js";
 
-const STAFF_POLL_MS = 3000;
+const POLL_MS = 3000;
+const CHECKS = 3; // of a request with no reply, which the server may still be reading
 const drawerButton = byId("show-sessions");
 const scrolling = endFollower(byId("scroller"), byId("turns"));
 
 let conversation;
 let draft;
 let lastState;
+let checksDue = 0;
 
 const repaint = painter(paint);
 const agents = new AgentChoice(() => composer.focus());
-const composer = new Composer({ send, stop: () => conversation.stop().catch(showNotice) });
+const composer = new Composer({
+  send,
+  stop: () => conversation.stop().catch(showNotice),
+  cancelUpload: () => conversation.cancelUpload(),
+  refused: showNotice,
+});
 const sessions = new SessionList({ open: go, deleted, failed: showNotice, read: ({ isApprover }) => approvals.watch(isApprover) });
 const approvals = new Approvals({ closed: catchUp, failed: showNotice });
 const showTurns = turnsView(byId("turns"), {
@@ -39,20 +46,25 @@ const showTurns = turnsView(byId("turns"), {
 });
 const announce = whenChanged(announcement, (words) => fill(byId("announcer"), words));
 
-async function open() {
+/** After a reload, a new chat's first message may have arrived although no reply did. */
+async function open({ isReloaded = false } = {}) {
   const id = new URLSearchParams(location.search).get("session") || null;
   conversation?.leave();
-  const opened = (conversation = new Conversation(id, { changed, ended }));
+  draft = draftOf(id);
+  const sending = (id || isReloaded) && draft.sending;
+  const opened = (conversation = new Conversation(id, { changed, ended, wentBack: showWentBack }, sending?.session));
+  if (sending) expectBack(sending);
+  checksDue = sending ? CHECKS : 0;
   drawerButton.ariaExpanded = false;
   clearNotice();
   sessions.mark(id);
-  composer.open((draft = draftOf(id)));
+  composer.open(draft);
   composer.focus();
   showTurns([]);
   scrolling.toEnd();
   repaint();
-  const loading = Promise.all([sessions.refresh().then(repaint), id && opened.load()]);
-  await loading.catch((error) => opened === conversation && failed(error, open));
+  const loading = Promise.all([sessions.refresh().then(repaint), id ? opened.load() : opened.refresh()]);
+  await loading.catch((error) => opened === conversation && failed(error, () => open({ isReloaded })));
 }
 
 function go(id) {
@@ -63,7 +75,6 @@ function go(id) {
 function deleted(id) {
   draftOf(id).clear();
   if (id === conversation.id) go(null);
-  else byId("new").focus();
 }
 
 /** What was typed in a chat that is gone moves to a new one. */
@@ -75,11 +86,18 @@ function failed(error, retry) {
   showNotice(error);
 }
 
-function send(message) {
+function send({ text, files, replaces }) {
+  if (conversation.state !== "idle") return;
+  const message = { id: newId("m"), text, files, replaces };
+  draft.send(conversation.id, message);
+  expectBack(message);
+  ask(Promise.all(files.map(readFile)).then((files) => ({ message: text, messageId: message.id, replaces, files })));
+}
+
+/** It leaves the message box once the server has shown it back. */
+function expectBack(message) {
   const [asked, from] = [conversation, draft];
-  const body = { message: message.text, messageId: newId("m"), replaces: message.replaces };
-  const request = Promise.all(message.files.map(readFile)).then((files) => ({ ...body, files }));
-  ask(request, () => {
+  asked.expect(message.id, () => {
     from.delivered(message);
     if (asked !== conversation) return void sessions.refreshQuietly().then(repaint);
     if (from === draftOf(null)) from.moveTo((draft = draftOf(asked.id)));
@@ -90,19 +108,20 @@ function send(message) {
   });
 }
 
-async function ask(request, onStored) {
+async function ask(request) {
   const asked = conversation;
   if (asked.state !== "idle") return;
   clearNotice();
   composer.focus();
   scrolling.toEnd();
   try {
-    await asked.ask(request, agents.chosen, onStored);
+    await asked.ask(request, agents.chosen);
   } catch (error) {
     if (asked !== conversation) return showNotice(error);
     failed(error);
     // The session has moved on without us.
     if (error.status === 409) await asked.load().catch(failed);
+    if (error.status === 0 || error.status >= 500) checksDue = CHECKS; // it may have arrived all the same
   }
 }
 
@@ -116,8 +135,7 @@ function changed() {
   repaint();
 }
 
-function ended(event, wentBack) {
-  if (wentBack && event.type === "error") showWentBack(event);
+function ended(event) {
   const asked = conversation;
   const rejection = event.type === "done" && rejectionOf(asked.transcript.last);
   // If it is refused, another tab has reported it. Either way the surface says what is wrong.
@@ -138,22 +156,31 @@ async function catchUp() {
   }
 }
 
-/** Nothing tells us of staff's decision. The list is cheap to ask, and that chat then comes first in it. */
-async function awaitStaff() {
+/**
+ * Nothing tells us of staff's decision, or of what became of a request with no reply.
+ * The list is cheap to ask, and a chat that has changed comes first in it.
+ */
+async function poll() {
   const current = conversation;
-  if (!document.hidden && current.state === "idle" && waitsForStaff(current.transcript.last)) {
-    await sessions.refreshQuietly();
-    const updatedAt = sessions.updatedAt(current.id);
-    if (updatedAt && updatedAt !== current.updatedAt) await current.refresh().catch(() => {});
-  }
-  setTimeout(awaitStaff, STAFF_POLL_MS);
+  if (document.hidden || current.state !== "idle" || !(checksDue > 0 || waitsForStaff(current.transcript.last))) return;
+  await sessions.refresh(false);
+  checksDue--;
+  const [updatedAt, before] = [sessions.updatedAt(current.id), current.transcript];
+  if (updatedAt && updatedAt !== current.updatedAt) await current.refresh();
+  if (current === conversation && current.transcript !== before) clearUnreachable();
+}
+
+async function pollForever() {
+  await poll().catch(() => {});
+  setTimeout(pollForever, POLL_MS);
 }
 
 function paint() {
-  const { state, exists, agent, transcript, isLoaded, isStopping } = conversation;
+  const { state, exists, agent, transcript, isLoaded, isStopping, uploaded } = conversation;
   const focused = document.activeElement;
-  const title = transcript.turns[0]?.question.slice(0, 80) || (exists ? "Chat" : "New chat");
-  if (byId("title").textContent !== title) fill(byId("title"), title);
+  const [first] = transcript.turns;
+  const title = first?.question.slice(0, 80) || first?.files[0]?.name || (exists ? "Chat" : "New chat");
+  if (byId("title").textContent !== title) fill(byId("title"), title).title = title;
   byId("welcome").hidden = exists || !sessions.agents.length;
   agents.show(isLoaded ? sessions.agents : [], agent);
   draft.follow(conversation);
@@ -161,6 +188,7 @@ function paint() {
     canSend: state === "idle" && sessions.agents.length > 0,
     canStop: state === "running" || state === "reconnecting",
     isStopping,
+    uploaded,
   });
   showTurns(transcript.turns, state);
   announce(transcript.last, state);
@@ -190,7 +218,8 @@ addEventListener("keydown", (event) => {
   const isOnTop = drawerButton.ariaExpanded === "true" && !document.querySelector("dialog[open]");
   if (event.key === "Escape" && isOnTop) showDrawer(false);
 });
-addEventListener("popstate", open);
-for (const type of ["focus", "online", "visibilitychange"]) addEventListener(type, catchUp);
-open();
-awaitStaff();
+addEventListener("popstate", () => open());
+addEventListener("signedout", () => showSignedOut(() => sessions.refresh().catch(() => {})));
+for (const type of ["focus", "online", "visibilitychange", "token"]) addEventListener(type, catchUp);
+open({ isReloaded: true });
+pollForever();

@@ -1,4 +1,4 @@
-// The list of sessions: a page at a time, with open and delete.
+// The list of sessions: a page at a time, with search, open and delete.
 
 import { api, getJson } from "../shared/api.js";
 import { ask } from "../shared/dialog.js";
@@ -18,6 +18,11 @@ function rowOf({ id, title, agent, updatedAt, running, waiting }) {
   return { id, title: title || "Untitled", standing, facts: standing ? agent : `${agent} · ${WHEN.format(updatedAt * 1000)}` };
 }
 
+/** Without case or accents. */
+function folded(text) {
+  return text.normalize("NFD").replace(/[\u0300-\u036f]/g, "").toLowerCase();
+}
+
 export class SessionList {
   agents = [];
   #sessions = [];
@@ -28,12 +33,14 @@ export class SessionList {
   #shown;
   #list = byId("session-list");
   #older = byId("older");
+  #search = byId("search");
   #actions;
 
   /** `actions` has `open(id)`, `deleted(id)`, `failed(error)`, and `read(page)` for each page that came. */
   constructor(actions) {
     this.#actions = actions;
     this.#older.addEventListener("click", () => this.#showOlder().catch(actions.failed));
+    this.#search.addEventListener("input", () => this.#show());
   }
 
   /** As many as are shown now. */
@@ -58,7 +65,7 @@ export class SessionList {
   }
 
   async #showOlder() {
-    const count = this.#sessions.length;
+    const count = this.#list.children.length;
     await this.#read({ limit: PAGE, before: this.#next }, this.#sessions);
     this.#list.children[count]?.firstChild.focus();
   }
@@ -75,18 +82,22 @@ export class SessionList {
     if (this.#sessions.some((session) => session.running)) {
       this.#poll = setTimeout(() => document.hidden || this.refreshQuietly(), POLL_MS);
     }
-    this.#show(this.#sessions.map(rowOf));
+    this.#show();
     this.#actions.read(page);
   }
 
-  #show(rows) {
+  #show() {
+    const words = folded(this.#search.value).split(/\s+/).filter(Boolean);
+    const rows = this.#sessions.map(rowOf).filter(({ title }) => words.every((word) => folded(title).includes(word)));
+    this.#search.hidden = !this.#sessions.length && !words.length;
+    fill(byId("found"), words.length > 0 && `${rows.length} of ${this.#next === null ? "" : "the latest "}${this.#sessions.length}`);
     if (JSON.stringify(rows) === this.#shown) return; // a new node would lose a click
     this.#shown = JSON.stringify(rows);
     const focused = this.#list.contains(document.activeElement) && document.activeElement;
     fill(this.#list, rows.map((row) => this.#row(row)));
     this.mark(this.#current);
     for (const node of focused ? this.#list.querySelectorAll(focused.tagName) : []) {
-      if (node.dataset.id === focused.dataset.id) node.focus();
+      if (node.dataset.id === focused.dataset.id) node.focus({ preventScroll: true });
     }
   }
 
@@ -107,6 +118,9 @@ export class SessionList {
     await api(`api/sessions/${encodeURIComponent(id)}`, { method: "DELETE" }).catch((error) => {
       if (error.code !== "unknown_session") throw error;
     });
+    const row = [...this.#list.children].find((row) => row.firstChild.dataset.id === id);
+    const neighbour = row?.nextSibling ?? row?.previousSibling;
+    (neighbour?.firstChild ?? byId("new")).focus({ preventScroll: true });
     this.#actions.deleted(id);
     await this.refresh();
   }

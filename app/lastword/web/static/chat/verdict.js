@@ -16,6 +16,7 @@ export function verdictOf({ blocks, ending, stage }, state) {
     const label = asks ? "Waiting for your approval" : waitsForStaff({ blocks }) ? "Waiting for staff" : "Waiting for a browser tool";
     return { outcome: "tool_use", label };
   }
+  if (state === "decided") return { outcome: "tool_use", label: "No longer waiting. The reply goes on in their chat." };
   const own = blocks.filter((block) => !block.isEarlier);
   const calledLast = own.findLast((block) => !["surface", "files"].includes(block.kind))?.kind === "call";
   const failed = ending?.type === "error";

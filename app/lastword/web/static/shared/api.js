@@ -3,7 +3,8 @@
 import { ask } from "./dialog.js";
 import { el } from "./dom.js";
 import { parse, stringify } from "./json.js";
-import { keepToken, token } from "./token.js";
+import { claimsOf, keepToken, token } from "./token.js";
+import { upload } from "./upload.js";
 
 /** `status` is 0 if no reply came. */
 export class ApiError extends Error {
@@ -16,11 +17,15 @@ export class ApiError extends Error {
 
 let asking = null; // one form for all the calls that wait
 
-/** The response, if it is a success. `body` is sent as JSON. `patience` is in ms, and replaces `signal`. */
-export async function api(path, { method = "GET", body, headers = {}, signal, patience, maySignIn = true } = {}) {
+/**
+ * The response, if it is a success. `body` is sent as JSON. `patience` is in ms, and replaces `signal`.
+ * A call that nobody asked for sets `maySignIn` to false. Its 401 is then a `signedout` event on the window.
+ */
+export async function api(path, { method = "GET", body, headers = {}, signal, patience, onProgress, maySignIn = true } = {}) {
+  const send = onProgress ? (...given) => upload(...given, onProgress) : fetch;
   for (;;) {
     const sent = token();
-    const response = await fetch(path, {
+    const response = await send(path, {
       method,
       signal: patience ? AbortSignal.timeout(patience) : signal,
       cache: "no-store",
@@ -33,8 +38,12 @@ export async function api(path, { method = "GET", body, headers = {}, signal, pa
     }).catch(unreachable);
     if (response.ok) return response;
     const error = await refusal(response);
-    if (error.status !== 401 || !maySignIn) throw error;
+    if (error.status !== 401) throw error;
     if (sent !== token()) continue;
+    if (!maySignIn) {
+      if (!asking) dispatchEvent(new Event("signedout"));
+      throw error;
+    }
     asking ??= askForToken(sent !== "").finally(() => (asking = null));
     if (!(await asking)) throw error;
   }
@@ -72,6 +81,8 @@ async function refusal(response) {
   return new ApiError(response.status, error?.code, String(message).replace(/^Lastword: /, ""));
 }
 
+const hasExpired = (token) => claimsOf(token)?.exp * 1000 < Date.now();
+
 async function askForToken(wasRefused) {
   const input = el("input", {
     type: "password",
@@ -81,9 +92,9 @@ async function askForToken(wasRefused) {
     title: "ASCII letters, digits and punctuation, with no spaces",
   });
   const content = [
-    el("p", { class: "muted" }, "Run ", el("code", {}, "lastword token"), " where Lastword runs, and paste what it prints. This browser keeps it until you sign out."),
+    el("p", { class: "muted" }, "Run ", el("code", {}, "lastword token"), " where Lastword runs, and paste what it prints, or the JWT that your site gave you. This browser keeps it until you sign out."),
     el("label", {}, "Access token", input),
-    wasRefused && el("p", { role: "alert" }, "That token was refused."),
+    wasRefused && el("p", { role: "alert" }, hasExpired(token()) ? "That token has expired." : "That token was refused."),
   ];
   const isGiven = await ask("Sign in", content, "Continue");
   if (isGiven) keepToken(input.value.trim());

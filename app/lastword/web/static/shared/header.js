@@ -1,5 +1,5 @@
-import { button, el } from "./dom.js";
-import { keepToken, token } from "./token.js";
+import { button, el, fill } from "./dom.js";
+import { claimsOf, keepToken, token } from "./token.js";
 
 const PAGES = { Status: "./", Chat: "chat", API: "docs" }; // relative, as is every address, for `root_path`
 
@@ -13,16 +13,24 @@ export function header(current) {
     { class: "site-header" },
     el("span", { class: "brand" }, icon, "Lastword"),
     el("nav", { "aria-label": "Pages" }, links),
-    signOut(),
+    account(),
   );
 }
 
-function signOut() {
+function account() {
   function leave() {
     keepToken("");
     location.reload();
   }
-  const node = button("Sign out", leave, { class: "quiet", hidden: !token() });
-  for (const change of ["token", "storage"]) addEventListener(change, () => (node.hidden = !token()));
+  function show() {
+    const claims = claimsOf(token());
+    const who = [claims?.name, claims?.email, claims?.sub].find((claim) => claim && typeof claim === "string") ?? "operator";
+    fill(name, who).title = `Signed in as ${who}`;
+    node.hidden = !token();
+  }
+  const name = el("bdi");
+  const node = el("div", { class: "account" }, name, button("Sign out", leave, { class: "quiet" }));
+  for (const change of ["token", "storage"]) addEventListener(change, show);
+  show();
   return node;
 }

@@ -23,6 +23,16 @@ export function keepToken(text) {
   dispatchEvent(new Event("token"));
 }
 
+/** Those of a JWT, unchecked, and so only for show. Null for any other token. */
+export function claimsOf(token) {
+  try {
+    const payload = atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/"));
+    return JSON.parse(new TextDecoder().decode(Uint8Array.from(payload, (character) => character.charCodeAt(0))));
+  } catch {
+    return null;
+  }
+}
+
 /** The link that `lastword serve` prints has the token in its fragment, which no server sees. */
 async function takeLink() {
   const given = /^#token=([\w.~+/=-]+)$/.exec(location.hash)?.[1];

@@ -1,0 +1,79 @@
+// The dialog in which staff decide one call of another user's chat.
+
+import { api, explain, getJson } from "../shared/api.js";
+import { button, el, fill } from "../shared/dom.js";
+import { stringify } from "../shared/json.js";
+import { eventsOfHistory } from "./history.js";
+import { Transcript } from "./transcript.js";
+import { turnsView } from "./turns_view.js";
+
+const MAX_REASON_LENGTH = 10_000; // the API's
+const GONE = "This call no longer waits. Someone else has decided it, or the user has withdrawn it.";
+const ARRIVED = "No answer came, but the call no longer waits. So your decision arrived, unless another came first.";
+const OWN_WORDS = {
+  unknown_approval: GONE,
+  stale_request: GONE,
+  turn_running: "This chat is busy. Try again in a moment.",
+  too_many_turns: "This user is at their limit of turns. Try again in a moment.",
+  unreachable: "No answer came. If you try again, the call still can't run twice.",
+};
+
+/** Resolves once the dialog is closed. */
+export async function review(id) {
+  const url = `api/approvals/${id}`;
+  const approval = await getJson(url);
+  const { name, input, user, agent } = approval;
+  const turns = el("section", { class: "conversation", "aria-label": "Their conversation", tabindex: 0, autofocus: true });
+  const reason = el("input", { maxlength: MAX_REASON_LENGTH, dir: "auto", autocomplete: "off" });
+  const asking = el("label", {}, "If you deny it, why? The model and the user see this.", reason);
+  const outcome = el("div", { role: "status" });
+  const choices = [button("Deny", () => decide(false)), button("Approve", () => decide(true), { class: "primary" })];
+  const close = button("Close", () => dialog.close());
+  const dialog = el(
+    "dialog",
+    { class: "review", "aria-label": `Approve ${name}?` },
+    el("h2", {}, "Approve ", el("code", {}, name), "?"),
+    el("p", { class: "muted" }, "For ", el("bdi", {}, user ?? "operator"), `, in a chat with ${agent}.`),
+    turns,
+    el("pre", { "aria-label": "Input", tabindex: 0 }, stringify(input, 2)),
+    asking,
+    outcome,
+    el("div", { class: "buttons" }, close, choices),
+  );
+  const showTurns = turnsView(turns, {});
+
+  function show(...later) {
+    const transcript = new Transcript(id);
+    for (const event of eventsOfHistory(approval)) transcript.apply(event);
+    const isIt = (block) => block.isReserved && block.approved === null && block.name === name && stringify(block.input) === stringify(input);
+    const call = transcript.turns.flatMap((turn) => turn.blocks).find(isIt);
+    for (const event of call ? later : []) transcript.apply({ ...event, id: call.id });
+    showTurns(transcript.turns, later.length ? "decided" : "loading"); // in both, nothing in it can be pressed
+  }
+
+  async function decide(approved) {
+    for (const choice of choices) choice.disabled = true;
+    fill(outcome, "Waiting for the result…");
+    let isOver = true;
+    try {
+      const { output, isError, by } = await getJson(url, { method: "POST", body: { approved, reason: approved ? "" : reason.value } });
+      const words = !approved ? "Denied." : isError ? "Approved, but the tool gave an error." : "Approved.";
+      fill(outcome, el("strong", {}, words), approved && output && el("pre", {}, output));
+      show({ type: "approval", approved, by }, ...(output === null ? [] : [{ type: "tool_result", output, isError }]));
+    } catch (error) {
+      const hasArrived = error.status === 0 && (await api(url).catch((error) => error)).code === "unknown_approval";
+      fill(outcome, el("p", { role: "alert" }, hasArrived ? ARRIVED : (OWN_WORDS[error.code] ?? explain(error).detail)));
+      isOver = hasArrived || OWN_WORDS[error.code] === GONE;
+      if (isOver) show({ type: "tool_result", output: "", isUnseen: true });
+    }
+    for (const control of [asking, ...choices]) Object.assign(control, { hidden: isOver, disabled: false });
+    close.focus();
+  }
+
+  show();
+  document.body.append(dialog);
+  dialog.showModal();
+  turns.scrollTop = turns.scrollHeight;
+  await new Promise((resolve) => dialog.addEventListener("close", resolve));
+  dialog.remove();
+}
