@@ -26,9 +26,8 @@ def page(chats, page):
 def test_titles_are_shown_in_full(page):
     title = page.locator("#session-list a span").first
     expect(title).to_contain_text("134")
-    assert title.evaluate(
-        "(it) => [it.scrollWidth - it.clientWidth, it.scrollHeight - it.clientHeight]"
-    ) == [0, 0]
+    hidden = "(it) => [it.scrollWidth - it.clientWidth, it.scrollHeight - it.clientHeight]"
+    assert title.evaluate(hidden) == [0, 0]
 
 
 def test_a_search_filters_the_chats_and_says_how_far_it_looked(page):

@@ -1,6 +1,7 @@
 // The messages that nobody typed: a press of a surface's button, and the report of a bad surface.
 
 import { parse } from "../shared/json.js";
+import { holdsUp } from "./calls.js";
 import { newId } from "./ids.js";
 
 // A message's id tells, in every tab, which kind it is. That of a press ends in its button's number.
@@ -31,7 +32,7 @@ export function pressOf({ id, question }) {
 
 /** The request that reports a turn's bad surface. A turn that answers such a report gets none, so it can't loop. */
 export function rejectionOf({ id, blocks, ending }) {
-  const isWaiting = blocks.some((block) => block.kind === "call" && !block.result); // a message would cancel that
+  const isWaiting = blocks.some(holdsUp); // a message could cancel that
   if (id?.startsWith(`${REJECTION}_`) || isWaiting || ending?.outcome !== "completed") return null;
   for (const surface of blocks.filter((block) => block.kind === "surface")) {
     const { problem } = surface.draw();

@@ -1,6 +1,6 @@
 // Turns a stored session back into events, so that a reload shows what the stream showed.
 
-export function* eventsOfHistory({ messages, notes = [], pending }) {
+export function* eventsOfHistory({ messages, notes = [], pending, deferred = [] }) {
   const all = pending ? [...messages, pending.message] : messages;
   const notesAt = new Map();
   for (const { position, event } of notes) {
@@ -15,11 +15,17 @@ export function* eventsOfHistory({ messages, notes = [], pending }) {
     if (all[at]) yield* eventsOfMessage(all[at]);
     yield* here.filter(follows);
   }
-  for (const [id, approved] of Object.entries(pending?.approvals ?? {})) {
-    if (approved === null) yield { type: "approval_request", id, reserved: pending.reserved?.includes(id) };
-    else yield { type: "approval", id, approved, by: pending.decidedBy?.[id] };
+  for (const round of pending ? [...deferred, pending] : deferred) yield* eventsOfRound(round);
+}
+
+/** One whose calls still await approvals or results. */
+function* eventsOfRound({ message, approvals, reserved = [], decidedBy = {}, results }) {
+  yield* message.content.filter((part) => part.type === "tool_use");
+  for (const [id, approved] of Object.entries(approvals)) {
+    if (approved === null) yield { type: "approval_request", id, reserved: reserved.includes(id) };
+    else yield { type: "approval", id, approved, by: decidedBy[id] };
   }
-  yield* (pending?.results ?? []).map(resultEvent);
+  yield* results.map(resultEvent);
 }
 
 function* eventsOfMessage({ role, content, id, version, thinking, outcome, sources, earlier }) {
@@ -38,6 +44,6 @@ function* eventsOfMessage({ role, content, id, version, thinking, outcome, sourc
   }
 }
 
-export function resultEvent({ toolUseId, name, content, isError, files, decidedBy }) {
-  return { type: "tool_result", id: toolUseId, name, output: content, isError, files, decidedBy };
+export function resultEvent({ toolUseId, name, content, status, files, decidedBy }) {
+  return { type: "tool_result", id: toolUseId, name, output: content, status, files, decidedBy };
 }

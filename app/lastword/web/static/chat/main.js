@@ -14,7 +14,7 @@ import { clearNotice, clearUnreachable, showNotice, showSignedOut, showWentBack 
 import { endFollower } from "./scrolling.js";
 import { SessionList, sessionUrl } from "./session_list.js";
 import { turnsView } from "./turns_view.js";
-import { verdictOf, waitsForStaff } from "./verdict.js";
+import { verdictOf } from "./verdict.js";
 
 const POLL_MS = 3000;
 const CHECKS = 3; // of a request with no reply, which the server may still be reading
@@ -162,7 +162,7 @@ async function catchUp() {
  */
 async function poll() {
   const current = conversation;
-  if (document.hidden || current.state !== "idle" || !(checksDue > 0 || waitsForStaff(current.transcript.last))) return;
+  if (document.hidden || current.state !== "idle" || !(checksDue > 0 || current.transcript.waitsForStaff)) return;
   await sessions.refresh(false);
   checksDue--;
   const [updatedAt, before] = [sessions.updatedAt(current.id), current.transcript];

@@ -3,6 +3,8 @@
 import { api, explain, getJson } from "../shared/api.js";
 import { button, el, fill } from "../shared/dom.js";
 import { stringify } from "../shared/json.js";
+import { isForStaff } from "./calls.js";
+import { correctable } from "./correction.js";
 import { eventsOfHistory } from "./history.js";
 import { Transcript } from "./transcript.js";
 import { turnsView } from "./turns_view.js";
@@ -10,6 +12,11 @@ import { turnsView } from "./turns_view.js";
 const MAX_REASON_LENGTH = 10_000; // the API's
 const GONE = "This call no longer waits. Someone else has decided it, or the user has withdrawn it.";
 const ARRIVED = "No answer came, but the call no longer waits. So your decision arrived, unless another came first.";
+const BUT = {
+  failed: ", but the tool gave an error",
+  unknown: ", but no result came. The call may have run",
+  not_run: ", but the call did not run",
+};
 const OWN_WORDS = {
   unknown_approval: GONE,
   stale_request: GONE,
@@ -24,6 +31,7 @@ export async function review(id) {
   const approval = await getJson(url);
   const { name, input, user, agent } = approval;
   const turns = el("section", { class: "conversation", "aria-label": "Their conversation", tabindex: 0, autofocus: true });
+  const correction = correctable(input);
   const reason = el("input", { maxlength: MAX_REASON_LENGTH, dir: "auto", autocomplete: "off" });
   const asking = el("label", {}, "If you deny it, why? The model and the user see this.", reason);
   const outcome = el("div", { role: "status" });
@@ -35,39 +43,52 @@ export async function review(id) {
     el("h2", {}, "Approve ", el("code", {}, name), "?"),
     el("p", { class: "muted" }, "For ", el("bdi", {}, user ?? "operator"), `, in a chat with ${agent}.`),
     turns,
-    el("pre", { "aria-label": "Input", tabindex: 0 }, stringify(input, 2)),
+    correction.node,
     asking,
     outcome,
     el("div", { class: "buttons" }, close, choices),
   );
+  const complain = (words) => fill(outcome, el("p", { role: "alert" }, words));
   const showTurns = turnsView(turns, {});
 
   function show(...later) {
     const transcript = new Transcript(id);
     for (const event of eventsOfHistory(approval)) transcript.apply(event);
-    const isIt = (block) => block.isReserved && block.approved === null && block.name === name && stringify(block.input) === stringify(input);
+    const isIt = (block) => isForStaff(block) && block.name === name && stringify(block.input) === stringify(input);
     const call = transcript.turns.flatMap((turn) => turn.blocks).find(isIt);
     for (const event of call ? later : []) transcript.apply({ ...event, id: call.id });
     showTurns(transcript.turns, later.length ? "decided" : "loading"); // in both, nothing in it can be pressed
   }
 
   async function decide(approved) {
+    let corrected;
+    try {
+      corrected = approved ? correction.read() : undefined;
+    } catch (error) {
+      return complain(`The corrected input is not a JSON object. ${error.message}`);
+    }
     for (const choice of choices) choice.disabled = true;
     fill(outcome, "Waiting for the result…");
-    let isOver = true;
+    const isOver = await post({ approved, reason: approved ? "" : reason.value, input: corrected });
+    for (const control of [correction.node, asking, ...choices]) Object.assign(control, { hidden: isOver, disabled: false });
+    close.focus();
+  }
+
+  /** Whether the call has ceased to wait. */
+  async function post(body) {
     try {
-      const { output, isError, by } = await getJson(url, { method: "POST", body: { approved, reason: approved ? "" : reason.value } });
-      const words = !approved ? "Denied." : isError ? "Approved, but the tool gave an error." : "Approved.";
+      const { approved, by, output, status } = await getJson(url, { method: "POST", body });
+      const words = `${!approved ? "Denied" : body.input ? "Corrected and approved" : "Approved"}${BUT[status] ?? ""}.`;
       fill(outcome, el("strong", {}, words), approved && output && el("pre", {}, output));
-      show({ type: "approval", approved, by }, ...(output === null ? [] : [{ type: "tool_result", output, isError }]));
+      show({ type: "approval", approved, by, input: body.input }, { type: "tool_result", output: output ?? "", status: status ?? "unseen" });
+      return true;
     } catch (error) {
       const hasArrived = error.status === 0 && (await api(url).catch((error) => error)).code === "unknown_approval";
-      fill(outcome, el("p", { role: "alert" }, hasArrived ? ARRIVED : (OWN_WORDS[error.code] ?? explain(error).detail)));
-      isOver = hasArrived || OWN_WORDS[error.code] === GONE;
-      if (isOver) show({ type: "tool_result", output: "", isUnseen: true });
+      complain(hasArrived ? ARRIVED : (OWN_WORDS[error.code] ?? explain(error).detail));
+      const isOver = hasArrived || OWN_WORDS[error.code] === GONE;
+      if (isOver) show({ type: "tool_result", output: "", status: "unseen" });
+      return isOver;
     }
-    for (const control of [asking, ...choices]) Object.assign(control, { hidden: isOver, disabled: false });
-    close.focus();
   }
 
   show();

@@ -1,10 +1,11 @@
 // What the page shows of a session: its events, folded into turns. No DOM and no network here.
 //
-// A turn is {id, version, key, question, files, blocks, ending, stage}. A block has a `kind`: text, thinking, call,
+// A turn is {id, key, question, files, blocks, ending, stage, changes}. A block has a `kind`: text, thinking, call,
 // files, sources, output, surface, step or withdrawn. `ending` is the event that ended the turn.
-// A `key` names the same turn or block in every transcript of the session.
+// A `key` names the same turn or block in every transcript of the session. `changes` rises as its calls change.
 
 import { Surface } from "../surface/surface.js";
+import { isForStaff } from "./calls.js";
 import { pressOf } from "./client_messages.js";
 import { resultEvent } from "./history.js";
 
@@ -15,6 +16,7 @@ export class Transcript {
   turns = [];
   #draft = []; // the text and thinking of a round that has no verdict yet
   #surfaces = new Map(); // by id, the latest of each
+  #calls = new Map(); // by id, `{call, turn}`. Staff may decide one of any turn
   #session;
 
   constructor(session) {
@@ -25,9 +27,13 @@ export class Transcript {
     return this.turns.at(-1);
   }
 
+  get waitsForStaff() {
+    return [...this.#calls.values()].some(({ call }) => isForStaff(call));
+  }
+
   /** Unknown events are passed over. */
   apply(event) {
-    // One with no id is the server's own, and asks the model to correct its typed result.
+    // One with no id is the server's own, such as its note of a decision that came late.
     if (event.type === "message" && (event.id || !this.last)) return this.#begin(event);
     if (event.type === "rewind") return this.#rewind(event.messageId);
     if (!this.last) this.#begin({}); // a workflow has no question
@@ -48,11 +54,9 @@ export class Transcript {
       case "approval_request":
         return Object.assign(this.#call(event), { approved: null, isReserved: event.reserved });
       case "approval":
-        return Object.assign(this.#call(event), { approved: event.approved, decidedBy: event.by });
+        return this.#takeDecision(event);
       case "tool_result":
-        if (event.files?.length) turn.blocks.push({ kind: "files", files: event.files });
-        if (event.decidedBy) this.#call(event).decidedBy = event.decidedBy; // only the history has it here
-        return Object.assign(this.#call(event), { result: event });
+        return this.#takeResult(event);
       case "surface":
         return this.#extendSurface(event);
       case "step":
@@ -71,7 +75,7 @@ export class Transcript {
 
   #begin({ id, version = 1, text, parts = [] }) {
     const files = parts.filter((part) => part.type === "image" || part.type === "file");
-    this.turns.push({ id, version, key: `${id}~${version}`, question: text ?? "", files, blocks: [], ending: null, stage: "sent" });
+    this.turns.push({ id, version, key: `${id}~${version}`, question: text ?? "", files, blocks: [], ending: null, stage: "sent", changes: 0 });
     this.#draft = [];
     const press = pressOf(this.last);
     if (press) this.#surfaces.get(press.surfaceId)?.showSent(id, press);
@@ -83,6 +87,7 @@ export class Transcript {
     for (const { id, earlier } of gone.flatMap((turn) => turn.blocks).filter((block) => block.kind === "surface").reverse()) {
       this.#surfaces.set(id, earlier && Object.assign(earlier, { later: null }));
     }
+    for (const [id, { turn }] of this.#calls) if (gone.includes(turn)) this.#calls.delete(id);
     for (const surface of this.#surfaces.values()) {
       if (surface) surface.sends = surface.sends.filter((id) => !gone.some((turn) => turn.id === id));
     }
@@ -132,13 +137,30 @@ export class Transcript {
     blocks.at(-1).count++;
   }
 
-  /** A result may close a call of the turn before. */
-  #call({ id, name, input, via }) {
-    const isIt = (block) => block.kind === "call" && block.id === id;
-    let call = this.last.blocks.find(isIt) ?? this.turns.at(-2)?.blocks.find(isIt);
-    if (!call) this.last.blocks.push((call = { kind: "call", key: `call:${id}`, id, name, input }));
-    if (via) call.delegate = Object.assign(this.#call({ id: via }), { delegates: true }).name;
+  /** A new one is in the turn of the call that made it, or else in the last. */
+  #call({ id, name, input, proposed, via }) {
+    const parent = via && Object.assign(this.#call({ id: via }), { delegates: true });
+    if (!this.#calls.has(id)) {
+      const [call, turn] = [{ kind: "call", key: `call:${id}`, id, name, input, proposed }, this.#calls.get(via)?.turn ?? this.last];
+      this.#calls.set(id, { call, turn });
+      turn.blocks.push(call);
+    }
+    const { call, turn } = this.#calls.get(id);
+    if (parent) call.delegate = parent.name;
+    turn.changes++;
     return call;
+  }
+
+  #takeDecision({ id, approved, by, input }) {
+    const call = Object.assign(this.#call({ id }), { approved, decidedBy: by });
+    if (input) Object.assign(call, { proposed: call.proposed ?? call.input, input });
+  }
+
+  #takeResult(result) {
+    const call = this.#call(result);
+    if (result.status === "waiting") return (call.isDeferred = true); // it only lets the chat go on
+    Object.assign(call, { result, decidedBy: result.decidedBy ?? call.decidedBy });
+    if (result.files?.length) this.#calls.get(call.id).turn.blocks.push({ kind: "files", files: result.files });
   }
 
   #extendSurface({ surfaceId: id, line }) {

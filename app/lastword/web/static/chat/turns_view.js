@@ -32,8 +32,9 @@ function turnView(turn, actions) {
   let shown;
 
   function update(latest, state, isIdle) {
-    if (state === "past" && latest === turn && shown === `${state} ${isIdle}`) return;
-    [turn, shown] = [latest, `${state} ${isIdle}`];
+    const standing = `${state} ${isIdle} ${latest.changes}`;
+    if (state === "past" && latest === turn && standing === shown) return;
+    [turn, shown] = [latest, standing];
     sync(turn.blocks, (view, block) => view.update(state, isIdle, block));
     edit.disabled = !isIdle;
     showVerdict(state);

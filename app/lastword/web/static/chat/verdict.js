@@ -3,25 +3,34 @@
 import { sentence } from "../shared/api.js";
 import { el } from "../shared/dom.js";
 import { describe } from "../shared/outcomes.js";
+import { holdsUp, isForStaff } from "./calls.js";
+import { leftOutWords } from "./left_out.js";
 
 const STAGES = { reasoning: "Thinking…", content: "Writing…", tool: "Running a tool…" };
 
-/** `state` is the conversation's for its last turn, and `past` for the others. */
-export function verdictOf({ blocks, ending, stage }, state) {
+/** `state` is the conversation's for its last turn, `decided` once staff have decided in their dialog, and `past` for other turns. */
+export function verdictOf(turn, state) {
+  return { ...standingOf(turn, state), leftOut: leftOutWords(turn.ending?.leftOut) };
+}
+
+function standingOf({ blocks, ending, stage }, state) {
   if (state === "reconnecting") return { outcome: "running", label: "Connection lost. Reconnecting…" };
   if (state === "running") return { outcome: "running", label: STAGES[stage] ?? "Waiting for the model…" };
-  const waiting = blocks.filter((block) => block.kind === "call" && !block.result);
+  const waiting = blocks.filter(holdsUp);
   if (waiting.length && state !== "past" && ending?.type !== "error") {
     const asks = waiting.some((call) => call.approved === null && !call.isReserved);
-    const label = asks ? "Waiting for your approval" : waitsForStaff({ blocks }) ? "Waiting for staff" : "Waiting for a browser tool";
+    const label = asks ? "Waiting for your approval" : blocks.some(isForStaff) ? "Waiting for staff" : "Waiting for a browser tool";
     return { outcome: "tool_use", label };
   }
-  if (state === "decided") return { outcome: "tool_use", label: "No longer waiting. The reply goes on in their chat." };
+  if (state === "decided") return { outcome: "tool_use", label: "The reply goes on in their chat" };
   const own = blocks.filter((block) => !block.isEarlier);
-  const calledLast = own.findLast((block) => !["surface", "files"].includes(block.kind))?.kind === "call";
+  const last = own.findLast((block) => !["surface", "files"].includes(block.kind));
   const failed = ending?.type === "error";
   const outcome = ending?.outcome ?? (failed ? "error" : "unknown");
-  if (calledLast && ["unknown", "tool_use"].includes(outcome)) {
+  if (last?.kind === "call" && ["unknown", "tool_use"].includes(outcome)) {
+    if (blocks.some(isForStaff)) return { outcome: "tool_use", label: "Waiting for staff" };
+    const wasDecidedLater = state === "past" && (last.isDeferred || (last.result && last.result.status !== "not_run"));
+    if (wasDecidedLater) return { outcome: "tool_use", label: "The reply goes on below" };
     return { outcome: "tool_use", label: "No answer", meaning: "The turn ended at a tool call." };
   }
   const { successful, label, meaning } = describe(outcome);
@@ -33,15 +42,11 @@ export function verdictOf({ blocks, ending, stage }, state) {
   return { outcome, label, meaning: failed ? `${meaning} No unfinished text was kept.` : meaning, detail };
 }
 
-export function waitsForStaff(turn) {
-  return turn?.blocks.some((block) => block.isReserved && block.approved === null && !block.result);
-}
-
 function isAnswer({ kind, text }) {
   return kind === "text" ? /\S/.test(text) : ["output", "surface", "files", "step"].includes(kind);
 }
 
-export function verdictNode({ outcome, label, meaning, detail }) {
+export function verdictNode({ outcome, label, meaning, detail, leftOut }) {
   const dot = el("span", { class: "dot" });
   const heading = meaning ? [el("strong", {}, label), outcome !== "empty" && el("code", {}, outcome)] : label;
   return el(
@@ -50,5 +55,6 @@ export function verdictNode({ outcome, label, meaning, detail }) {
     el("div", { class: "label" }, dot, heading),
     meaning && el("p", {}, meaning),
     detail && el("p", { class: "detail" }, detail),
+    leftOut && el("p", { class: "left-out" }, leftOut),
   );
 }
