@@ -9,8 +9,16 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from lastword_harness import HarnessError, Limits, Tool, ToolContext, ToolError, events, tool
-from lastword_harness.tools import running
+from lastword_harness import (
+    HarnessError,
+    Limits,
+    Tool,
+    ToolContext,
+    ToolError,
+    events,
+    tool,
+    toolbox,
+)
 from tests.harness.tool_turns import agent_calling, events_of, only, result_of, results_of
 
 
@@ -196,7 +204,7 @@ async def test_a_gate_that_denies_or_fails_stops_the_call():
 
     calls = [("note", {"n": n}) for n in (0, 1, 2)]
     assert await results_of([note], *calls, on_tool_call=gate) == [
-        ("note failed: ZeroDivisionError: division by zero", True),
+        ("note failed: ZeroDivisionError", True),
         ("This call of note was denied.", True),
         ("null", False),
     ]
@@ -212,12 +220,12 @@ class Abort(BaseException):
     ("error", "words"),
     [
         (ToolError("No such order."), "No such order."),
-        (KeyError("k"), "broken failed: KeyError: 'k'"),
-        (TimeoutError("its own"), "broken failed: TimeoutError: its own"),
-        (Abort("now"), "broken failed: Abort: now"),
+        (KeyError("k"), "broken failed: KeyError"),
+        (TimeoutError("its own"), "broken failed: TimeoutError"),
+        (Abort("now"), "broken failed: Abort"),
         (asyncio.CancelledError(), "broken failed: CancelledError"),
-        (StopIteration(), "StopIteration"),
-        (SystemExit(3), "SystemExit"),
+        (StopIteration(), "broken failed: "),
+        (SystemExit(3), "broken failed: "),
     ],
 )
 async def test_whatever_a_tool_raises_is_an_error_result(error, words, is_async):
@@ -246,8 +254,8 @@ async def test_timeouts_of_the_agent_and_of_a_tool():
     results = await results_of([waits, blocks], *calls, limits=limits)
     release.set()
     assert results == [
-        ("waits gave no result within 0.05 s.", True),
-        ("blocks gave no result within 0.02 s.", True),
+        ("waits gave no result within 0.05 s. It may or may not have run.", True),
+        ("blocks gave no result within 0.02 s. It may or may not have run.", True),
     ]
 
 
@@ -270,14 +278,14 @@ async def test_only_so_many_calls_run_at_once():
     async def work(context: ToolContext):
         active.add(context.call_id)
         counts.append(len(active))
-        if len(active) == running.MAX_CONCURRENT_CALLS:
+        if len(active) == toolbox.MAX_CONCURRENT_CALLS:
             full.set()
         await full.wait()
         await asyncio.sleep(0)
         active.remove(context.call_id)
 
     await results_of([work], *[("work", {})] * 50)
-    assert (len(counts), max(counts)) == (50, running.MAX_CONCURRENT_CALLS)
+    assert (len(counts), max(counts)) == (50, toolbox.MAX_CONCURRENT_CALLS)
 
 
 @pytest.mark.parametrize(

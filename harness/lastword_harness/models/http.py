@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -28,14 +29,17 @@ from lastword_auditor.wire import (
 from lastword_harness.errors import HarnessError
 from lastword_harness.inflating import BOUNDED, inflated
 from lastword_harness.long_work import run_work
+from lastword_harness.models import windows
+from lastword_harness.models.answers import judged
 from lastword_harness.models.attachments import FileRefused
 from lastword_harness.models.base import Model, ModelRequest, OnDelta, Reply
 from lastword_harness.models.base_url import path_below, query_of
 from lastword_harness.models.codec import WireRequest
 from lastword_harness.models.codecs import CODECS
-from lastword_harness.models.profile import Profile, credential, refuses_summaries
-from lastword_harness.models.profiles import checked_profile, profile_for
+from lastword_harness.models.profile import Profile, credential
+from lastword_harness.models.profiles import checked_profile, names_have_vendors, profile_for
 from lastword_harness.models.reading import Reading, without_keys
+from lastword_harness.redaction import hidden_from_logs, secrets_of
 
 CONNECT_SECONDS = 10
 _SECRET_HEADER = re.compile("auth|key|token|secret")
@@ -65,15 +69,22 @@ class HttpModel(Model):
         tolerate: Collection[str] = (),
         profile: Profile | None = None,
     ) -> None:
-        provider, self.name = (None, name) if base_url else _provider_of(name)
+        own = checked_profile({} if profile is None else profile)
+        if base_url:
+            self._url = _checked_url(base_url)
+            host = own.get("like_host") or self._url.host
+            provider, self.name = (None, name) if dialect else _provider_behind(host, name)
+        else:
+            provider, self.name = _provider_of(name)
+            self._url = _checked_url(provider.base_url)
+        self._provider = name.partition("/")[0] if provider else ""
         dialect = dialect or (provider.dialect if provider else "openai-chat")
         if dialect not in CODECS:
             raise HarnessError(f"dialect must be one of {', '.join(CODECS)}, not {dialect!r}")
-        if provider and not (api_key := api_key or os.environ.get(provider.key_variable)):
+        if provider and not (base_url or (api_key := api_key or os.getenv(provider.key_variable))):
             raise HarnessError(f"{name} needs a key: set {provider.key_variable}, or pass api_key")
-        self._url = _checked_url(provider.base_url if provider else base_url or "")
+        self._in_url = secrets_of(str(self._url), {})
         self._codec, self._dialect = CODECS[dialect], DIALECTS[dialect]
-        own = checked_profile({} if profile is None else profile)
         self._profile = profile_for(self._url.host, self._url.path, self.name, dialect, own)
         self._headers = httpx.Headers({"content-type": "application/json", **(headers or {})})
         self._headers["accept-encoding"] = ", ".join(BOUNDED)
@@ -101,6 +112,22 @@ class HttpModel(Model):
 
     async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
         profile = self._profile
+        reply = await self._ask(request, profile, on_delta)
+        if (
+            reply.failure
+            and reply.failure.refused == "summaries"
+            and profile["reasoning_summaries"]
+        ):
+            self._profile = profile | Profile(reasoning_summaries=False)
+            await on_delta("retry", "")
+            return await self._ask(request, self._profile, on_delta)
+        return reply
+
+    async def context_tokens(self, request: ModelRequest) -> int:
+        url = str(self._url)
+        return await windows.context_tokens(request, self._profile, self.name, url, self._provider)
+
+    async def _ask(self, request: ModelRequest, profile: Profile, on_delta: OnDelta) -> Reply:
         try:
             wire, body, asked = await run_work(
                 "turn", request.is_long, self._write, request, profile
@@ -137,13 +164,11 @@ class HttpModel(Model):
         head = [(name.lower(), value) for name, value in response.headers.raw] if response else []
         report = audit.finish(ending.cause, status)
         result = conclude(audit, report, ending, status, head, on_server_key=True, now=time.time())
-        reply = reading.reply(result, why)
-        if (failure := reply.failure) is None:
-            return reply
-        if refuses_summaries(profile, failure.message):
-            self._profile = profile | Profile(reasoning_summaries=False)
-            failure = replace(failure, is_arranged=True)
         has_effects = result.was_sent and self._dialect.replay_limits(wire.body).has_effects
+        reply = reading.reply(result, why)
+        reply = judged(reply, result, request, self._options.tolerate, has_effects)
+        if (failure := reply.failure) is None:
+            return replace(reply, files_left_out=wire.files_left_out)
         retryable = failure.retryable and not has_effects and result.wait <= MAX_RETRY_WAIT_SECONDS
         message = without_keys(failure.message, self._keys())
         return replace(reply, failure=replace(failure, message=message, can_pass=retryable))
@@ -171,7 +196,8 @@ class HttpModel(Model):
         try:
             async with asyncio.timeout(None) as timer:
                 listen()
-                response = await client.send(sent, stream=True, follow_redirects=False)
+                with hidden_from_logs(self._in_url) if self._in_url else nullcontext():
+                    response = await client.send(sent, stream=True, follow_redirects=False)
                 deadlines.head_came(clock())
                 listen()
                 if (body := inflated(response)) is None:
@@ -207,7 +233,7 @@ class HttpModel(Model):
             for name, value in self._headers.items()
             if name == own or _SECRET_HEADER.search(name)
         )
-        return [value.rpartition(" ")[2] for value in secret]
+        return [*self._in_url, *(value.rpartition(" ")[2] for value in secret)]
 
     def _write(
         self, request: ModelRequest, profile: Profile
@@ -243,6 +269,14 @@ def _provider_of(name: str) -> tuple[Provider, str]:
             return provider, name
     prefixes = ", ".join(f"{provider}/" for provider in PROVIDERS)
     raise HarnessError(f"{name!r}: begin it with one of {prefixes}, or use HttpModel(base_url=…)")
+
+
+def _provider_behind(host: str, name: str) -> tuple[Provider | None, str]:
+    """`anthropic/claude-…` names a dialect, unless a server may know the model by all of that."""
+    first, _, rest = name.partition("/")
+    provider = PROVIDERS.get(first)
+    is_its_own = provider and re.match(provider.models, rest) and not rest.startswith("gpt-oss")
+    return (provider, rest) if is_its_own and not names_have_vendors(host) else (None, name)
 
 
 def _checked_url(text: str) -> httpx.URL:
