@@ -41,6 +41,15 @@ def refund(order: int) -> str:
     """Pay back."""
     return f"refunded {order}"
 
+def unlock(pin: str) -> str:
+    """Open the locker."""
+    return "opened" if pin.isdigit() and int(pin) % 9973 == 0 else "shut"
+
+def hand_over(pin: str, context: ToolContext) -> str:
+    """Open the locker, with staff at hand."""
+    context.surface("slip", "handed over")
+    return unlock(pin)
+
 async def tidy(context):
     return "tidied"
 
@@ -67,6 +76,11 @@ tool_timeout = 0.1
 object = "{tools}:patient"
 model = "local/patient"
 retries = 1
+
+[agents.locker]
+model = "local/locker"
+tools = ["{tools}:draw", "{tools}:unlock", "{tools}:hand_over"]
+approvers = {{ hand_over = {{ role = "staff" }} }}
 
 [agents.typed]
 model = "local/typed"

@@ -43,7 +43,7 @@ def once_finished_and_after_a_reload(page):
 
 def saved(page, name):
     with page.expect_download() as download:
-        page.get_by_role("link", name=name).click()
+        page.locator("#turns").get_by_role("link", name=name).click()
     return download.value.suggested_filename, Path(download.value.path()).read_bytes()
 
 
@@ -55,6 +55,7 @@ def test_attached_files_and_a_tools_become_links(page, up):
     for _ in once_finished_and_after_a_reload(page):
         expect(page.locator("#turns a")).to_have_text(["a.pdf", HOSTILE, "receipt.png"])
         expect(page.locator("#attached li")).to_have_count(0)
+        expect(page.locator("#title, [aria-current] span")).to_contain_text(["a.pdf, <img"] * 2)
         assert saved(page, "a.pdf") == ("a.pdf", PDF_BYTES)
         assert saved(page, "receipt.png") == ("receipt.png", base64.b64decode(PIXEL))
         expect(page.locator(".blocks img")).to_have_js_property("naturalWidth", 1)
@@ -142,6 +143,14 @@ def test_a_typed_result_is_shown_and_its_correction_is_no_question(page, up):
     for _ in once_finished_and_after_a_reload(page):
         expect(page.locator(".output pre")).to_have_text('{ "order": 7 }')
         expect(page.locator(".blocks > *")).to_have_count(3)  # with the first answer and the call
+
+
+def test_every_call_of_a_delegate_is_shown(page, up):
+    up.script(calls("default"), calls("receipt"), says("Here."), says("Done."))
+    send(page, "Go", "boss")
+    for _ in once_finished_and_after_a_reload(page):
+        shown = ["DoneTool default", "DoneTool receipt, for default"]
+        expect(page.locator(".call summary")).to_have_text(shown)
 
 
 def test_a_delegates_approval(page, up):

@@ -102,7 +102,7 @@ def test_a_stale_tab_catches_up_and_keeps_its_draft(rough_page, site, up, deed):
     page.locator("#message").fill("Precious")
     post(site, "Other", sessionId=session_of(page))
     button(page, deed).click()
-    expect(page.get_by_role("alert")).to_contain_text("changed in another window")
+    expect(page.get_by_role("alert")).to_contain_text("changed meanwhile")
     expect_said(page, "Hello", "First", "Other", "Elsewhere")
     button(page, "Send").click()
     expect(page.locator(".markdown").last).to_have_text("Last")
@@ -145,7 +145,7 @@ def test_a_call_that_another_tab_has_decided_gets_plain_words(rough_page, up):
     button(other, "Approve").click()
     finished(other)
     button(page, "Deny").click()
-    expect(page.get_by_role("alert")).to_contain_text("changed in another window")
+    expect(page.get_by_role("alert")).to_contain_text("changed meanwhile")
     expect(page.locator(".call .state")).to_have_text("Done")
 
 
@@ -193,3 +193,27 @@ def test_an_edit_that_is_cut_after_staff_approved_its_call_is_told_of(sign_in, u
     expect(page.get_by_role("alert")).to_contain_text("The earlier answer is back")
     expect_said(page, "Pay A", "To A", "Weather?", "Sunny")
     expect(page.locator("#message")).to_have_value("Pay B")
+
+
+def test_a_call_of_an_edit_that_was_cut_stays_with_that_exchange(page, up):
+    up.script(says("To A"), says("Sunny"), calls("refund", order=7), Reply([chunk("Pa")]))
+    for text in ("Pay A", "Weather?"):
+        send(page, text)
+        expect(page.locator(".question").last).to_have_text(text)
+    button(page, "Edit").first.click()
+    send(page, "Pay B")
+    button(page, "Approve").click()
+    expect(page.get_by_role("alert")).to_contain_text("The earlier answer is back")
+    for _ in before_and_after_a_reload(page):
+        expect_said(page, "Pay A", "To A", "Weather?", "Sunny")
+        expect(page.locator(".turn").first.locator(".call")).to_contain_text("refunded 7")
+
+
+def test_a_form_outlasts_a_regeneration(page, up):
+    up.script(calls("echo", text="hi"), says("One"), says("Two"))
+    send(page)
+    finished(page)
+    button(page, "Regenerate").click()
+    for _ in before_and_after_a_reload(page):
+        expect_said(page, "Hello", "Two")
+        expect(page.locator(".surface")).to_have_text("drawn hi")

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.e2e.chat_page.forms import bound, column, draws, part, pressing
 from tests.e2e.chat_page.steps import (
     before_and_after_a_reload,
     calls,
@@ -17,8 +18,9 @@ from tests.e2e.chat_page.steps import (
     verdict,
     waiting,
 )
-from tests.e2e.conftest import unique
+from tests.e2e.conftest import chunk, unique
 from tests.e2e.pages import HOSTILE, PHONE, button
+from tests.support.upstream import Reply
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +51,7 @@ def test_staff_approve_and_the_customers_page_notices(sign_in, up):
 
     for _ in before_and_after_a_reload(customer):
         finished(customer)
-        expect(customer.locator(".call summary")).to_contain_text(f"approved by sam {HOSTILE}")
+        expect(customer.locator(".call summary")).to_have_text("DoneTool refund")
         expect(customer.locator(".markdown")).to_have_text("It is paid.")
 
 
@@ -63,7 +65,9 @@ def test_on_a_phone_staff_come_too_late_and_then_deny(sign_in, up):
     waiting(staff).get_by_role("link").click()
     expect(staff.get_by_label("Input")).to_contain_text("7")
     send(customer, "No, order 8")
-    expect(customer.locator(".call .state")).to_have_text(["Not run", "Needs staff's approval"])
+    expect(customer.locator(".call .state")).to_have_text(["Waiting for staff"] * 2)
+    button(customer, "Withdraw").first.click()
+    expect(customer.locator(".call .state")).to_have_text(["Not run", "Waiting for staff"])
     expect(verdict(customer)).to_have_text("Waiting for staff")
     button(staff, "Approve").click()
     expect(staff.get_by_role("dialog")).to_contain_text("no longer waits")
@@ -74,7 +78,7 @@ def test_on_a_phone_staff_come_too_late_and_then_deny(sign_in, up):
     staff.get_by_label("If you deny it").fill("Too late.")
     button(staff, "Deny").click()
     finished(customer)
-    for words in ("DeniedTool refund, denied by sam", "An approver denied this call. Too late."):
+    for words in ("DeniedTool refund", "An approver denied this call. Too late."):
         expect(customer.locator(".call").last).to_contain_text(words)
 
 
@@ -110,14 +114,23 @@ def test_every_waiting_call_can_be_reached_and_told_apart(sign_in, staffed_site,
     expect(staff.get_by_label("Input", exact=True)).to_contain_text("99")
 
 
-def test_the_dialog_shows_the_decision(sign_in, up):
-    up.script(calls("refund", order=7), says("Paid."))
-    send(sign_in("buyer", "buyer"))
-    staff = sign_in("clerk", "staff")
+def test_the_dialog_shows_forms_outcomes_and_the_decision(sign_in, up):
+    form = column(
+        part("Why", "TextField", label="Why", value=bound("/why")),
+        *pressing("Claim", {"why": bound("/why")}),
+    )
+    up.script(draws(*form), Reply([chunk("Fill")]), calls("refund", order=7), says("Paid."))
+    customer, staff = sign_in("buyer", "buyer"), sign_in("clerk", "staff")
+    send(customer)
+    customer.get_by_label("Why").fill("It broke")
+    button(customer, "Claim").click()
     waiting(staff).get_by_role("link").click()
-    button(staff, "Approve").click()
     dialog = staff.get_by_role("dialog")
-    expect(dialog.locator(".call summary")).to_have_text("DoneTool refund, approved by clerk")
+    expect(dialog.get_by_label("Why", exact=True)).to_have_value("It broke")
+    expect(button(dialog, "Claim")).to_be_disabled()
+    expect(dialog.locator(".verdict")).to_contain_text(["Cut off", "Waiting for staff"])
+    button(staff, "Approve").click()
+    expect(dialog.locator(".call summary").last).to_have_text("DoneTool refund, approved by clerk")
     expect(dialog).not_to_contain_text("Waiting for staff")
 
 
@@ -138,3 +151,35 @@ def test_the_narrowest_phone_fits_and_shows_who_is_signed_in(sign_in):
     expect(button(page, "Sign out")).to_be_visible()
     assert page.evaluate("[document.documentElement.scrollWidth, innerWidth]") == [320, 320]
     expect(page.get_by_title(f"Signed in as {name}")).to_be_in_viewport(ratio=1)
+
+
+def test_staff_correct_an_input_and_both_cards_say_so(sign_in, up):
+    up.script(calls("refund", order=7), says("Paid."))
+    customer, staff = sign_in("buyer", "buyer"), sign_in("clerk", "staff")
+    send(customer)
+    waiting(staff).get_by_role("link").click()
+    dialog, order = staff.get_by_role("dialog"), 2**60 + 1
+    button(dialog, "Correct").click()
+    for typed, words in {
+        "{order": "not a JSON object",
+        '{"order": "many"}': "integer",
+        f'{{"order": {order}}}': f"Corrected and approved.refunded {order}",
+    }.items():
+        dialog.get_by_label("Corrected input").fill(typed)
+        button(dialog, "Approve").click()
+        expect(dialog.get_by_role("status")).to_contain_text(words)
+    for page in (dialog, customer):
+        expect(page.locator(".call summary")).to_contain_text("corrected by staff")
+        facts = [f'{{ "order": {order} }}', '{ "order": 7 }', f"refunded {order}"]
+        expect(page.locator(".call dd")).to_have_text(facts)
+
+
+def test_staff_cannot_approve_their_own_call(sign_in, up):
+    up.script(calls("refund", order=7))
+    staff = sign_in("clerk", "staff")
+    send(staff)
+    expect(button(staff, "Withdraw")).to_be_enabled()
+    with staff.expect_response("**/api/approvals?*"):
+        staff.reload()
+    expect(button(staff, "Withdraw")).to_be_enabled()
+    expect(button(staff, "Approve").or_(waiting(staff))).to_have_count(0)

@@ -94,7 +94,7 @@ def test_a_list_has_a_scope_for_each_item_inside_tabs_and_a_modal(page, up):
     expect(page.locator("dialog")).to_be_hidden()
 
 
-def test_a_later_turn_changes_a_surface_and_a_regeneration_undoes_that(page, up):
+def test_a_later_turn_changes_a_surface_and_that_outlasts_a_regeneration(page, up):
     def turn(*said):
         return calls("draw", lines=said), says("Here.")
 
@@ -111,8 +111,8 @@ def test_a_later_turn_changes_a_surface_and_a_regeneration_undoes_that(page, up)
     expect(page.get_by_text("This is closed.")).to_be_visible()
     button(page, "Regenerate").click()
     expect(page.get_by_text("No.", exact=True)).to_be_visible()
-    button(page, "Use again").click()
-    expect(button(page, "Pay")).to_be_enabled()
+    for _ in before_and_after_a_reload(page):
+        expect(page.get_by_text("This is closed.")).to_be_visible()
 
 
 def test_a_bad_surface_is_reported_once_for_each_message(page, up):

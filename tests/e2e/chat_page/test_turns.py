@@ -1,5 +1,7 @@
 """The chat page in Chromium, against a running server and a scripted provider."""
 
+import base64
+import json
 import re
 import threading
 
@@ -11,6 +13,7 @@ from lastword.web.routes import STATIC
 from lastword_auditor import Outcome
 from tests.e2e.chat_page.steps import (
     Cable,
+    attach,
     before_and_after_a_reload,
     calls,
     delta,
@@ -22,6 +25,7 @@ from tests.e2e.chat_page.steps import (
 )
 from tests.e2e.conftest import STOP, chunk, unique
 from tests.e2e.pages import HOSTILE, PHONE, TOKEN, button, call_as_a_foreign_page, visit
+from tests.e2e.shop_agent import PIXEL
 from tests.support.programs import ROOT
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
@@ -151,7 +155,7 @@ def test_a_turn_that_ends_with_no_text_keeps_its_verdict(page, site, up):
     expect(verdict(page)).to_contain_text("Cut short")
     send(page, "And?")
     for _ in before_and_after_a_reload(page):
-        expect(page.locator(".verdict")).to_contain_text(["Cut short", "Empty reply"])
+        expect(page.locator(".verdict")).to_contain_text(["Cut short", "saying anything"])
     session = f"{site.url}/api/sessions/{httpx.URL(page.url).params['session']}"
     limited = httpx.get(session, params={"format": "ai-sdk"}).json()["messages"][1]
     assert limited["metadata"]["outcome"] == "incomplete"
@@ -160,14 +164,25 @@ def test_a_turn_that_ends_with_no_text_keeps_its_verdict(page, site, up):
     assert asked["metadata"] == limited["metadata"]
 
 
-def test_a_workflow_leaves_the_verdict_of_the_turn_before(page, site, up):
+def test_a_workflow_is_a_turn_with_one_call(page, site, up):
     up.script(says("Half", finish="length"))
     url, id = f"{site.url}/api/chat?agent=patient", unique()
-    for ask, outcome in (({"message": "Hi"}, "incomplete"), ({"workflow": "tidy"}, "completed")):
-        reply = httpx.post(url, json={"sessionId": id, "stream": False, **ask}, timeout=60)
-        assert reply.json()["outcome"] == outcome
+    for ask in ({"message": "Hi"}, {"workflow": "tidy"}):
+        httpx.post(url, json={"sessionId": id, "stream": False, **ask}, timeout=60)
     page.goto(f"{site.url}/chat?session={id}")
-    expect(verdict(page)).to_contain_text("Cut short")
+    expect(page.locator(".verdict")).to_contain_text(["Cut short", "Finished"])
+    expect(page.locator(".turn").last.locator(".call")).to_contain_text("tidied")
+
+
+def test_a_reply_says_what_its_model_was_not_sent(page, up):
+    refusal = {"error": {"message": "This model does not support image input."}}
+    up.script(says("Seen."), Reply([json.dumps(refusal).encode()], status=400), says("I see none."))
+    attach(page, {"receipt.png": base64.b64decode(PIXEL)})
+    send(page)
+    finished(page)
+    send(page, "And?")
+    for _ in before_and_after_a_reload(page):
+        expect(page.locator(".left-out")).to_have_text("Not sent to the model: image receipt.png.")
 
 
 def test_expired_events_make_it_read_the_session_again(browser, site, up, gate):
@@ -258,7 +273,9 @@ def test_a_busy_session_is_joined_and_the_message_kept(browser, site, up, gate):
         body = {"message": "Other", "sessionId": httpx.URL(page.url).params["session"]}
         with httpx.stream("POST", f"{site.url}/api/chat", json=body):
             send(page, "Precious")
-            expect(page.get_by_role("alert")).to_contain_text("another window")
+            expect(page.get_by_role("alert")).to_contain_text(
+                re.compile("another window", re.IGNORECASE)
+            )
             expect(page.locator(".markdown")).to_have_text(["First", "Elsewhere"])
         expect(page.locator("#message")).to_have_value("Precious")
 

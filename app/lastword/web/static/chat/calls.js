@@ -76,7 +76,7 @@ function standingOf(call, state) {
   const { result, approved, delegates, isDeferred } = call;
   if (result) return result.status;
   if (isForStaff(call)) return "reserved";
-  if (isDeferred) return delegates || approved === false ? "delegated" : "running";
+  if (isDeferred) return approved === null ? "asking" : approved && !delegates ? "running" : "delegated";
   if (state === "past") return "closed";
   if (approved === null) return "asking";
   if (approved === false) return "denied";

@@ -6,8 +6,8 @@ import { newId } from "./ids.js";
 
 // A message's id tells, in every tab, which kind it is. That of a press ends in its button's number.
 const [ACTION, REJECTION] = ["action", "rejection"];
-// The server stores a press as a sentence with three pieces of JSON in it.
-const PIECES = /^[^"]*("(?:[^"\\]|\\.)*")[^"]*("(?:[^"\\]|\\.)*")[^:]*:(.*)/s;
+// The server stores a press as a sentence with three pieces of JSON in it. Advice for the model may follow.
+const PIECES = /^[^"]*("(?:[^"\\]|\\.)*")[^"]*("(?:[^"\\]|\\.)*")[^:]*:(.*\})/s;
 
 export function isClientMessage({ id }) {
   return [ACTION, REJECTION].includes(id?.split("_")[0]);
@@ -18,13 +18,14 @@ export function pressRequest(surface, number) {
   return { messageId: `${newId(ACTION)}_${number}`, clientMessage };
 }
 
-/** `{surfaceId, number, action, context}`, if a press began this turn. */
+/** `{words, surfaceId, number, action, context}`, if a press began this turn. */
 export function pressOf({ id, question }) {
   const [kind, , number] = id?.split("_") ?? [];
   if (kind !== ACTION) return null;
   try {
-    const [surfaceId, action, context] = PIECES.exec(question).slice(1).map(parse);
-    return { surfaceId, number: Number(number), action, context };
+    const [words, ...pieces] = PIECES.exec(question);
+    const [surfaceId, action, context] = pieces.map(parse);
+    return { words, surfaceId, number: Number(number), action, context };
   } catch {
     return null; // another client chose such an id
   }

@@ -179,7 +179,7 @@ function paint() {
   const { state, exists, agent, transcript, isLoaded, isStopping, uploaded } = conversation;
   const focused = document.activeElement;
   const [first] = transcript.turns;
-  const title = first?.question.slice(0, 80) || first?.files[0]?.name || (exists ? "Chat" : "New chat");
+  const title = (first?.question || first?.files.flatMap((file) => file.name ?? []).join(", "))?.slice(0, 80) || (exists ? "Chat" : "New chat");
   if (byId("title").textContent !== title) fill(byId("title"), title).title = title;
   byId("welcome").hidden = exists || !sessions.agents.length;
   agents.show(isLoaded ? sessions.agents : [], agent);

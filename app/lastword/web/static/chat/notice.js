@@ -6,8 +6,8 @@ import { describe } from "../shared/outcomes.js";
 
 const notice = byId("notice");
 const MOVED_ON = {
-  title: "This chat has changed in another window",
-  detail: "So nothing was sent. Here it is as it stands now.",
+  title: "This chat has changed meanwhile",
+  detail: "Another window, or a decision by staff, came first. So nothing was sent. Here it is as it stands now.",
 };
 // The API's own words name its fields and settings.
 const OWN_WORDS = {

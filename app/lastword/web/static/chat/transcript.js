@@ -48,6 +48,7 @@ export class Transcript {
         return this.#discard();
       case "earlier_calls":
         for (const call of event.calls) this.#call(call).isEarlier = true;
+        for (const line of event.surfaces ?? []) this.#extendSurface(line);
         return event.results.forEach((result) => this.apply(resultEvent(result)));
       case "tool_use":
         return this.#call(event);
@@ -75,10 +76,12 @@ export class Transcript {
 
   #begin({ id, version = 1, text, parts = [] }) {
     const files = parts.filter((part) => part.type === "image" || part.type === "file");
-    this.turns.push({ id, version, key: `${id}~${version}`, question: text ?? "", files, blocks: [], ending: null, stage: "sent", changes: 0 });
+    this.turns.push({ id, key: `${id}~${version}`, question: text ?? "", files, blocks: [], ending: null, stage: "sent", changes: 0 });
     this.#draft = [];
     const press = pressOf(this.last);
-    if (press) this.#surfaces.get(press.surfaceId)?.showSent(id, press);
+    if (!press) return;
+    this.last.question = press.words;
+    this.#surfaces.get(press.surfaceId)?.showSent(id, press);
   }
 
   #rewind(id) {
@@ -163,17 +166,20 @@ export class Transcript {
     if (result.files?.length) this.#calls.get(call.id).turn.blocks.push({ kind: "files", files: result.files });
   }
 
-  #extendSurface({ surfaceId: id, line }) {
-    const { blocks, version, id: turn } = this.last;
+  /** In the turn of the call that showed it, which may be an old one. */
+  #extendSurface({ surfaceId: id, line, callId }) {
+    const turn = this.#calls.get(callId)?.turn ?? this.last;
+    const shown = turn.blocks.filter((block) => block.kind === "surface");
+    turn.changes++;
+    const own = shown.find((surface) => surface.id === id);
+    if (own) return own.add(line);
+    if (shown.length >= MAX_SURFACES) return turn.blocks.includes(TOO_MANY) || turn.blocks.push(TOO_MANY);
     const latest = this.#surfaces.get(id);
-    if (latest && blocks.includes(latest)) return latest.add(line);
-    if (blocks.filter((block) => block.kind === "surface").length >= MAX_SURFACES) {
-      if (!blocks.includes(TOO_MANY)) blocks.push(TOO_MANY);
-      return;
-    }
-    const surface = new Surface(id, `surface:${JSON.stringify([this.#session, turn, version, id])}`, latest);
-    this.#surfaces.set(id, surface);
-    blocks.push(surface);
+    const isOutdated = this.turns.slice(this.turns.lastIndexOf(turn) + 1).some(({ blocks }) => blocks.includes(latest));
+    const surface = new Surface(id, `surface:${JSON.stringify([this.#session, turn.key, id])}`, isOutdated ? null : latest);
+    if (isOutdated) surface.later = latest;
+    else this.#surfaces.set(id, surface);
+    turn.blocks.push(surface);
     surface.add(line);
   }
 }

@@ -16,25 +16,26 @@ export function verdictOf(turn, state) {
 function standingOf({ blocks, ending, stage }, state) {
   if (state === "reconnecting") return { outcome: "running", label: "Connection lost. Reconnecting…" };
   if (state === "running") return { outcome: "running", label: STAGES[stage] ?? "Waiting for the model…" };
+  if (state === "decided" && !blocks.some(isForStaff)) return { outcome: "tool_use", label: "The reply goes on in their chat" };
   const waiting = blocks.filter(holdsUp);
   if (waiting.length && state !== "past" && ending?.type !== "error") {
     const asks = waiting.some((call) => call.approved === null && !call.isReserved);
     const label = asks ? "Waiting for your approval" : blocks.some(isForStaff) ? "Waiting for staff" : "Waiting for a browser tool";
     return { outcome: "tool_use", label };
   }
-  if (state === "decided") return { outcome: "tool_use", label: "The reply goes on in their chat" };
   const own = blocks.filter((block) => !block.isEarlier);
   const last = own.findLast((block) => !["surface", "files"].includes(block.kind));
   const failed = ending?.type === "error";
   const outcome = ending?.outcome ?? (failed ? "error" : "unknown");
   if (last?.kind === "call" && ["unknown", "tool_use"].includes(outcome)) {
     if (blocks.some(isForStaff)) return { outcome: "tool_use", label: "Waiting for staff" };
-    const wasDecidedLater = state === "past" && (last.isDeferred || (last.result && last.result.status !== "not_run"));
+    if (last.isDeferred && !last.result) return { outcome: "tool_use", label: "Waiting for a call" };
+    const wasDecidedLater = state === "past" && ["done", "failed", "denied"].includes(last.result?.status);
     if (wasDecidedLater) return { outcome: "tool_use", label: "The reply goes on below" };
     return { outcome: "tool_use", label: "No answer", meaning: "The turn ended at a tool call." };
   }
   const { successful, label, meaning } = describe(outcome);
-  if (outcome === "completed" && !own.some(isAnswer)) {
+  if (outcome === "completed" && ending.stopReason !== "workflow" && !own.some(isAnswer)) {
     return { outcome: "empty", label: "Empty reply", meaning: "The model finished without saying anything." };
   }
   if (successful) return { outcome, label };
