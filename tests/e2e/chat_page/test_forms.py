@@ -82,7 +82,7 @@ def test_dates_are_sent_in_one_format_with_their_zone(browser, site, up):
             "End": "2030-01-31T11:30:00+09:00",
             "Daily": "07:15Z",
         }
-        expect(page.locator(".input > .caption")).to_have_text(["Asia/Tokyo", "Asia/Tokyo", "UTC"])
+        expect(page.locator(".zone")).to_contain_text(["Asia/Tokyo", "Asia/Tokyo", "UTC"])
 
 
 def test_half_typed_fields_outlast_a_decision(sign_in, up):

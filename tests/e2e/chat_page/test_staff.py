@@ -159,7 +159,7 @@ def test_staff_correct_an_input_and_both_cards_say_so(sign_in, up):
     send(customer)
     waiting(staff).get_by_role("link").click()
     dialog, order = staff.get_by_role("dialog"), 2**60 + 1
-    button(dialog, "Correct").click()
+    button(dialog, "Change").click()
     for typed, words in {
         "{order": "not a JSON object",
         '{"order": "many"}': "integer",

@@ -67,8 +67,8 @@ export class Approvals {
       await review(id).catch(this.#actions.failed);
       this.#actions.closed();
     };
-    const about = el("small", {}, el("bdi", {}, user), ` · ${when}`, place && ` · ${place}`);
-    const parts = [el("span", {}, `${name}: `, el("bdi", {}, title)), el("code", {}, input), about];
+    const about = [el("small", {}, el("bdi", {}, user)), el("small", {}, when, place && ` · ${place}`)];
+    const parts = [el("span", {}, `${name}: `, el("bdi", {}, title)), el("code", {}, input), ...about];
     return el("li", {}, el("a", { href: "chat", "data-id": id, onclick }, parts));
   }
 }

@@ -9,12 +9,12 @@ export function correctable(input) {
   const text = stringify(input, 2);
   const shown = el("pre", { "aria-label": "Input", tabindex: 0 }, text);
   const box = el("textarea", { "aria-label": "Corrected input", rows: Math.min(8, text.split("\n").length), spellcheck: "false", autocapitalize: "off" });
-  const toggle = button("Correct", () => edit(!box.isConnected), { class: "quiet" });
+  const toggle = button("Change", () => edit(!box.isConnected), { class: "quiet" });
 
   function edit(isOn) {
     box.value = text;
     (isOn ? shown : box).replaceWith(isOn ? box : shown);
-    toggle.textContent = isOn ? "Undo" : "Correct";
+    toggle.textContent = isOn ? "Undo" : "Change";
     if (isOn) box.focus();
   }
 

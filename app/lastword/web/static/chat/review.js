@@ -72,6 +72,7 @@ export async function review(id) {
     const isOver = await post({ approved, reason: approved ? "" : reason.value, input: corrected });
     for (const control of [correction.node, asking, ...choices]) Object.assign(control, { hidden: isOver, disabled: false });
     close.focus();
+    if (isOver) turns.scrollTop = turns.scrollHeight;
   }
 
   /** Whether the call has ceased to wait. */

@@ -74,7 +74,7 @@ export const INPUTS = {
       const text = at.drawing.asText(value);
       const range = { min: shown(at.text(field.min)), max: shown(at.text(field.max)) };
       const input = h("input", { type, ...range, value: shown(text), oninput });
-      const views = [h("label", { class: "field" }, caption(field, at), input), h("div", { class: "caption" }, zone(first))];
+      const views = [h("label", { class: "field" }, caption(field, at), input), h("div", { class: "caption zone" }, zone(first) && `Time zone: ${zone(first)}`)];
       return checked(views, field.checks, at);
     },
   },
