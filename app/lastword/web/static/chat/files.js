@@ -1,10 +1,11 @@
-// Files and sources as links, and stored images as pictures. Their names and addresses come from users, tools and models.
+// Files as links, and stored images as pictures. Their names and addresses come from users, tools and models.
 
 import { api } from "../shared/api.js";
 import { el } from "../shared/dom.js";
 import { download } from "../shared/download.js";
 import { linkProps } from "../shared/links.js";
 import { token } from "../shared/token.js";
+import { contentOf } from "./attachments.js";
 import { showNotice } from "./notice.js";
 
 const STORED = /^(\/[\w.~-]+)*\/api\/sessions\/[^/?#]+\/files\/[0-9a-f]+(\?|$)/; // perhaps below `root_path`
@@ -15,23 +16,17 @@ export function fileList(files) {
   return files.length > 0 && el("ul", { class: "files", "aria-label": "Files" }, items);
 }
 
-/** A page that is cited twice is listed once. */
-export function sourceList(sources) {
-  const distinct = new Map(sources.map((source) => [source.url ?? source.title, source]));
-  const items = [...distinct.values()].map(({ url, title, quote }) =>
-    el("li", {}, webLink(url, title || url || "A document"), quote && el("q", { dir: "auto" }, quote)),
-  );
-  return el("ol", { class: "sources", "aria-label": "Sources" }, items);
+/** As a request's `files` has it. An edit has stored files too, which are links already. */
+export async function readFile(file) {
+  return file.url ? file : { url: await dataUrl(await contentOf(file)), name: file.name };
 }
 
-/** As a request's `files` has it. An edit has stored files too, which are links already. */
-export function readFile(file) {
-  if (file.url) return file;
+function dataUrl(blob) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onload = () => resolve({ url: reader.result, name: file.name });
-    reader.onerror = () => reject(new Error(`${file.name} can't be read.`));
-    reader.readAsDataURL(file);
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error(`${blob.name} can't be read.`));
+    reader.readAsDataURL(blob);
   });
 }
 
@@ -62,12 +57,12 @@ const nearing = new IntersectionObserver((entries) => {
   for (const { target: image, isIntersecting } of entries) {
     if (isIntersecting || !image.isConnected) nearing.unobserve(image);
     if (!isIntersecting) continue;
-    const reading = api(image.dataset.url).then(async (response) => readFile(await response.blob()));
-    reading.then(({ url }) => (image.src = url)).catch(() => image.remove());
+    const reading = api(image.dataset.url).then(async (response) => dataUrl(await response.blob()));
+    reading.then((url) => (image.src = url)).catch(() => image.remove());
   }
 });
 
-function webLink(url, label) {
+export function webLink(url, label) {
   const props = linkProps(url);
   return el(props ? "a" : "span", { ...props, dir: "auto" }, label);
 }

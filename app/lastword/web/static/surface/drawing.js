@@ -1,6 +1,7 @@
 // One pass over a surface, from its root to a view. A few components can stand for very many, by
 // templates and shared children, so the pass counts what it makes, and gives up at a limit.
 
+import { stringify } from "../shared/json.js";
 import { COMPONENTS } from "./components.js";
 import { isObject, keysOf, MAX_DEPTH, quoted, read, SurfaceError } from "./data.js";
 import { FUNCTIONS } from "./functions.js";
@@ -12,11 +13,16 @@ const MAX_MATCHING_STEPS = 1e8;
 const CATALOG = { ...COMPONENTS, ...INPUTS };
 
 export class Drawing {
+  /** `{keys, isSecret, sent}` of each bound input. `sent` is its value in the format for sending, if that may differ. */
+  inputs = [];
+  /** `{action, context, given, scope}` of each button that sends. `given` is its context before that was resolved. */
+  buttons = [];
+  isInLabel = false;
   #parts = 0;
   #characters = 0;
   #steps = 0;
 
-  /** `page` has `act(name, context)`, `redraw()`, `isBusy`, and `isPartial` while lines may yet come. */
+  /** `page` has `press(number)`, `redraw()`, `isBusy`, `isLocked`, and `isPartial` while lines may yet come. */
   constructor(surface, page) {
     Object.assign(this, { surface, page });
   }
@@ -54,7 +60,7 @@ export class Drawing {
   }
 
   asText(value) {
-    const text = typeof value === "object" && value ? JSON.stringify(value) : String(value ?? "");
+    const text = typeof value === "object" && value ? stringify(value) : String(value ?? "");
     this.spend(0, text.length);
     return text;
   }
@@ -70,7 +76,7 @@ export class Drawing {
 
   /** Whatever is done with a value may take as long as it is large, though none of it is shown. */
   #weigh(value) {
-    this.spend(0, (JSON.stringify(value)?.length ?? 0) / 100);
+    this.spend(0, (stringify(value)?.length ?? 0) / 100);
     return value;
   }
 }
@@ -100,6 +106,15 @@ class Place {
     return this.drawing.draw(id, scope, this.depth + 1);
   }
 
+  /** A child that is a button's label. */
+  label(id) {
+    const { isInLabel } = this.drawing;
+    this.drawing.isInLabel = true;
+    const view = this.child(id);
+    this.drawing.isInLabel = isInLabel;
+    return view;
+  }
+
   children(given) {
     if (Array.isArray(given)) return given.map((id) => this.child(id));
     const [keys, items] = [keysOf(given?.path, this.scope), this.value({ path: given.path })];
@@ -113,10 +128,12 @@ class Place {
   }
 
   /** `[value, set]` of an input. It writes to the data if it is bound. */
-  binding(given, isSecret = false) {
+  binding(given, { isSecret = false, sent } = {}) {
     if (!isObject(given) || !("path" in given)) return this.state("value", this.value(given));
+    const keys = keysOf(given.path, this.scope);
+    this.drawing.inputs.push({ keys, isSecret, sent });
     const set = (value) => {
-      this.drawing.surface.enter(keysOf(given.path, this.scope), value, isSecret);
+      this.drawing.surface.enter(keys, value, isSecret);
       this.page.redraw();
     };
     return [this.value(given), set];
