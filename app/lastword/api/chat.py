@@ -1,6 +1,6 @@
 """/api/chat: start a turn, come back to one, or stop it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -25,7 +25,7 @@ from lastword.service import Service
 from lastword.store.leases import Lease
 from lastword.store.session_rows import Stored
 from lastword_harness import HarnessError
-from lastword_harness.frontends import FRONTENDS, frontend_of
+from lastword_harness.frontends import ASSISTANT_UI, FRONTENDS, PROTOCOLS, frontend_of
 from lastword_harness.frontends.base import ChatRequest
 from lastword_harness.frontends.completion import CompletionRequest
 from lastword_harness.frontends.native import NativeRequest
@@ -40,6 +40,7 @@ _UNKNOWN_CLIENT = (
     "message: expected a string. Or send what a known client does: threadId and runId, "
     "messages with parts, or provider and messages"
 )
+_NOT_ASSISTANT_UI = "expected threadId and runId, or messages with parts"
 _STREAM: dict[int | str, Any] = {
     200: {
         "description": "The turn's events, in the client's own protocol.",
@@ -71,7 +72,9 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
     ) -> Response:
         started = await host.start(config_of(request), user, asked, agent, share_of(request))
         session_id = started.view.session["id"]
-        ignored = [*started.ignored]
+        is_long = share_of(request).is_long
+        dropped = await run_work("chat", is_long, asked.dropped, started.view.session)
+        ignored = [*started.ignored, *dropped]
         if agent and agent != started.agent:
             ignored.insert(0, f"?agent={agent}")
         if isinstance(asked, NativeRequest):
@@ -79,12 +82,11 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         headers = _naming(session_id) | warner.warn(ignored)
         files = file_delivery(host, request, user, session_id, form)
         batches = started.events and files.events(started.events)
-        is_long = share_of(request).is_long
         if not asked.streams:
             whole = await whole_reply(batches, started.view, request.receive)
             status = 502 if whole.get("type") == "error" else 200
             return session_reply(whole, files, is_long, status, headers)
-        encoder = asked.encoder(await run_work("turn", is_long, files.view, started.view))
+        encoder = await run_work("turn", is_long, lambda: asked.encoder(files.view(started.view)))
         headers |= asked.reply_headers
         interval = config_of(request).settings.keep_alive
         return EventStream(batches, encoder, files, headers, service.shutdown, interval, is_long)
@@ -97,7 +99,7 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         share_of(request).release()  # the relay counts what is written from it
         return completion
 
-    @routes.post("", **_posting(*FRONTENDS.values(), CompletionRequest))
+    @routes.post("", **_posting(*PROTOCOLS, CompletionRequest))
     async def chat(request: Request, agent: AgentName = None, files: Files = "data") -> Response:
         """Any of the clients below, told apart by the body."""
         user = await identify(request)
@@ -120,6 +122,20 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         async with reading_json(request, has_history=False) as posted:
             return await complete(request, posted)
 
+    @routes.post("/assistant-ui", **_posting(*ASSISTANT_UI))
+    async def assistant_ui(
+        request: Request, agent: AgentName = None, files: Files = "data"
+    ) -> Response:
+        """assistant-ui, with either of its runtimes."""
+        user = await identify(request)
+        require_agents(config_of(request))
+        async with reading_json(request) as posted:
+            if (kind := frontend_of(posted.body, ASSISTANT_UI)) is None:
+                raise HarnessError(_NOT_ASSISTANT_UI)
+            asked = await posted.parse_chat(kind)
+        del posted
+        return await converse(request, user, asked, agent, files)
+
     def own_route(kind: type[ChatRequest]) -> Callable[..., Awaitable[Response]]:
         async def chat_with(
             request: Request, agent: AgentName = None, files: Files = "data"
@@ -133,7 +149,7 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
 
         return chat_with
 
-    def resume_route(kind: type[ChatRequest] | None) -> Callable[..., Awaitable[Response]]:
+    def resume_route(kinds: Sequence[type[ChatRequest]]) -> Callable[..., Awaitable[Response]]:
         async def resume(
             request: Request,
             id: str,
@@ -147,7 +163,7 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
             stored = await find_session(host, request, user, id)
             delivery = file_delivery(host, request, user, id, files)
             return await _resumed(
-                host, service, user, stored, kind, last_event_id, delivery, request
+                host, service, user, stored, kinds, last_event_id, delivery, request
             )
 
         return resume
@@ -158,13 +174,13 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         return Stopped(stopped=await stop_turn(host, request, user, id, "the turn was stopped"))
 
     resuming = _STREAM | errors(404, 410) | {204: {"description": "There is nothing to resume."}}
-    for kind in (*FRONTENDS.values(), None):
-        base = f"/{kind.frontend}" if kind else ""
-        if kind:
-            about: Any = {"summary": f"Chat: {kind.frontend}", "description": kind.__doc__}
-            routes.post(base, **_posting(kind), **about)(own_route(kind))
+    for kind in PROTOCOLS:
+        about: Any = {"summary": f"Chat: {kind.frontend}", "description": kind.__doc__}
+        routes.post(f"/{kind.frontend}", **_posting(kind), **about)(own_route(kind))
+    own_paths = [(f"/{kind.frontend}", (kind,)) for kind in PROTOCOLS]
+    for base, kinds in (*own_paths, ("/assistant-ui", ASSISTANT_UI), ("", ())):
         stream = routes.get(f"{base}/{{id}}/stream", response_class=Response, responses=resuming)
-        stream(resume_route(kind))
+        stream(resume_route(kinds))
         routes.post(f"{base}/{{id}}/stop", responses=errors(404))(stop)
     return routes
 
@@ -174,14 +190,16 @@ async def _resumed(
     service: Service,
     user: User,
     stored: Stored | None,
-    kind: type[ChatRequest] | None,
+    kinds: Sequence[type[ChatRequest]],
     after: int | None,
     files: FileDelivery,
     request: Request,
 ) -> Response:
     if stored is None:  # useChat asks before its first message, too
         return Response(status_code=204)
-    kind = kind or (FRONTENDS[stored.frontend] if after is None else NativeRequest)
+    kind = FRONTENDS[stored.frontend] if kinds or after is None else NativeRequest
+    if kinds:  # of the path's, that with the turn's own protocol
+        kind = next((each for each in kinds if issubclass(each, kind)), kinds[-1])
     after = after if kind.resumes_by_id else None
     if not stored.is_running and (after is None or after >= stored.last_event):
         return Response(status_code=204)

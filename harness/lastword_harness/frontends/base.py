@@ -194,7 +194,7 @@ def page_tools(declared: Iterable[tuple[object, PageTool]]) -> list[Tool]:
 class ChatRequest(Wire, ABC):
     """A client's POST. Each subclass is one frontend."""
 
-    frontend: ClassVar[str]  # its path below /api/chat, and its `format`
+    frontend: ClassVar[str]  # its `format`
     reply_headers: ClassVar[Mapping[str, str]] = {}
     resumes_by_id: ClassVar[bool] = False  # or else a turn is replayed from its start
     resends_history: ClassVar[bool] = False  # as `messages`, which are read from the last user's on
@@ -221,6 +221,10 @@ class ChatRequest(Wire, ABC):
 
     def ignored(self) -> Sequence[str]:
         """The fields that have no effect. Of a library's, only those that a page fills in."""
+        return ()
+
+    def dropped(self, session: Session) -> Sequence[str]:
+        """What it says that this session neither has nor takes."""
         return ()
 
     def abridged(self) -> Self:

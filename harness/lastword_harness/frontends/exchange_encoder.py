@@ -1,35 +1,45 @@
 """What the encoders have in common whose clients keep messages, and not events."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.branches import exchange_key
 from lastword_harness.frontends.base import Encoder, SessionView, sse
-from lastword_harness.frontends.exchanges import exchanges
-from lastword_harness.messages import TextPart
-from lastword_harness.reducer import Fold, reduce
-from lastword_harness.session import Session, open_rounds
+from lastword_harness.frontends.exchanges import ChatExchange, Round, exchanges, round_of
+from lastword_harness.messages import TextPart, ToolUsePart, calls_of, parts_of
+from lastword_harness.reducer import Fold, is_kept, reduce
+from lastword_harness.session import Session
 
 Chunks: TypeAlias = Iterator[dict[str, Any]]
 
 
+class Place(NamedTuple):
+    call: ToolUsePart
+    key: str  # of its exchange
+    round: int | None  # None if it ran on another branch
+
+
 class ExchangeEncoder(Encoder):
-    """A turn either begins an exchange or goes on with one that waited.
+    """A turn either begins an exchange or goes on with the last, for a call that waited.
 
     Both may open with tool results: a new message first closes the calls that it leaves behind. So
     those are held until the next event tells which it is.
     """
 
-    def __init__(self, view: SessionView, unanswered: Iterable[str]) -> None:
+    def __init__(self, view: SessionView, replays: bool) -> None:
         self.view = view
-        self._fold = Fold(view.session)
+        self.replays = replays
         self.key = ""  # of its exchange
-        self.earlier: set[str] = set()  # calls that ran on another branch
-        self.unanswered = set(unanswered)  # calls that the client has, without a result
+        self.round = 0  # the number of the next one
+        self.before: list[ChatExchange] = []  # as the turn opened
+        self.earlier: Round | None = None  # what its exchange shows of other branches
+        self.places: dict[str, Place] = {}  # by call id
+        self._fold = Fold(view.session)
         self._held: list[events.Event] | None = []
+        self._stored_lines: dict[str | None, set[str]] = {}  # of surfaces, by call id
 
     @property
     def session(self) -> Session:
@@ -47,57 +57,86 @@ class ExchangeEncoder(Encoder):
 
     @abstractmethod
     def begin(self, branches_off: bool = False) -> Chunks:
-        """A new exchange. The session has its message, and results for all calls before it."""
+        """A new exchange. The session has its message, and the calls before it are closed."""
 
     @abstractmethod
     def go_on(self) -> Chunks:
-        """The session's last exchange, which waited for the client."""
+        """The session's last exchange. The call that waited may be in any."""
 
     @abstractmethod
     def translate(self, event: events.Event) -> Chunks: ...
 
+    def retell(self, round: Round) -> Chunks:
+        said, thinking = parts_of(round.message), round.message.get("thinking", "")
+        told: list[events.Event] = [
+            events.Round(said, Outcome.TOOL_USE, thinking, sources=round.sources),
+            *map(events.use_of, round.calls),
+            *(events.Surface(each["surfaceId"], each["line"]) for each in round.surfaces),
+            *map(events.result_of, round.results.values()),
+        ]
+        for event in told:
+            yield from self.translate(event)
+
+    def read_session(self) -> None:
+        self.before = exchanges(self.session, in_brief=True)
+        for exchange in self.before:
+            for number, round in exchange.numbered_rounds():
+                self.places |= {c["id"]: Place(c, exchange.key, number) for c in round.calls}
+
     def _open(self, held: list[events.Event], id: int, event: events.Event) -> Chunks:
-        if isinstance(event, events.Message):
-            asked = event.id or f"turn-{id}"
-            self.key = exchange_key(asked, event.version)
+        if isinstance(event, events.Message) and event.id is not None:  # or it is for the model
+            self.key = exchange_key(event.id, event.version)
             # On a replay the session has this message already.
-            for each in (*held, events.Rewind(asked), event):
+            for each in (*held, events.Rewind(event.id), event):
                 self._fold.add(each)
+            self.read_session()
+            self.before[-1].earlier = None  # an event brings those
             yield from self.begin(any(isinstance(e, events.Rewind | events.Switch) for e in held))
-        elif open_rounds(self.session) and (held or isinstance(event, events.Approval)):
-            last = exchanges(self.session)[-1]
-            self.key = last.key
-            self.earlier = {c["id"] for r in last.rounds if r.is_earlier for c in r.calls}
+            return
+        self.read_session()
+        if self.before and (held or isinstance(event, events.Approval)):
+            last = self.before[-1]
+            self.key, self.round, self.earlier = last.key, len(last.rounds), last.earlier
+            self._note_stored_lines()
             yield from self.go_on()
-            for each in (*held, event):
-                yield from self._take(each)
-        else:  # a workflow, or a turn that failed before it began
-            self.key = f"turn-{id}"
+        else:  # a turn that failed before it began
+            self.key, held = f"turn-{id}", []
             yield from self.begin()
-            yield from self._take(event)
+        for each in (*held, event):
+            yield from self._take(each)
+
+    def _note_stored_lines(self) -> None:
+        """A deferred round changes in place, so a replay begins with some of what it then tells."""
+        for message in self.session["messages"] if self.replays else ():
+            if lines := {each["line"] for each in message.get("surfaces", ())}:
+                self._stored_lines |= {call["id"]: lines for call in calls_of(parts_of(message))}
 
     def _take(self, event: events.Event) -> Chunks:
-        if isinstance(event, events.Switch):
-            return  # the session goes back to an earlier answer, but a page keeps the failed one
-        if isinstance(event, events.EarlierCalls):
-            yield from self._show_earlier(event)
-            return
-        if isinstance(event, events.Done) and self._adds_answer(event):
-            said = TextPart(type="text", text=event.text)
-            yield from self._take(events.Round([said], Outcome.COMPLETED))
+        match event:
+            case events.Switch():
+                return  # the session goes back to an earlier answer, but a page keeps the failure
+            case events.Surface() if event.line in self._stored_lines.get(event.call_id, ()):
+                return
+            case events.EarlierCalls(calls):
+                self.earlier = round_of(event)
+                self.places |= {call["id"]: Place(call, self.key, None) for call in calls}
+                yield from self.retell(self.earlier)
+                return
+            case events.Done(text) if self._adds_answer(event):
+                said = TextPart(type="text", text=text)
+                yield from self._take(events.Round([said], Outcome.COMPLETED))
+            case events.Round(parts):
+                self.places |= {c["id"]: Place(c, self.key, self.round) for c in calls_of(parts)}
+            case events.ToolUse(id, name, input, str(via)):
+                call = ToolUsePart(type="tool_use", id=id, name=name, input=input, via=via)
+                self.places[id] = self.places[via]._replace(call=call)
+            case events.Approval(id, input=dict(corrected)):
+                place = self.places[id]
+                self.places[id] = place._replace(call={**place.call, "input": corrected})
         self._fold.add(event)
         if not (isinstance(event, events.ToolResult) and event.status == "waiting"):
             yield from self.translate(event)
-
-    def _show_earlier(self, event: events.EarlierCalls) -> Chunks:
-        self.earlier |= {call["id"] for call in event.calls}
-        yield from self.translate(events.Round(event.calls, Outcome.TOOL_USE))
-        for call in event.calls:
-            yield from self.translate(events.use_of(call))
-        for surface in event.surfaces:
-            yield from self.translate(events.Surface(surface["surfaceId"], surface["line"]))
-        for result in event.results:
-            yield from self.translate(events.result_of(result))
+        self.round += isinstance(event, events.Round) and is_kept(event)
 
     def _adds_answer(self, done: events.Done) -> bool:
         """A typed result that came as a call is also the session's answer, as JSON text."""

@@ -1,8 +1,8 @@
 """A session as chat libraries see it: each user's message, with all that answered it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,8 +17,10 @@ from lastword_harness.branches import (
 )
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send, StaleRequestError
+from lastword_harness.frontends.integers import exact_json
 from lastword_harness.json_size import excess
 from lastword_harness.messages import (
+    LeftOut,
     Message,
     Source,
     SurfaceLine,
@@ -31,26 +33,25 @@ from lastword_harness.messages import (
     text_of,
 )
 from lastword_harness.reducer import is_kept
-from lastword_harness.session import (
-    Session,
-    awaits_approval,
-    is_delegated,
-    is_reserved,
-    waiting_calls,
-)
+from lastword_harness.session import Session, open_rounds, unanswered
 from lastword_harness.statuses import with_status
 
 MAX_STRUCTURED_VALUES = 200_000  # a larger result or surface goes to the page as text
 # In place of the result of a call that waits for others, until the real one replaces it.
 WAITS_FOR_OTHERS = "Waiting for an approval."
+# assistant-ui never runs a call that it has seen with an approval, so it approves one of this tool.
+APPROVAL = "lastword_approval"
+_STANDS_IN = "~for~"
+UNKNOWN_HISTORY = (
+    "messages: the server has no such conversation, and does not import one. It may have been "
+    "deleted or have expired, or have another id. Begin a new chat"
+)
 
 
 @dataclass(slots=True)
 class Round:
     message: Message
-    results: dict[str, ToolResultPart] = field(
-        default_factory=dict
-    )  # by call id, once they have ended
+    results: dict[str, ToolResultPart] = field(default_factory=dict)  # of the calls that ended
 
     @property
     def surfaces(self) -> list[SurfaceLine]:
@@ -59,11 +60,6 @@ class Round:
     @property
     def text(self) -> str:
         return text_of(parts_of(self.message))
-
-    @property
-    def is_earlier(self) -> bool:
-        """Its calls ran on another branch."""
-        return "earlier" in self.message
 
     @property
     def sources(self) -> list[Source]:
@@ -79,53 +75,125 @@ class ChatExchange:
     id: str  # the user's message's
     key: str  # every other id derives from it, so that streams and history agree
     asked: Message
+    earlier: Round | None = None  # the calls that ran on the branches which leave the path here
     rounds: list[Round] = field(default_factory=list)
     failure: dict[str, Any] | None = None  # the verdict, if it ended badly and with no text
+    outcome: Outcome | None = None  # where its messages don't tell
     output: Any = None  # a typed result
+    left_out: LeftOut | None = None
+
+    def numbered_rounds(self) -> list[tuple[int | None, Round]]:
+        """Other branches' calls take no number, or each edit would change the replies' ids."""
+        return [*([(None, self.earlier)] if self.earlier else ()), *enumerate(self.rounds)]
 
 
-def exchanges(session: Session, notes: Sequence[Note] = ()) -> list[ChatExchange]:
-    failures: dict[int, dict[str, Any]] = {}
-    outputs: dict[int, Any] = {}
-    for position, noted in notes:
-        match event := events.from_json(noted):
-            case events.Error() | events.Done("", outcome=Outcome.INCOMPLETE | Outcome.REFUSAL):
-                failures[position] = verdict(event)
-            case events.Done(output=output):
-                outputs[position] = output
+@dataclass(slots=True)
+class Waits:
+    """The calls that have no result, by whom they wait for."""
+
+    asked: dict[str, ToolUsePart] = field(default_factory=dict)  # the user, to decide
+    due: dict[str, ToolUsePart] = field(default_factory=dict)  # the page, to run them
+    others: dict[str, ToolUsePart] = field(default_factory=dict)  # an approver, or further calls
+    undecided: set[str] = field(default_factory=set)  # by the user or by an approver
+    deferred: set[str] = field(default_factory=set)  # the conversation has gone on since
+
+
+class Said(NamedTuple):
+    """A message of a client's history."""
+
+    id: str
+    role: str
+    has_text: bool
+
+
+def exchanges(
+    session: Session, notes: Sequence[Note] = (), in_brief: bool = False
+) -> list[ChatExchange]:
+    """`in_brief` keeps only as much of other branches as an event would."""
+    endings = {at: events.from_json(noted) for at, noted in notes if noted["type"] != "discard"}
+    earlier = earlier_calls.by_position(session) if "branches" in session else {}
+    if earlier and in_brief:
+        earlier = _as_announced(earlier, earlier_calls.announced(session, 0)[0])
     messages = list(session["messages"])
     if pending := session.get("pending"):
         messages += [pending["message"], Message(role="tool", content=list(pending["results"]))]
 
     found: list[ChatExchange] = []
-    for position, message in shown_messages(session, messages):
+    for at, message in enumerate(messages):
         if message["role"] == "user" and ("id" in message or not found):
             id = message.get("id", session["id"])
             found.append(ChatExchange(id, exchange_key(id, message.get("version", 1)), message))
-        elif message["role"] == "assistant" and found:
-            found[-1].rounds.append(Round(message))
-        elif message["role"] == "tool" and found and found[-1].rounds:
-            results = map(with_status, results_of(parts_of(message)))
-            ended = (result for result in results if result["status"] != "waiting")
-            found[-1].rounds[-1].results = {result["toolUseId"]: result for result in ended}
-        if found and position + 1 in failures:
-            found[-1].failure = failures[position + 1]
-        if found and position + 1 in outputs:
-            found[-1].output = outputs[position + 1]
+        if not found:
+            continue
+        if not _is_copy(messages, at):
+            _add(found[-1], message)
+        if made := earlier.get(at):
+            found[-1].earlier = round_of(made, found[-1].earlier)
+        match ending := endings.get(at + 1):
+            case events.Error() | events.Done("", outcome=Outcome.INCOMPLETE | Outcome.REFUSAL):
+                found[-1].failure = verdict(ending)
+            case events.Done(outcome=outcome, output=output, left_out=left_out):
+                found[-1].outcome, found[-1].output, found[-1].left_out = outcome, output, left_out
     return found
+
+
+def round_of(made: events.EarlierCalls, first: Round | None = None) -> Round:
+    first = first or Round(Message(role="assistant", content=[]))
+    calls, surfaces = [*first.calls, *made.calls], [*first.surfaces, *made.surfaces]
+    # Branches show the same form, and a page refuses to create one twice.
+    begins = {s["surfaceId"]: at for at, s in enumerate(surfaces) if creates_surface(s["line"])}
+    surfaces = [s for at, s in enumerate(surfaces) if at >= begins.get(s["surfaceId"], 0)]
+    results = first.results | {result["toolUseId"]: result for result in made.results}
+    return Round(Message(role="assistant", content=list(calls), surfaces=surfaces), results)
+
+
+def creates_surface(line: str) -> bool:
+    operation = structured(line) if "createSurface" in line else None
+    return isinstance(operation, dict) and "createSurface" in operation
 
 
 def shown_messages(session: Session, messages: Sequence[Message]) -> Iterator[tuple[int, Message]]:
     """Each with its position. Other branches' calls share that of the message which they follow."""
     earlier = earlier_calls.by_position(session) if "branches" in session else {}
     for at, message in enumerate(messages):
-        # Sessions of format 0005 have copies of those.
-        if "earlier" not in message and not (at and "earlier" in messages[at - 1]):
+        if not _is_copy(messages, at):
             yield at, message
         if made := earlier.get(at):
             said = Message(role="assistant", content=list(made.calls), earlier=True)
             yield at, ({**said, "surfaces": list(made.surfaces)} if made.surfaces else said)
             yield at, Message(role="tool", content=list(made.results))
+
+
+def _is_copy(messages: Sequence[Message], at: int) -> bool:
+    """Sessions of format 0005 have copies of other branches' calls."""
+    return "earlier" in messages[at] or (at > 0 and "earlier" in messages[at - 1])
+
+
+def _add(exchange: ChatExchange, message: Message) -> None:
+    if message["role"] == "assistant":
+        exchange.rounds.append(Round(message))
+        exchange.failure = exchange.outcome = None  # a late decision goes on after an ending
+    elif message["role"] == "tool" and exchange.rounds:
+        results = map(with_status, results_of(parts_of(message)))
+        exchange.rounds[-1].results = {
+            result["toolUseId"]: result for result in results if result["status"] != "waiting"
+        }
+
+
+def _as_announced(
+    earlier: dict[int, events.EarlierCalls], told: events.EarlierCalls
+) -> dict[int, events.EarlierCalls]:
+    pairs = {pair[0]["id"]: pair for pair in zip(told.calls, told.results, strict=True)}
+    lines = set(map(id, told.surfaces))  # by identity, since branches repeat each other's
+    return {
+        at: events.EarlierCalls(
+            [call for call, _ in kept],
+            [result for _, result in kept],
+            [each for each in made.surfaces if id(each) in lines],
+        )
+        for at, made in earlier.items()
+        if (kept := [pairs[call["id"]] for call in made.calls if call["id"] in pairs])
+    }
 
 
 def verdict(ending: events.Done | events.Error) -> dict[str, Any]:
@@ -150,6 +218,25 @@ def position_of(message: object, messages: Sequence[object]) -> int:
 def has_message(session: Session, id: str) -> bool:
     """On the path."""
     return any(message.get("id") == id for message in session["messages"])
+
+
+def check_history(said: Sequence[Said], session: Session) -> None:
+    """To take it in would put forged turns before staff, and to drop it would lose it unseen."""
+    first = next((at for at, message in enumerate(said) if message.role == "user"), len(said))
+    if not session["messages"] and any(m.role == "assistant" and m.has_text for m in said[first:]):
+        raise StaleRequestError(UNKNOWN_HISTORY)
+
+
+def unknown_messages(said: Sequence[Said], session: Session) -> list[str]:
+    """Before the last: a page's greeting, and users' messages that never arrived."""
+    known, keys = keys_by_id(session), asked_anywhere(session)
+    first = next((at for at, message in enumerate(said) if message.role == "user"), 0)
+    return [
+        f"messages.{at}"
+        for at, (id, role, has_text) in enumerate(said[:-1])
+        if (role == "user" and id not in known)
+        or (role == "assistant" and has_text and at < first and key_in(id) not in keys)
+    ]
 
 
 def send(message: Send, session: Session, shown: Sequence[str], shows_all: bool) -> Send:
@@ -200,27 +287,39 @@ def kept_sources(round: events.Round) -> Sequence[Source]:
     return round.sources if is_kept(round) else ()
 
 
-def due_in_browser(session: Session, runs_in_browser: frozenset[str]) -> list[ToolUsePart]:
-    return [
-        call
-        for call in waiting_calls(session)
-        if is_browsers(call, runs_in_browser) and not awaits_approval(session, call["id"])
-    ]
+def waits_in(session: Session, runs_in_browser: frozenset[str]) -> Waits:
+    waits = Waits()
+    for round in open_rounds(session):
+        for call in unanswered(round):
+            if round["approvals"].get(id := call["id"], False) is None:
+                waits.undecided.add(id)
+                (waits.others if id in round.get("approvers", ()) else waits.asked)[id] = call
+            elif is_browsers(call, runs_in_browser):
+                waits.due[id] = call
+            elif "via" in call or id in round.get("delegated", ()):
+                waits.others[id] = call
+            if "at" in round:
+                waits.deferred.add(id)
+    return waits
 
 
-def awaiting_approval(session: Session) -> list[ToolUsePart]:
-    return [call for call in waiting_calls(session) if awaits_approval(session, call["id"])]
+def stand_in_id(call_id: str, key: str, rounds: int) -> str:
+    """For a call that is shown again, or approved apart, at the present end of an exchange."""
+    return f"{call_id}{_STANDS_IN}{key}:{rounds}"
 
 
-def waits_for_others(session: Session, call_id: str) -> bool:
-    """For a decision on a delegate's call, or for one that is not this user's to take."""
-    return is_delegated(session, call_id) or is_reserved(session, call_id)
+def call_behind(id: str, calls: Container[str]) -> str:
+    return id if id in calls else id.partition(_STANDS_IN)[0]
 
 
-def awaited(said: Resume, session: Session, runs_in_browser: frozenset[str]) -> Resume | None:
+def approval_of(call: ToolUsePart, key: str, rounds: int) -> ToolUsePart:
+    id, input = stand_in_id(call["id"], key, rounds), {"name": call["name"], "input": call["input"]}
+    return ToolUsePart(type="tool_use", id=f"{id}:approval", name=APPROVAL, input=input)
+
+
+def awaited(said: Resume, waits: Waits) -> Resume | None:
     """Of all the decisions and results in a client's history, those that the server waits for."""
-    undecided = {call["id"] for call in awaiting_approval(session)}
-    due = {call["id"] for call in due_in_browser(session, runs_in_browser)}
+    undecided, due = waits.undecided, waits.due
     approvals = {id: said.approvals[id] for id in said.approvals if id in undecided}
     results = {id: it for id, it in said.results.items() if id in due and it != WAITS_FOR_OTHERS}
     inputs = {id: said.inputs[id] for id in said.inputs if id in approvals}
@@ -236,7 +335,7 @@ def structured(text: str) -> Any:
     if sum(map(text.count, ",[{")) > MAX_STRUCTURED_VALUES:
         return text
     try:
-        value = msgspec.json.decode(text)
+        value = msgspec.json.decode(exact_json(text))
     except (ValueError, RecursionError):
         return text
     return text if excess(value, MAX_STRUCTURED_VALUES) else value

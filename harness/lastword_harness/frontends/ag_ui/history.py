@@ -1,85 +1,108 @@
 """A session as AG-UI's messages: for each round its reasoning, its reply, and each result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
 from typing import Any
 
 from lastword_harness.files import inline_data, media_type_of
 from lastword_harness.frontends.ag_ui.surfaces import SURFACE, Activities
-from lastword_harness.frontends.base import Note, dump
+from lastword_harness.frontends.base import dump
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
     ChatExchange,
-    awaiting_approval,
-    exchanges,
-    waits_for_others,
+    Round,
+    Waits,
+    is_browsers,
 )
+from lastword_harness.frontends.integers import exact, exact_json
 from lastword_harness.messages import Attachment, Part, ToolResultPart, ToolUsePart
-from lastword_harness.session import Session, is_reserved, waiting_calls
+
+REFUSED = ("denied", "not_run")
 
 
-def reply_id(key: str, round: int) -> str:
-    return f"{key}:reply:{round}"
+def reply_id(key: str, round: int | None) -> str:
+    return f"{key}:reply:{'earlier' if round is None else round}"
 
 
-def reasoning_id(key: str, round: int) -> str:
+def reasoning_id(key: str, round: int | None) -> str:
     return f"{key}:reasoning:{round}"
 
 
-def result_id(call_id: str) -> str:
-    return f"{call_id}:result"
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """A page runs any call of its own tools that it sees, so it sees only those that it may run."""
 
+    runs_in_browser: frozenset[str]
+    handed: Set[str]  # the page's calls that it is to run now
+    waiting: Set[str]  # the calls that have our words in place of a result
 
-def thread_messages(session: Session, notes: Sequence[Note] = ()) -> Iterator[dict[str, Any]]:
-    activities = Activities(found := exchanges(session, notes))
-    for exchange in found:
-        said = exchange.asked["content"]
-        content = said if isinstance(said, str) else [_content_part(part) for part in said]
-        # A run that failed may have left no other message to carry its verdict.
-        ending = marks(**exchange.failure or {}, result=exchange.output)
-        yield {"id": exchange.id, "role": "user", "content": content, **ending}
-        yield from replies(exchange, activities)
-    for id in left_waiting(session):
-        yield {"id": result_id(id), "role": "tool", "toolCallId": id, "content": WAITS_FOR_OTHERS}
+    def messages(self, exchanges: Sequence[ChatExchange]) -> Iterator[dict[str, Any]]:
+        activities = Activities(exchanges)
+        for exchange in exchanges:
+            said = exchange.asked["content"]
+            content = said if isinstance(said, str) else [_content_part(part) for part in said]
+            # A run that failed may have left no other message to carry its verdict.
+            ending = exchange.failure or {"leftOut": exchange.left_out}
+            about = marks(**ending, result=exact(exchange.output))
+            yield {"id": exchange.id, "role": "user", "content": content, **about}
+            for number, round in exchange.numbered_rounds():
+                yield from self.replies(exchange.key, number, round, activities)
 
-
-def replies(
-    exchange: ChatExchange, activities: Activities | None = None
-) -> Iterator[dict[str, Any]]:
-    for number, round in enumerate(exchange.rounds):
+    def replies(
+        self, key: str, number: int | None, round: Round, activities: Activities | None = None
+    ) -> Iterator[dict[str, Any]]:
         if thinking := round.message.get("thinking"):
-            id = reasoning_id(exchange.key, number)
-            yield {"id": id, "role": "reasoning", "content": thinking}
-        reply: dict[str, Any] = {"id": reply_id(exchange.key, number), "role": "assistant"}
-        if round.text or round.sources or not round.calls:
+            yield {"id": reasoning_id(key, number), "role": "reasoning", "content": thinking}
+        calls = {call["id"]: call for call in round.calls if self._shows(call, round)}
+        reply: dict[str, Any] = {"id": reply_id(key, number), "role": "assistant"}
+        if round.text or round.sources or not calls:
             reply["content"] = round.text
         reply |= marks(outcome=round.message.get("outcome"), sources=round.sources or None)
-        for call in round.calls:
-            function = {"name": call["name"], "arguments": dump(call["input"]).decode()}
-            reply.setdefault("toolCalls", []).append(
-                {"id": call["id"], "type": "function", "function": function}
-            )
+        for id, call in calls.items():
+            function = {"name": call["name"], "arguments": arguments_of(call)}
+            shown = {"id": id, "type": "function", "function": function}
+            reply.setdefault("toolCalls", []).append(shown | marks(via=call.get("via")))
         yield reply
-        for activity in activities.begun.get((exchange.key, number), ()) if activities else ():
+        for activity in activities.begun.get((key, number), ()) if activities else ():
             kind = {"role": "activity", "activityType": SURFACE}
             yield {"id": activity.id, **kind, "content": activity.content()}
-        for result in round.results.values():
-            yield result_message(result, round.is_earlier)
+        for id in calls:
+            if id in round.results:
+                yield result_message(round.results[id], is_earlier=number is None)
+            elif id in self.waiting:
+                yield plain_result(id, WAITS_FOR_OTHERS, "waiting")
+
+    def _shows(self, call: ToolUsePart, round: Round) -> bool:
+        if not is_browsers(call, self.runs_in_browser):
+            return True
+        result = round.results.get(call["id"])
+        return result["status"] not in REFUSED if result else call["id"] in self.handed
+
+
+def to_hand_over(waits: Waits) -> list[str]:
+    """While an interrupt is open, a client can start no run that would bring their results."""
+    return [] if waits.asked else list(waits.due)
+
+
+def left_waiting(waits: Waits) -> list[str]:
+    """Calls that neither an interrupt nor the page will answer. Clients would show them running."""
+    is_interrupted = not waits.deferred.issuperset(waits.asked)
+    return [id for id in waits.others if id in waits.deferred or not is_interrupted]
+
+
+def arguments_of(call: ToolUsePart) -> str:
+    return exact_json(dump(call["input"]).decode())
 
 
 def result_message(result: ToolResultPart, is_earlier: bool = False) -> dict[str, Any]:
-    id, content = result["toolUseId"], _result_content(result["content"], result.get("files", ()))
-    about = marks(isError=result.get("isError") or None, earlier=is_earlier or None)
-    return {"id": result_id(id), "role": "tool", "toolCallId": id, "content": content, **about}
+    content = _result_content(exact_json(result["content"]), result.get("files", ()))
+    about = {"isError": result.get("isError") or None, "earlier": is_earlier or None}
+    return plain_result(result["toolUseId"], content, result["status"], **about)
 
 
-def own_approvals(session: Session) -> list[ToolUsePart]:
-    return [call for call in awaiting_approval(session) if not is_reserved(session, call["id"])]
-
-
-def left_waiting(session: Session) -> list[str]:
-    """Calls that neither an interrupt nor the page will answer. Clients would show them running."""
-    calls = () if own_approvals(session) else waiting_calls(session)
-    return [call["id"] for call in calls if waits_for_others(session, call["id"])]
+def plain_result(id: str, content: Any, status: str, **about: Any) -> dict[str, Any]:
+    message = {"id": f"{id}:result", "role": "tool", "toolCallId": id, "content": content}
+    return message | marks(status=status, **about)
 
 
 def marks(**given: Any) -> dict[str, Any]:

@@ -1,18 +1,16 @@
 """AG-UI's `RunAgentInput`."""
 
-import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import pydantic
 
 from lastword_harness.branches import asked_after, asked_on_path, keys_by_id
 from lastword_harness.errors import HarnessError
 from lastword_harness.files import File
-from lastword_harness.frontends.ag_ui.history import reply_id, thread_messages
+from lastword_harness.frontends.ag_ui.history import Thread, left_waiting, reply_id, to_hand_over
 from lastword_harness.frontends.ag_ui.stream import AgUiEncoder, Page
 from lastword_harness.frontends.ag_ui.surfaces import PRESSED, pressed_button
 from lastword_harness.frontends.base import (
@@ -37,16 +35,20 @@ from lastword_harness.frontends.base import (
 )
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
+    Said,
     again,
     awaited,
-    awaiting_approval,
+    check_history,
     check_id,
     exchanges,
     has_message,
     last_shown,
     position_of,
     send,
+    unknown_messages,
+    waits_in,
 )
+from lastword_harness.frontends.integers import restored
 from lastword_harness.messages import Attachment, Message, parts_of, text_of, well_formed
 from lastword_harness.session import Session, awaits_approval, create_session, waiting_calls
 from lastword_harness.tools.base import Tool
@@ -54,7 +56,6 @@ from lastword_harness.tools.results import ToolOutput, mention
 
 SUGGEST = "copilotkitSuggest"
 _SUGGESTING = {"type": "function", "function": {"name": SUGGEST}}
-_ASSISTANT_UI_ID = re.compile(r"[0-9A-Za-z]{7}")
 
 
 class ThreadSource(OpenWire):
@@ -88,6 +89,11 @@ class ThreadMessage(OpenWire):
         return self.content if isinstance(self.content, list) else []
 
     @property
+    def call_ids(self) -> list[str]:
+        """Of the calls that it makes or answers."""
+        return [self.tool_call_id] if self.tool_call_id else [c.id for c in self.tool_calls or ()]
+
+    @property
     def text(self) -> str:
         if isinstance(self.content, str):
             return self.content
@@ -103,20 +109,42 @@ class RunContext(Wire):
     context: Items[ContextEntry]
 
 
+class ResumePayload(Wire):
+    """A field that it would ignore could be a condition of the approval."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    approved: bool
+    reason: str | None = None
+    input: dict[str, Any] | None = None
+    edited_args: dict[str, Any] | None = None  # AG-UI's own name for it
+
+    @pydantic.model_validator(mode="after")
+    def _corrects_what_runs(self) -> Self:
+        if self.input is not None and self.edited_args is not None:
+            raise ValueError("expected input or editedArgs, but not both")
+        if self.corrected is not None and not self.approved:
+            raise ValueError("only an approval can have an input")
+        return self
+
+    @property
+    def corrected(self) -> dict[str, Any] | None:
+        return self.edited_args if self.input is None else self.input
+
+
 class ResumeEntry(Wire):
     interrupt_id: Id
     status: Literal["resolved", "cancelled"]
     payload: Any = None
 
-    def decision(self) -> bool | str:
-        match self.status, self.payload:
-            case "resolved", True | {"approved": True}:
-                return True
-            case _, {"approved": False, "reason": str(reason)}:
-                return reason or False
-            case ("cancelled", _) | (_, False | {"approved": False}):
-                return False
-        raise HarnessError("resume.payload: expected {approved: true} or {approved: false}")
+    def decision(self) -> ResumePayload:
+        given, is_resolved = self.payload, self.status == "resolved"
+        if not isinstance(given, dict):
+            given = {"approved": is_resolved and given}
+        try:
+            return ResumePayload.parse(given if is_resolved else given | {"approved": False})
+        except HarnessError as error:
+            raise HarnessError(f"resume.payload: {error}") from None
 
 
 class AgUiRequest(ChatRequest):
@@ -124,6 +152,7 @@ class AgUiRequest(ChatRequest):
 
     frontend = "ag-ui"
     resends_history = tools_by_default = True
+    is_assistant_ui: ClassVar[bool] = False
 
     thread_id: SessionId
     run_id: Id
@@ -169,6 +198,13 @@ class AgUiRequest(ChatRequest):
         props = [f"forwardedProps.{name}" for name in self._props if name not in read]
         return ["state", *props] if self.state else props
 
+    def dropped(self, session: Session) -> Sequence[str]:
+        if self._wants_suggestions:
+            return ()
+        said = self._said()
+        asks = said and said[-1].role == "user" and not has_message(session, said[-1].id)
+        return [*(["resume"] if asks and self._decides else ()), *unknown_messages(said, session)]
+
     def aside(self) -> Aside | None:
         """CopilotKit asks for suggestions in a thread of their own, with a copy of the history."""
         if not self._wants_suggestions:
@@ -185,6 +221,9 @@ class AgUiRequest(ChatRequest):
         return Aside(session, Send(text=said[-1].text, message_id=said[-1].id), SUGGEST)
 
     def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action:
+        check_history(self._said(), session)
+        for entry in self.resume or ():
+            entry.decision()  # a bad one is refused whatever else the run brings
         said = [m for m in self._shown() if m.role in ("user", "assistant", "tool")]
         asked = said[-1] if said and said[-1].role == "user" else None
         if pressed := self._new_press(said, session, runs_in_browser):
@@ -199,7 +238,7 @@ class AgUiRequest(ChatRequest):
         answers = self._answers(said, session, runs_in_browser)
         if answers is None and self._decides:
             raise StaleRequestError("resume: no call waits for this decision")
-        if answers is None and not self.resume and self._is_assistant_ui():
+        if answers is None and not self.resume and self.is_assistant_ui:
             return _regenerate(said, session)
         return answers
 
@@ -221,15 +260,21 @@ class AgUiRequest(ChatRequest):
         self, said: Sequence[ThreadMessage], session: Session, runs_in_browser: frozenset[str]
     ) -> Resume | None:
         results = (m for m in said if m.role == "tool" and m.content != WAITS_FOR_OTHERS)
+        decisions = {entry.interrupt_id: entry.decision() for entry in self.resume or ()}
         given = Resume(
-            approvals={entry.interrupt_id: entry.decision() for entry in self.resume or ()},
+            approvals={id: it.approved or it.reason or False for id, it in decisions.items()},
+            inputs={
+                call["id"]: restored(it.corrected, call["input"])
+                for call in waiting_calls(session)
+                if (it := decisions.get(call["id"])) and it.corrected is not None
+            },
             results={m.tool_call_id: m for m in results if m.tool_call_id},
         )
         for call in waiting_calls(session):
             is_due = call["id"] in given.results and not awaits_approval(session, call["id"])
             if is_due and call["name"] not in runs_in_browser:
                 raise StaleRequestError(f"tools: a run with a result must declare {call['name']!r}")
-        answers = awaited(given, session, runs_in_browser)
+        answers = awaited(given, waits_in(session, runs_in_browser))
         # Only now, since the history repeats the files of all earlier results.
         return answers and replace(
             answers, results={id: _result(message) for id, message in answers.results.items()}
@@ -239,26 +284,30 @@ class AgUiRequest(ChatRequest):
         shown = self._shown()
         calls = {call.id for message in shown for call in message.tool_calls or ()}
         results = {m.tool_call_id: m.content for m in shown if m.role == "tool" and m.tool_call_id}
-        # CopilotKit writes the user's decision where the result belongs.
-        stand_ins = {call["id"] for call in awaiting_approval(view.session)} & results.keys()
-        stand_ins |= {id for id in results if results[id] == WAITS_FOR_OTHERS}
+        waiting = {id for id in results if results[id] == WAITS_FOR_OTHERS}
+        undecided = waits_in(view.session, view.runs_in_browser).undecided
+        decided = (undecided & results.keys()) - waiting
         page = Page(
             # A snapshot must not hand back a history that has lost its images.
             messages=[] if self._is_abridged else shown,
+            ids={message.id for message in shown},
             calls=calls,
-            unanswered=(calls - results.keys()) | stand_ins,
-            stand_ins=stand_ins,
-            is_assistant_ui=self._is_assistant_ui(),
+            unanswered=(calls - results.keys()) | waiting | decided,
+            waiting=waiting,
+            decided=decided,
         )
-        return AgUiEncoder(view, self.run_id, page)
+        return AgUiEncoder(view, self.run_id, page, self.is_assistant_ui)
 
     @classmethod
     def replay_encoder(cls, view: SessionView, query: Mapping[str, str]) -> Encoder:
-        return AgUiEncoder(view, query.get("runId") or f"run_{secrets.token_hex(12)}", Page())
+        run_id = query.get("runId") or f"run_{secrets.token_hex(12)}"
+        return AgUiEncoder(view, run_id, None, cls.is_assistant_ui)
 
     @classmethod
     def history(cls, view: SessionView, notes: Sequence[Note]) -> list[Any]:
-        return list(thread_messages(view.session, notes))
+        waits = waits_in(view.session, view.runs_in_browser)
+        thread = Thread(view.runs_in_browser, set(to_hand_over(waits)), set(left_waiting(waits)))
+        return list(thread.messages(exchanges(view.session, notes)))
 
     @property
     def _props(self) -> Mapping[str, Any]:
@@ -282,22 +331,22 @@ class AgUiRequest(ChatRequest):
                 return self.messages[:-2]
         return self.messages
 
-    def _is_assistant_ui(self) -> bool:
-        """It gives no name, but its ids have a form of their own. Other clients' short ids are
-        seldom in mixed case, and `HttpAgent` leaves out `state` only for assistant-ui."""
-        users = (m.id for m in reversed(self.messages) if m.role == "user")
-        ids = [self.run_id, *islice((id for id in users if not id.startswith(PRESSED)), 1)]
-        is_mixed = len(ids) > 1 and "".join(ids) not in ("".join(ids).lower(), "".join(ids).upper())
-        is_stateless = self.model_fields_set & {"state", "forwarded_props"} == {"forwarded_props"}
-        return all(map(_ASSISTANT_UI_ID.fullmatch, ids)) and (is_mixed or is_stateless)
+    def _said(self) -> list[Said]:
+        return [Said(message.id, message.role, bool(message.text)) for message in self._shown()]
 
     def _send(self, message: ThreadMessage, session: Session) -> Send:
         where = f"messages.{(at := position_of(message, self.messages))}"
         check_id(message.id, where)
         files = [_upload(part, where) for part in message.parts if part.type != "text"]
         said = Send(text=message.text, files=files, message_id=message.id)
-        # Its edit of a first message looks like any request with no history.
-        return send(said, session, [m.id for m in self.messages[:at]], self._is_assistant_ui())
+        return send(said, session, [m.id for m in self.messages[:at]], self.is_assistant_ui)
+
+
+class AssistantUiOnAgUi(AgUiRequest):
+    """assistant-ui's AG-UI runtime. It sends all its `messages`, and gives an edit a new id."""
+
+    frontend = "assistant-ui-ag-ui"
+    is_assistant_ui = True
 
 
 def _regenerate(said: Sequence[ThreadMessage], session: Session) -> Send | None:

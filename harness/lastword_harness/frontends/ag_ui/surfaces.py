@@ -7,7 +7,7 @@ from typing import Any
 
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import Send, Wire, dump
-from lastword_harness.frontends.exchanges import ChatExchange, structured
+from lastword_harness.frontends.exchanges import ChatExchange, creates_surface, structured
 from lastword_harness.obscured import framed
 from lastword_harness.session import Session
 
@@ -32,13 +32,15 @@ class Activities:
 
     def __init__(self, exchanges: Iterable[ChatExchange]) -> None:
         self._latest: dict[str, Activity] = {}
-        self.begun: dict[tuple[str, int], list[Activity]] = {}  # by exchange's key and round
+        self.begun: dict[tuple[str, int | None], list[Activity]] = {}  # by exchange's key and round
         for exchange in exchanges:
-            for number, round in enumerate(exchange.rounds):
+            for number, round in exchange.numbered_rounds():
                 for surface in round.surfaces:
                     activity = self.of(exchange.key, surface["surfaceId"], surface["line"])
                     if not activity.lines:
                         self.begun.setdefault((exchange.key, number), []).append(activity)
+                    if creates_surface(surface["line"]):
+                        activity.lines.clear()
                     activity.lines.append(surface["line"])
 
     def of(self, key: str, surface_id: str, line: str) -> Activity:
@@ -61,11 +63,14 @@ class SurfaceStream:
 
     def show(self, key: str, surface_id: str, line: str) -> Iterator[dict[str, Any]]:
         activity = self._activities.of(key, surface_id, line)
-        if activity not in self._sent:
+        is_anew = bool(activity.lines or self._sent.get(activity)) and creates_surface(line)
+        if is_anew:  # a page refuses to create it twice
+            activity.lines.clear()
+        if is_anew or activity not in self._sent:
             self._sent[activity] = 0
             fits = self._make_room(activity, sum(map(len, activity.lines)))
             # Without its earlier lines, it must not take the place of what the client has.
-            replaces = fits and bool(activity.lines or self._replays)
+            replaces = fits and bool(activity.lines or self._replays or is_anew)
             yield _snapshot(activity) | {"replace": replaces}
         add = {"op": "add", "path": "/a2ui_operations/-", "value": structured(line)}
         yield {"type": "ACTIVITY_DELTA", **_naming(activity), "patch": [add]}

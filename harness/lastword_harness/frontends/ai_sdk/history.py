@@ -1,15 +1,18 @@
 """A session as UI messages: one assistant's message for each exchange, and a step for a round."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
 from lastword_auditor.wire import Outcome
 from lastword_harness.frontends.ai_sdk.parts import (
+    call_marks,
     file_part,
     filename,
     output_part,
+    result_marks,
     source_part,
+    surface_part,
     tool_files,
 )
 from lastword_harness.frontends.base import Note, SessionView
@@ -17,32 +20,85 @@ from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
     ChatExchange,
     Round,
+    approval_of,
     exchanges,
     is_browsers,
+    stand_in_id,
     structured,
-    waits_for_others,
+    waits_in,
 )
-from lastword_harness.messages import Part, ToolUsePart, parts_of
-from lastword_harness.session import awaits_approval
+from lastword_harness.frontends.integers import exact
+from lastword_harness.messages import Part, ToolResultPart, ToolUsePart, parts_of
 
 REPLY = ":reply"  # after the exchange's key
-EARLIER = {"lastword": {"earlier": True}}  # on a call that ran on another branch
 
 
-def ui_messages(view: SessionView, notes: Sequence[Note]) -> Iterator[dict[str, Any]]:
-    for exchange in exchanges(view.session, notes):
-        parts = [_user_part(part) for part in parts_of(exchange.asked)]
-        yield {"id": exchange.id, "role": "user", "parts": parts}
-        if exchange.rounds or exchange.failure:
-            yield {
-                "id": exchange.key + REPLY,
-                "role": "assistant",
-                "metadata": exchange.failure or {"outcome": _outcome(exchange)},
-                "parts": list(_reply(exchange, view)),
-            }
+class UiHistory:
+    def __init__(self, view: SessionView, is_assistant_ui: bool) -> None:
+        self._view = view
+        self._waits = waits_in(view.session, view.runs_in_browser)
+        self._approved_apart = view.runs_in_browser if is_assistant_ui else frozenset()
+
+    def messages(self, notes: Sequence[Note]) -> Iterator[dict[str, Any]]:
+        found = exchanges(self._view.session, notes)
+        for exchange in found:
+            parts = [_user_part(part) for part in parts_of(exchange.asked)]
+            yield {"id": exchange.id, "role": "user", "parts": parts}
+            parts = list(self._reply(exchange, exchange is found[-1]))
+            if parts or exchange.failure:
+                reply = {"role": "assistant", "metadata": _metadata(exchange), "parts": parts}
+                yield {"id": exchange.key + REPLY, **reply}
+
+    def _reply(self, exchange: ChatExchange, is_last: bool) -> Iterator[dict[str, Any]]:
+        waits, sources = self._waits, count()
+        # `useChat` sends only the answers in its last step, so deferred calls are repeated there.
+        wanted = (waits.asked | waits.due).values() if is_last else ()
+        repeated = [call for call in wanted if call["id"] in waits.deferred]
+        is_shared = has_browser_call(repeated, self._view)
+        for number, round in exchange.numbered_rounds():
+            yield from _said(round)
+            yield from (source_part(each, exchange.key, next(sources)) for each in round.sources)
+            is_shared = has_browser_call([*round.calls, *repeated], self._view)
+            for call in round.calls:
+                if result := round.results.get(call["id"]):
+                    yield self._call(call, number is None) | _ended(result)
+                elif call["id"] in waits.others or call["id"] in waits.deferred:
+                    yield self._call(call) | _output(WAITS_FOR_OTHERS, "waiting")
+                else:
+                    yield self._open(call, call["id"], exchange, is_shared)
+            yield from (surface_part(each["surfaceId"], each["line"]) for each in round.surfaces)
+            for id, result in round.results.items():
+                yield from tool_files(id, result.get("files", ()))
+        if exchange.output is not None:
+            yield output_part(exchange.output)
+        for call in repeated:
+            id = stand_in_id(call["id"], exchange.key, len(exchange.rounds))
+            yield self._open(call, id, exchange, is_shared)
+
+    def _call(self, call: ToolUsePart, is_earlier: bool = False) -> dict[str, Any]:
+        marks = call_marks(call, is_earlier)
+        return {
+            "type": f"tool-{call['name']}",
+            "toolCallId": call["id"],
+            "input": exact(call["input"]),
+            "providerExecuted": is_earlier or not is_browsers(call, self._view.runs_in_browser),
+            **({"callProviderMetadata": marks} if marks else {}),
+        }
+
+    def _open(
+        self, call: ToolUsePart, id: str, exchange: ChatExchange, is_shared: bool
+    ) -> dict[str, Any]:
+        if call["id"] not in self._waits.asked:
+            return self._call({**call, "id": id}) | {"state": "input-available"}
+        apart = is_browsers(call, self._approved_apart)
+        call = (
+            approval_of(call, exchange.key, len(exchange.rounds)) if apart else {**call, "id": id}
+        )
+        state = {"state": "approval-requested", "approval": {"id": call["id"]}}
+        return self._call(call) | state | ({"providerExecuted": False} if is_shared else {})
 
 
-def has_browser_call(calls: Sequence[ToolUsePart], view: SessionView) -> bool:
+def has_browser_call(calls: Iterable[ToolUsePart], view: SessionView) -> bool:
     """Then a call that awaits approval must not count as the server's.
 
     `lastAssistantMessageIsCompleteWithToolCalls` overlooks the server's calls. It would take the
@@ -51,28 +107,24 @@ def has_browser_call(calls: Sequence[ToolUsePart], view: SessionView) -> bool:
     return any(is_browsers(call, view.runs_in_browser) for call in calls)
 
 
+def _metadata(exchange: ChatExchange) -> dict[str, Any]:
+    left_out = {"leftOut": exchange.left_out} if exchange.left_out else {}
+    return exchange.failure or {"outcome": str(exchange.outcome or _outcome(exchange)), **left_out}
+
+
 def _outcome(exchange: ChatExchange) -> str:
-    last = next((r for r in reversed(exchange.rounds) if not r.is_earlier), exchange.rounds[0])
-    if not last.calls:
-        return last.message.get("outcome", Outcome.COMPLETED.value)
+    if not exchange.rounds:
+        return Outcome.INCOMPLETE
+    if not (last := exchange.rounds[-1]).calls:
+        return last.message.get("outcome", Outcome.COMPLETED)
     is_waiting = len(last.results) < len(last.calls)  # or else a limit ended the turn
-    return (Outcome.TOOL_USE if is_waiting else Outcome.INCOMPLETE).value
+    return Outcome.TOOL_USE if is_waiting else Outcome.INCOMPLETE
 
 
 def _user_part(part: Part) -> dict[str, Any]:
     if part["type"] == "image" or part["type"] == "file":
         return file_part(part) | filename(part)
     return dict(part)
-
-
-def _reply(exchange: ChatExchange, view: SessionView) -> Iterator[dict[str, Any]]:
-    numbers = count()
-    for round in exchange.rounds:
-        yield from _said(round)
-        yield from (source_part(source, exchange.key, next(numbers)) for source in round.sources)
-        yield from _done(round, view)
-    if exchange.output is not None:
-        yield output_part(exchange.output)
 
 
 def _said(round: Round) -> Iterator[dict[str, Any]]:
@@ -83,36 +135,18 @@ def _said(round: Round) -> Iterator[dict[str, Any]]:
         yield {"type": "text", "text": round.text, "state": "done"}
 
 
-def _done(round: Round, view: SessionView) -> Iterator[dict[str, Any]]:
-    for call in round.calls:
-        yield {
-            "type": f"tool-{call['name']}",
-            "toolCallId": call["id"],
-            "input": call["input"],
-            "providerExecuted": round.is_earlier or not is_browsers(call, view.runs_in_browser),
-            **({"callProviderMetadata": EARLIER} if round.is_earlier else {}),
-            **_state(call["id"], round, view),
-        }
-    for surface in round.surfaces:
-        data = {"surfaceId": surface["surfaceId"], "line": surface["line"]}
-        yield {"type": "data-surface", "data": data}
-    for id, result in round.results.items():
-        yield from tool_files(id, result.get("files", ()))
+def _output(output: Any, status: str) -> dict[str, Any]:
+    marks = result_marks(status)
+    return {"state": "output-available", "output": output, "resultProviderMetadata": marks}
 
 
-def _state(id: str, round: Round, view: SessionView) -> dict[str, Any]:
-    if (result := round.results.get(id)) is None:
-        if waits_for_others(view.session, id):
-            return {"state": "output-available", "output": WAITS_FOR_OTHERS}
-        if not awaits_approval(view.session, id):
-            return {"state": "input-available"}
-        shared = {"providerExecuted": False} if has_browser_call(round.calls, view) else {}
-        return {"state": "approval-requested", "approval": {"id": id}, **shared}
-    said = result["content"]
+def _ended(result: ToolResultPart) -> dict[str, Any]:
+    said, status = result["content"], result["status"]
     if not result.get("isError"):
-        return {"state": "output-available", "output": structured(said)}
-    if result["status"] != "denied":
-        return {"state": "output-error", "errorText": said}
-    reason = result.get("reason")
-    approval = {"id": id, "approved": False} | ({"reason": reason} if reason else {})
+        return _output(structured(said), status)
+    if status != "denied":
+        marks = result_marks(status)
+        return {"state": "output-error", "errorText": said, "resultProviderMetadata": marks}
+    reason = {"reason": result["reason"]} if "reason" in result else {}
+    approval = {"id": result["toolUseId"], "approved": False, **reason}
     return {"state": "output-denied", "approval": approval}

@@ -6,7 +6,8 @@ from typing import Any
 from lastword_harness.files import media_type_of
 from lastword_harness.frontends.base import dump
 from lastword_harness.frontends.exchanges import structured
-from lastword_harness.messages import Attachment, Source, is_web_url
+from lastword_harness.frontends.integers import exact, exact_json
+from lastword_harness.messages import Attachment, Source, ToolUsePart, is_web_url
 
 
 def file_part(file: Attachment) -> dict[str, Any]:
@@ -36,5 +37,18 @@ def source_part(source: Source, exchange_key: str, number: int) -> dict[str, Any
 
 
 def output_part(output: Any) -> dict[str, Any]:
-    data = structured(dump(output).decode()) if isinstance(output, dict | list) else output
+    data = structured(dump(output).decode()) if isinstance(output, dict | list) else exact(output)
     return {"type": "data-output", "data": data}
+
+
+def surface_part(surface_id: str, line: str) -> dict[str, Any]:
+    return {"type": "data-surface", "data": {"surfaceId": surface_id, "line": exact_json(line)}}
+
+
+def call_marks(call: ToolUsePart, is_earlier: bool) -> dict[str, Any] | None:
+    marks = {"earlier": is_earlier, "via": call.get("via")}
+    return {"lastword": ours} if (ours := {k: v for k, v in marks.items() if v}) else None
+
+
+def result_marks(status: str | None) -> dict[str, Any]:
+    return {"lastword": {"status": status}}

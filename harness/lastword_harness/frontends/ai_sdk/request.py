@@ -1,15 +1,14 @@
 """What `useChat` posts. Of its history, only the last message and the others' ids are read."""
 
 from collections.abc import Mapping, Sequence
-from itertools import islice
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import pydantic
 
 from lastword_harness.client_messages import should_run_turn
 from lastword_harness.errors import HarnessError
-from lastword_harness.frontends.ai_sdk.history import ui_messages
-from lastword_harness.frontends.ai_sdk.stream import AiSdkEncoder
+from lastword_harness.frontends.ai_sdk.history import UiHistory
+from lastword_harness.frontends.ai_sdk.stream import AiSdkEncoder, Page
 from lastword_harness.frontends.base import (
     MAX_TOOLS,
     Action,
@@ -27,7 +26,21 @@ from lastword_harness.frontends.base import (
     Wire,
     page_tools,
 )
-from lastword_harness.frontends.exchanges import again, awaited, check_id, position_of, send
+from lastword_harness.frontends.exchanges import (
+    APPROVAL,
+    WAITS_FOR_OTHERS,
+    Said,
+    Waits,
+    again,
+    awaited,
+    call_behind,
+    check_history,
+    check_id,
+    position_of,
+    send,
+    unknown_messages,
+    waits_in,
+)
 from lastword_harness.obscured import Secrets, framed
 from lastword_harness.session import Session
 from lastword_harness.tools.base import Tool
@@ -74,6 +87,7 @@ class AiSdkRequest(ChatRequest):
     frontend = "ai-sdk"
     resends_history = True
     reply_headers = {"x-vercel-ai-ui-message-stream": "v1"}
+    is_assistant_ui: ClassVar[bool] = False
 
     id: SessionId
     messages: Items[UiMessage] = []
@@ -85,7 +99,6 @@ class AiSdkRequest(ChatRequest):
     system: Any = None
     call_settings: Any = None
     config: Any = None
-    metadata: Any = None
 
     @classmethod
     def recognises(cls, body: Mapping[str, Any]) -> bool:
@@ -120,7 +133,11 @@ class AiSdkRequest(ChatRequest):
         given = {"callSettings": self.call_settings, "config": self.config}
         return [name for name in given if given[name]]
 
+    def dropped(self, session: Session) -> Sequence[str]:
+        return unknown_messages(self._said(), session)
+
     def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action:
+        check_history(self._said(), session)
         last = self._last()
         if last is not None and last.role == "user":
             return self._send(last, session)
@@ -128,41 +145,38 @@ class AiSdkRequest(ChatRequest):
             return again(session, self.message_id)
         if last is None:
             raise HarnessError("messages: expected a user's message")
-        if answers := awaited(_answers(last), session, runs_in_browser):
+        waits = waits_in(session, runs_in_browser)
+        if answers := awaited(_answers(last, waits), waits):
             return answers
         # An empty reply would do too, but `sendAutomaticallyWhen` would then ask for ever.
         raise StaleRequestError("the last message has no approval or result that a call waits for")
 
     def encoder(self, view: SessionView) -> Encoder:
         last = self._last()
-        parts = last.parts if last else []
-        waiting = (p.tool_call_id for p in parts if not p.state.startswith("output-"))
-        return AiSdkEncoder(view, waiting, is_assistant_ui=self._is_assistant_ui)
+        states = {p.tool_call_id: p.state for p in (last.parts if last else ()) if p.tool_call_id}
+        messages = [self.message] if self.message else self.messages
+        outputs = [p for m in messages for p in m.parts if p.state.startswith("output-")]
+        waiting = {part.tool_call_id for part in outputs if part.output == WAITS_FOR_OTHERS}
+        ended = {part.tool_call_id for part in outputs} - waiting
+        page = Page(states=states, waiting=waiting, ended=ended)
+        return AiSdkEncoder(view, page, self.is_assistant_ui)
 
     @classmethod
     def replay_encoder(cls, view: SessionView, query: Mapping[str, str]) -> Encoder:
-        return AiSdkEncoder(view, replays=True)
+        return AiSdkEncoder(view, None, cls.is_assistant_ui)
 
     @classmethod
     def history(cls, view: SessionView, notes: Sequence[Note]) -> list[Any]:
-        return list(ui_messages(view, notes))
+        return list(UiHistory(view, cls.is_assistant_ui).messages(notes))
+
+    def _said(self) -> list[Said]:
+        return [
+            Said(m.id, m.role, any(part.type == "text" and part.text for part in m.parts))
+            for m in self.messages
+        ]
 
     def _instructions(self) -> list[str]:
         return [p.text for m in self.messages if m.role == "system" for p in m.parts if p.text]
-
-    @property
-    def _is_assistant_ui(self) -> bool:
-        """Its `tools` have schemas. Another page's may be switches, such as `{search: true}`."""
-        return isinstance(self.tools, dict) and all(
-            isinstance(tool, dict) and "parameters" in tool
-            for tool in islice(self.tools.values(), MAX_TOOLS)
-        )
-
-    @property
-    def _shows_all(self) -> bool:
-        """assistant-ui's own body has the whole history. One that a page rewrote may not."""
-        is_stock = {"trigger", "metadata"} <= self.model_fields_set and self.message is None
-        return is_stock and self._is_assistant_ui
 
     def _last(self) -> UiMessage | None:
         """An approval in an earlier message names that message, and the reply goes into it."""
@@ -186,7 +200,15 @@ class AiSdkRequest(ChatRequest):
             return None
         text = "\n\n".join([*typed, *told])
         said = Send(text=text, files=files, message_id=message.id, secrets=secrets)
-        return send(said, session, [earlier.id for earlier in self.messages[:at]], self._shows_all)
+        shows_all = self.is_assistant_ui and self.message is None
+        return send(said, session, [earlier.id for earlier in self.messages[:at]], shows_all)
+
+
+class AssistantUiOnAiSdk(AiSdkRequest):
+    """assistant-ui's AI SDK runtime. It sends all its `messages`, and gives an edit a new id."""
+
+    frontend = "assistant-ui-ai-sdk"
+    is_assistant_ui = True
 
 
 def _framed(happened: Sequence[Any], session: Session, where: str) -> tuple[list[str], Secrets]:
@@ -199,13 +221,16 @@ def _framed(happened: Sequence[Any], session: Session, where: str) -> tuple[list
         raise HarnessError(f"{where}.parts: {CLIENT_MESSAGE}: {error}") from None
 
 
-def _answers(message: UiMessage) -> Resume:
+def _answers(message: UiMessage, waits: Waits) -> Resume:
+    waiting = waits.undecided | waits.due.keys()
     approvals: dict[str, bool | str] = {}
     results: dict[str, Any] = {}
     for part in message.parts:
-        id, approval = part.tool_call_id, part.approval
+        id, approval = call_behind(part.tool_call_id, waiting), part.approval
         if part.state == "approval-responded" and approval and approval.approved is not None:
             approvals[id] = approval.approved or approval.reason or False
+        elif part.type == f"tool-{APPROVAL}":
+            continue  # its output is ours, and no result of the call
         elif part.state == "output-available":
             results[id] = part.output
         elif part.state == "output-error":

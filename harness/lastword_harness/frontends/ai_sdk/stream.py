@@ -1,25 +1,35 @@
 """A turn as a UI message stream. An unknown chunk, or a result without its call, fails the chat."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field
 from typing import Any
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
-from lastword_harness.frontends.ai_sdk.history import EARLIER, REPLY, has_browser_call
-from lastword_harness.frontends.ai_sdk.parts import output_part, source_part, tool_files
+from lastword_harness.frontends.ai_sdk.history import REPLY, has_browser_call
+from lastword_harness.frontends.ai_sdk.parts import (
+    call_marks,
+    output_part,
+    result_marks,
+    source_part,
+    surface_part,
+    tool_files,
+)
 from lastword_harness.frontends.base import WITHDRAWN, SessionView, dump
 from lastword_harness.frontends.exchange_encoder import Chunks, ExchangeEncoder
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
-    due_in_browser,
-    exchanges,
+    approval_of,
+    call_behind,
+    is_browsers,
     kept_sources,
+    stand_in_id,
     structured,
     verdict,
-    waits_for_others,
+    waits_in,
 )
-from lastword_harness.messages import calls_of, parts_of, text_of
-from lastword_harness.session import awaits_approval, is_reserved, waiting_calls
+from lastword_harness.frontends.integers import exact
+from lastword_harness.messages import ToolUsePart, calls_of, text_of
 
 _DISCARDED = {"providerMetadata": {"lastword": {"discarded": True}}}
 _FINISH_REASONS: dict[Outcome | None, str] = {
@@ -30,25 +40,32 @@ _FINISH_REASONS: dict[Outcome | None, str] = {
 }
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Page:
+    """What the client has, by the ids of its tool parts."""
+
+    states: Mapping[str, str] = field(default_factory=dict)  # in the message that goes on
+    waiting: Set[str] = frozenset()  # in any message, with our words in place of a result
+    ended: Set[str] = frozenset()  # in any message
+
+
 class AiSdkEncoder(ExchangeEncoder):
     """Every call is first shown as the server's, and is handed to the page only as the turn ends.
 
     So `onToolCall` never runs a call that the server then refuses, or that lacks its approval.
     assistant-ui never runs a call that it has once seen as the server's, so it is shown a page's
     call only when it is clear whose that is.
+
+    A stream reaches only its own message, and `useChat` sends only the answers in its last step. A
+    call that waited further back is therefore shown again, under another id.
     """
 
-    def __init__(
-        self,
-        view: SessionView,
-        unanswered: Iterable[str] = (),
-        replays: bool = False,
-        is_assistant_ui: bool = False,
-    ) -> None:
-        super().__init__(view, unanswered)
-        self._replays = replays
+    def __init__(self, view: SessionView, page: Page | None, is_assistant_ui: bool) -> None:
+        super().__init__(view, replays=page is None)
+        self._page = page or Page()
         self._shown_late = view.runs_in_browser if is_assistant_ui else frozenset()
-        self._unshown: dict[str, dict[str, Any]] = {}  # calls, by id
+        self._parts: dict[str, str] = {}  # by call id: that of its part in this message
+        self._ended: set[str] = set()
         self._in_step = self._is_drafting = False
         self._open_parts: list[str] = []  # "reasoning" and "text", each also its part's id
         self._to_hand_over: set[str] = set()
@@ -60,35 +77,37 @@ class AiSdkEncoder(ExchangeEncoder):
         return super().encode(id, event) + (b"data: [DONE]\n\n" if is_last else b"")
 
     def begin(self, branches_off: bool = False) -> Chunks:
-        self.unanswered.clear()  # a stream can reach only the parts of its own message
         yield {"type": "start", "messageId": self.key + REPLY}
+        told = {call_behind(id, self.places) for id in self._page.ended}
+        decided = (
+            round
+            for exchange in self.before
+            for round in exchange.rounds
+            if any("decidedBy" in result for result in round.results.values())
+        )
+        stale = self._page.waiting - told
+        if late := [round.results[id] for round in decided for id in round.results if id in stale]:
+            yield from self._keep(events.Round([], Outcome.TOOL_USE))
+            for result in late:
+                yield from self._end(events.result_of(result))
 
     def go_on(self) -> Chunks:
-        rounds = exchanges(self.session)[-1].rounds
-        self._step_has_browser_call = any(has_browser_call(r.calls, self.view) for r in rounds[-1:])
-        if not self._replays:
-            self._sources = sum(len(round.sources) for round in rounds)
-            self.unanswered.update(self._waiting_for_others())
-            yield {"type": "start"}
+        last = self.before[-1]
+        if self.replays:  # the client builds the message anew, so it needs the earlier steps too
+            yield from self.begin()
+            for _, round in last.numbered_rounds():
+                yield from self.retell(round)
             return
-        # A client that resumes builds the message anew, so it needs the earlier steps too.
-        yield from self.begin()
-        for round in rounds:
-            said, thinking = parts_of(round.message), round.message.get("thinking", "")
-            yield from self.translate(
-                events.Round(said, Outcome.TOOL_USE, thinking, sources=round.sources)
-            )
-            for call in round.calls:
-                id, name = call["id"], call["name"]
-                yield from self.translate(events.use_of(call))
-                if result := round.results.get(id):
-                    yield from self.translate(events.result_of(result))
-                elif awaits_approval(self.session, id):
-                    yield from self.translate(events.ApprovalRequest(id, name, call["input"]))
+        yield {"type": "start"}
+        self._sources = sum(len(round.sources) for round in last.rounds)
+        self._parts = {call_behind(id, self.places): id for id in self._page.states}
+        self._ended = {id for id, part in self._parts.items() if part in self._page.ended}
+        repeated = (id for id, part in self._parts.items() if id != part and id in self.places)
+        calls = [self.places[id].call for id in repeated]
+        calls += last.rounds[-1].calls if last.rounds else ()
+        self._step_has_browser_call = has_browser_call(calls, self.view)
 
     def translate(self, event: events.Event) -> Chunks:
-        if isinstance(event, events.ToolResult | events.ApprovalRequest):
-            yield from self._show_call(event.id)
         match event:
             case events.Text(text) if text:
                 yield from self._say("text", text)
@@ -98,38 +117,75 @@ class AiSdkEncoder(ExchangeEncoder):
                 yield from self._keep(event)
             case events.Discard():
                 yield from self._withdraw()
-            case events.ToolUse(id, name, input):
-                self.unanswered.add(id)
+            case events.ToolUse(id):
                 self._to_hand_over.add(id)
-                marks = {"providerMetadata": EARLIER} if id in self.earlier else {}
-                self._unshown[id] = _call(id, name, input, is_servers=True) | marks
-                if name not in self._shown_late:
-                    yield from self._show_call(id)
-            case events.ApprovalRequest(id) if not is_reserved(self.session, id):
-                yield from self._ask(event)
+                if not is_browsers((place := self.places[id]).call, self._shown_late) or (
+                    place.round is None
+                ):
+                    yield from self._show(id)
             case events.Approval(id, approved=True):
-                self._to_hand_over.add(id)
-                for call in waiting_calls(self.session):
-                    if call["id"] == id:
-                        yield _call(id, call["name"], call["input"], is_servers=True)
-            case events.ToolResult(id) if id in self.unanswered:
-                yield self._output(event)
-                yield from tool_files(id, event.files)
+                yield from self._approve(id)
+            case events.ToolResult():
+                yield from self._end(event)
             case events.Surface(surface_id, line):
-                yield {"type": "data-surface", "data": {"surfaceId": surface_id, "line": line}}
+                yield surface_part(surface_id, line)
             case events.Step(workflow, step, data):
-                step_data = {"workflow": workflow, "step": step, "data": data}
+                step_data = {"workflow": workflow, "step": step, "data": exact(data)}
                 yield {"type": "data-step", "data": step_data}
             case events.Done():
                 yield from self._finish(event)
             case events.Error(message):
                 yield from self._withdraw()
+                yield from self._leave_waiting()
                 yield {"type": "message-metadata", "messageMetadata": verdict(event)}
                 yield {"type": "error", "errorText": message}
 
-    def _show_call(self, id: str) -> Chunks:
-        if id in self._unshown:
-            yield self._unshown.pop(id)
+    def _show(self, id: str) -> Chunks:
+        if id not in self._parts:
+            yield self._call(self._as_part(id, is_repeated=self.places[id].key != self.key))
+
+    def _as_part(self, id: str, is_repeated: bool) -> ToolUsePart:
+        self._parts[id] = stand_in_id(id, self.key, self.round) if is_repeated else id
+        return {**self.places[id].call, "id": self._parts[id]}
+
+    def _call(self, call: ToolUsePart, is_servers: bool = True) -> dict[str, Any]:
+        place = self.places.get(call["id"])
+        marks = call_marks(call, place is not None and place.round is None)
+        return {
+            "type": "tool-input-available",
+            "toolCallId": call["id"],
+            "toolName": call["name"],
+            "input": exact(call["input"]),
+            "providerExecuted": is_servers,
+            **({"providerMetadata": marks} if marks else {}),
+        }
+
+    def _approve(self, id: str) -> Chunks:
+        """Its part must leave the state in which the page would send the decision again."""
+        self._to_hand_over.add(id)
+        call, part = self.places[id].call, self._parts.get(id)
+        if part is None or id in self._ended:
+            return
+        if part != id and is_browsers(call, self._shown_late):
+            yield _output(self._parts.pop(id), events.ToolResult(id, "", "Approved."))
+        elif part != id or self.places[id].round == self.round - 1:  # or it is out of reach
+            yield self._call({**call, "id": part})
+
+    def _end(self, result: events.ToolResult) -> Chunks:
+        if result.id not in self._ended:
+            self._ended.add(result.id)
+            yield from self._show(result.id)
+            yield _output(self._parts[result.id], result)
+            yield from tool_files(self._parts[result.id], result.files)
+
+    def _leave_waiting(self) -> Chunks:
+        """`useChat` sends a decision only once every other call of the step has a final output."""
+        waits = waits_in(self.session, self.view.runs_in_browser)
+        for id in (*waits.others, *(id for id in waits.asked | waits.due if id in waits.deferred)):
+            if self.places[id].key == self.key or (id in self._parts and id in waits.others):
+                yield from self._show(id)
+                part = self._parts[id] if id in waits.others else id
+                yield _output(part, events.ToolResult(id, "", WAITS_FOR_OTHERS, status="waiting"))
 
     def _start_step(self) -> Chunks:
         if not self._is_drafting:
@@ -173,46 +229,46 @@ class AiSdkEncoder(ExchangeEncoder):
                 yield {"type": f"{kind}-end", "id": kind, **_DISCARDED}
             yield from self._finish_step()
 
-    def _ask(self, request: events.ApprovalRequest) -> Chunks:
-        call = {"toolCallId": request.id}
+    def _ask(self, id: str, is_repeated: bool) -> Chunks:
+        call = self._as_part(id, is_repeated)
+        if is_browsers(call, self._shown_late):
+            call = approval_of(self.places[id].call, self.key, self.round)
+        if self._page.states.get(call["id"]) == "approval-requested":
+            return
+        yield self._call(call)
+        part = {"toolCallId": call["id"]}
         if self._step_has_browser_call:
             # The one way to clear `providerExecuted` that does not fire `onToolCall`.
-            named = {**call, "toolName": request.name}
+            named = {**part, "toolName": call["name"]}
             yield {"type": "tool-input-start", **named, "providerExecuted": False}
-            input = dump(request.input).decode()
-            yield {"type": "tool-input-delta", **call, "inputTextDelta": input}
-        yield {"type": "tool-approval-request", "approvalId": request.id, **call}
-
-    def _output(self, result: events.ToolResult) -> dict[str, Any]:
-        call: dict[str, Any] = {"toolCallId": result.id}
-        if result.status == "denied":
-            return {"type": "tool-output-denied", **call}
-        call["providerExecuted"] = True  # or the page would take it for a result to send
-        if result.is_error:
-            return {"type": "tool-output-error", **call, "errorText": result.output}
-        return {"type": "tool-output-available", **call, "output": structured(result.output)}
-
-    def _waiting_for_others(self) -> list[str]:
-        return [
-            c["id"] for c in waiting_calls(self.session) if waits_for_others(self.session, c["id"])
-        ]
+            input = dump(exact(call["input"])).decode()
+            yield {"type": "tool-input-delta", **part, "inputTextDelta": input}
+        yield {"type": "tool-approval-request", "approvalId": call["id"], **part}
 
     def _finish(self, done: events.Done) -> Chunks:
-        # `useChat` sends a decision only once every other call of the step has a final output.
-        for id in self._waiting_for_others():
-            yield from self.translate(events.ToolResult(id, "", WAITS_FOR_OTHERS))
+        waits = waits_in(self.session, self.view.runs_in_browser)
+        yield from self._leave_waiting()
         if done.output is not None:
             yield output_part(done.output)
-        for call in due_in_browser(self.session, self.view.runs_in_browser):
-            if call["id"] in self._to_hand_over:
-                yield _call(call["id"], call["name"], call["input"], is_servers=False)
-        if self._step_has_browser_call and "pending" not in self.session:
+        if self._step_has_browser_call and not (waits.asked or waits.due):
             yield from self._start_step()  # a page resends a last step that has its own results
+        self._step_has_browser_call |= bool(waits.due)
+        for id in waits.asked:
+            yield from self._ask(id, id in waits.deferred)
+        for id in waits.due:
+            if id in self._to_hand_over:
+                yield self._call(self._as_part(id, id in waits.deferred), is_servers=False)
         yield from self._finish_step()
         reason = _FINISH_REASONS.get(done.outcome, "other")
         yield {"type": "finish", "finishReason": reason, "messageMetadata": verdict(done)}
 
 
-def _call(id: str, name: str, input: Any, is_servers: bool) -> dict[str, Any]:
-    call = {"toolCallId": id, "toolName": name, "input": input}
-    return {"type": "tool-input-available", **call, "providerExecuted": is_servers}
+def _output(part_id: str, result: events.ToolResult) -> dict[str, Any]:
+    part: dict[str, Any] = {"toolCallId": part_id}
+    if result.status == "denied":
+        return {"type": "tool-output-denied", **part}
+    # As the server's, or the page would take it for a result to send.
+    part |= {"providerExecuted": True, "providerMetadata": result_marks(result.status)}
+    if result.is_error:
+        return {"type": "tool-output-error", **part, "errorText": result.output}
+    return {"type": "tool-output-available", **part, "output": structured(result.output)}
