@@ -17,6 +17,7 @@ PIXEL = (
 )
 PNG = f"data:image/png;base64,{PIXEL}"
 PDF = "data:application/pdf;base64,JVBERi0xLjQK"
+LARGE = 1234567890123456789  # JavaScript makes it …6800
 CITED = {"url": "https://example.com/terms", "title": "Terms"}
 AGENT = """
 [agents.{name}]
@@ -58,10 +59,15 @@ def receipt(order: int):
     return File(base64.b64decode(PIXEL), name="receipt.png")
 
 
+def note(text: str):
+    """Add a note to the customer's file."""
+    return text
+
+
 @contextmanager
-def shop(provider, settings=""):
+def shop(provider, settings="", agents=AGENTS):
     config = f'{settings}\n[upstreams.shop]\nbase_url = "{provider.url}"\n'
-    config += "".join(AGENT.format(name=name, extra=extra) for name, extra in AGENTS.items())
+    config += "".join(AGENT.format(name=name, extra=extra) for name, extra in agents.items())
     env = {"PYTHONPATH": str(Path(__file__).parents[2])}
     with Service(upstream=provider.url, config=config, env=env) as service:
         yield service
@@ -101,7 +107,7 @@ def breaks_off(text="Half an ans"):
 
 def calls(*names):
     """Each call's id is its tool's name."""
-    given = {"default": '{"task": "Refund 7"}'}  # the agent of that name, as a delegate
+    given = dict.fromkeys(["default", "clerk"], '{"task": "Refund 7"}')  # agents, as delegates
     functions = [{"name": name, "arguments": given.get(name, '{"order": 7}')} for name in names]
     made = [{"index": at, "id": f["name"], "function": f} for at, f in enumerate(functions)]
     return Reply([delta(tool_calls=made), chunk(finish="tool_calls"), DONE])

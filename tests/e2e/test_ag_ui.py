@@ -4,9 +4,11 @@ import threading
 
 import pytest
 
-from tests.e2e.conftest import unique
+from tests.e2e.conftest import chunk, unique
+from tests.e2e.hosted import calls_with
 from tests.e2e.shop_agent import (
     CITED,
+    LARGE,
     PDF,
     PIXEL,
     breaks_off,
@@ -19,6 +21,7 @@ from tests.e2e.shop_agent import (
     shop,
 )
 from tests.support import node
+from tests.support.upstream import Reply
 
 pytestmark = pytest.mark.slow
 
@@ -59,7 +62,8 @@ def agreed(report):
 
 
 def result(call, content):
-    return ["add", {"id": f"{call}:result", "role": "tool", "toolCallId": call, "content": content}]
+    message = {"id": f"{call}:result", "role": "tool", "toolCallId": call, "content": content}
+    return ["add", {**message, "metadata": {"status": "done"}}]
 
 
 def test_two_turns_with_a_tool_call(play, up):
@@ -116,11 +120,12 @@ def test_an_approval_outlasts_a_reload(play, up, decision, told):
 
 def test_one_round_with_a_browser_tool_a_server_tool_and_an_approval(play, up):
     up.script(calls("pick", "lookup", "refund"), says("Done."))
-    _, approved, _, done = play(
+    asked, approved, _, done = play(
         ["send", "All three"], ["decide", True], result("pick", "Blue"), ["run"], tools=[PICK]
     )
     assert approved["ending"]["outcome"] == {"type": "success", "pendingToolCallIds": ["pick"]}
-    assert agreed(done)[-1] == ("assistant", "Done.")
+    assert (asked["started"], done["started"][2:]) == (["lookup", "refund"], ["pick"])
+    assert said(done)[-1] == ("assistant", "Done.")
     results = ["Blue", '{"order":7,"status":"shipped"}', "Refunded 7."]
     assert [content for _, content in heard(up)[-3:]] == results
 
@@ -220,3 +225,84 @@ def test_a_page_cannot_declare_a_servers_tool(play, up):
     (report,) = play(["send", "Refund 7"], tools=[{**PICK, "name": "refund"}])
     assert "the server has a tool called 'refund'" in report["failure"]
     assert up.requests == []
+
+
+def test_a_browser_tool_has_the_same_message_in_the_stream_and_the_history(play, up):
+    up.script(calls("pick"), says("Done."))
+    *_, done = play(["send", "Pick"], result("pick", "Blue"), ["run"], tools=[PICK])
+    assert agreed(done)[-2:] == [("tool", "Blue"), ("assistant", "Done.")]
+
+
+@pytest.mark.parametrize("refusal", [["decide", False], ["cancel", None], ["send", "Never mind"]])
+def test_a_browser_tool_that_is_not_approved_is_sent_nowhere(play, up, refusal):
+    with gate() as (opened, url):
+        up.script(calls("scan"), says_slowly("First, ", opened, "then."))
+        reports = play(
+            ["send", "Scan it"],
+            ["reload"],
+            ["run"],
+            [*refusal, "First, "],
+            ["drop"],
+            ["replay", None, "First, "],
+            ["get", url],
+        )
+    (interrupt,) = reports[0]["ending"]["outcome"]["interrupts"]
+    assert interrupt["metadata"] == {"name": "scan", "input": {"order": 7}}
+    assert reports[2]["ending"]["outcome"] == reports[0]["ending"]["outcome"]
+    assert agreed(reports[-1])[-1] == ("assistant", "First, then.")
+    assert ("toolCall" in str(reports), reports[-1]["started"]) == (False, [])
+    assert heard(up)[2][0] == "tool"
+
+
+def test_a_browser_tool_is_sent_once_it_is_approved(play, up):
+    up.script(calls("scan"), says("Done."))
+    asked, due, _, done = play(["send", "Go"], ["decide", True], result("scan", "A cat."), ["run"])
+    assert (asked["started"], done["started"]) == ([], ["scan"])
+    assert due["ending"]["outcome"]["pendingToolCallIds"] == ["scan"]
+    assert due["stored"][1]["toolCalls"] == due["messages"][-1]["toolCalls"]
+    assert heard(up)[-1] == ("tool", "A cat.")
+
+
+@pytest.mark.parametrize("field", ["input", "editedArgs"])
+def test_a_corrected_input_is_what_runs_and_what_is_shown(play, up, field):
+    up.script(calls_with("refund", order=LARGE), says("Done."))
+    corrected = {"approved": True, field: {"order": str(LARGE + 1)}}
+    asked, done = play(["send", "Refund it"], ["decide", corrected])
+    (interrupt,) = asked["ending"]["outcome"]["interrupts"]
+    assert interrupt["metadata"]["input"] == {"order": str(LARGE)}
+    assert agreed(done)[2] == ("tool", f"Refunded {LARGE + 1}.")
+
+
+def test_an_approval_with_an_unknown_condition_runs_nothing(play, up):
+    up.script(calls("refund"))
+    _, report = play(["send", "Refund 7"], ["decide", {"approved": True, "upTo": 10}])
+    assert "400" in report["failure"]
+    assert "resume.payload: upTo" in report["failure"]
+    assert "Refunded" not in str(report["stored"])
+
+
+def test_large_integers_are_exact_in_results_and_typed_results(play, up):
+    up.script(calls_with("lookup", order=LARGE), calls_with("final_result", order=LARGE))
+    (report,) = play(["send", "Which?"], agent="typed")
+    typed = report["ending"]["result"], report["stored"][0]["metadata"]["result"]
+    assert typed == ({"order": str(LARGE)},) * 2
+    assert ("tool", f'{{"order":"{LARGE}","status":"shipped"}}') in said(report)
+    assert report["messages"][1:] == report["stored"][1:]
+
+
+def test_regenerating_keeps_each_form_and_file_once_under_the_historys_ids(play, up):
+    script = calls("lookup"), calls("receipt"), says("Here."), says("Again.")
+    up.script(*script, breaks_off(), says("Once more.", "Anew."))
+    *_, report = play(["send", "Go"], ["edit"], ["edit"])
+    roles = [role for role, _ in agreed(report)]
+    assert (roles.count("activity"), roles.count("tool")) == (1, 2)
+    assert str(said(report)).count(PIXEL) == 1
+    assert report["messages"][-1]["id"] == "m1~3:reply:0"
+
+
+def test_a_tool_waits_for_a_page_that_comes_back_after_an_abort(play, up):
+    with gate() as (opened, url):
+        up.script(Reply([chunk("I will "), opened, *calls("receipt").chunks]), says("Here."))
+        *_, away, back = play(["send", "Go", "I will "], ["drop"], ["get", url], ["replay"])
+    assert PIXEL not in str(away)
+    assert [role for role, _ in agreed(back)] == ["user", "assistant", "tool", "assistant"]

@@ -13,6 +13,7 @@ BODIES = {
     "ai-sdk": {"id": "a", "messages": [USER | {"parts": [{"type": "text", "text": "x"}]}]},
     "ag-ui": {"threadId": "g", "runId": "r", "messages": [USER | {"content": "x"}]},
 }
+PATHS = [*BODIES.items(), *(("assistant-ui", BODIES[name]) for name in ("ai-sdk", "ag-ui"))]
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +61,11 @@ def test_every_reference_and_operation_is_named_once(chat, document):
     assert "/openapi.json" in chat.get("/docs").text
 
 
-@pytest.mark.parametrize("frontend", BODIES)
-def test_each_frontend(check, up, frontend):
+@pytest.mark.parametrize(("frontend", "body"), PATHS)
+def test_each_frontend(check, up, frontend, body):
     up.script(says("Hi."))
     path = f"{CHAT}/{frontend}"
-    check(200, "post", path, json=BODIES[frontend])
+    check(200, "post", path, json=body)
     check(400, "post", path, json={})
     check(403, "post", path, headers={"origin": "null"})
     check(204, "get", f"{path}/{{id}}/stream", "none")

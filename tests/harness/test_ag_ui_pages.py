@@ -8,13 +8,13 @@ from lastword_auditor import Outcome
 from lastword_harness import create_session, events
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.ag_ui.surfaces import MAX_RESTATED_CHARACTERS
-from lastword_harness.frontends.base import WITHDRAWN, Note, SessionView
+from lastword_harness.frontends.base import WITHDRAWN, SessionView
 from lastword_harness.frontends.exchanges import WAITS_FOR_OTHERS
 from lastword_harness.reducer import reduce_all
 
 AG_UI = FRONTENDS["ag-ui"]
-ASSISTANT_UI = {"threadId": "s", "runId": "aB3dE6g", "forwardedProps": {}}
-OTHER = {"threadId": "s", "runId": "run"}
+ASSISTANT_UI = FRONTENDS["assistant-ui-ag-ui"]
+RUN = {"threadId": "s", "runId": "run"}
 CREATE, UPDATE = '{"createSurface": {}}', '{"updateDataModel": {}}'
 
 
@@ -28,13 +28,8 @@ def drawing(message, *lines):
     return [*calling(message), *surfaces, events.ToolResult(f"{message}-call", "draw", "Drawn.")]
 
 
-def note(position, line):
-    return Note(position, events.to_json(events.Surface("card", line)))
-
-
-def streamed(body, turn, session=None, notes=()):
-    view = SessionView(session=session or create_session("s"), notes=notes)
-    encoder = AG_UI.parse(body).encoder(view)
+def streamed(kind, turn, session=None):
+    encoder = kind.parse(RUN).encoder(SessionView(session=session or create_session("s")))
     wire = b"".join(encoder.encode(*pair) for pair in enumerate(turn))
     return [json.loads(line[5:]) for line in wire.splitlines() if line]
 
@@ -44,34 +39,17 @@ def lengths(chunks):
     return [len(snapshot["content"]["a2ui_operations"]) for snapshot in snapshots]
 
 
-@pytest.mark.parametrize(
-    ("run", "message", "fields", "is_assistant_ui"),
-    [
-        ("aB3dE6g", "hI9kL2n", {"state": {"n": 1}, "forwardedProps": {}}, True),
-        ("ab3de6g", "hi9kl2n", {"forwardedProps": {}}, True),
-        ("ab3de6g", "hi9kl2n", {"state": {}, "forwardedProps": {}}, False),
-        ("run0001", "msg0001", {}, False),
-        ("aB3dE6g", "message-1", {"forwardedProps": {}}, False),
-    ],
-)
-def test_only_assistant_ui_begins_anew_without_a_history(run, message, fields, is_assistant_ui):
-    messages = [{"id": message, "role": "user", "content": "Hi"}]
-    asked = AG_UI.parse({"threadId": "s", "runId": run, "messages": messages, **fields})
-    session = reduce_all(create_session("s"), drawing("m1"))
-    assert (asked.action(session, frozenset()).replaces == "m1") == is_assistant_ui
-
-
-@pytest.mark.parametrize("body", [ASSISTANT_UI, OTHER])
+@pytest.mark.parametrize("kind", [ASSISTANT_UI, AG_UI])
 @pytest.mark.parametrize("delta", [events.Text, events.Thinking])
-def test_a_draft_is_marked_whoever_the_client_is(body, delta):
+def test_a_draft_is_marked_whoever_the_client_is(kind, delta):
     turn = [events.Message("Hi", "m1"), delta("Half"), events.Discard(), delta("Whole")]
-    deltas = [chunk for chunk in streamed(body, turn) if "delta" in chunk]
+    deltas = [chunk for chunk in streamed(kind, turn) if "delta" in chunk]
     assert [chunk["delta"] for chunk in deltas] == ["Half", WITHDRAWN, "Whole"]
-    assert (deltas[0]["messageId"] == deltas[2]["messageId"]) == (body is OTHER)
+    assert (deltas[0]["messageId"] == deltas[2]["messageId"]) == (kind is AG_UI)
 
 
 def test_a_surface_is_sent_whole_ever_more_seldom_and_up_to_a_limit():
-    assert lengths(streamed(OTHER, drawing("m1", *[UPDATE] * 20))) == [0]
+    assert lengths(streamed(AG_UI, drawing("m1", *[UPDATE] * 20))) == [0]
     assert lengths(streamed(ASSISTANT_UI, drawing("m1", *[UPDATE] * 20))) == [0, 1, 2, 4, 8, 16, 20]
     huge = drawing("m1", CREATE, "x" * MAX_RESTATED_CHARACTERS, UPDATE)
     assert lengths(streamed(ASSISTANT_UI, huge)) == [0, 1]
@@ -79,12 +57,10 @@ def test_a_surface_is_sent_whole_ever_more_seldom_and_up_to_a_limit():
 
 @pytest.mark.parametrize(("line", "owners"), [(UPDATE, ["m1"]), (CREATE, ["m1", "m2"])])
 def test_a_change_joins_the_surface_of_an_earlier_exchange(line, owners):
-    before, turn = reduce_all(create_session("s"), drawing("m1")), drawing("m2", line)
-    (delta,) = (c for c in streamed(OTHER, turn, before, [note(1, CREATE)]) if "patch" in c)
+    before, turn = reduce_all(create_session("s"), drawing("m1", CREATE)), drawing("m2", line)
+    (delta,) = (c for c in streamed(AG_UI, turn, before) if "patch" in c)
     after = SessionView(session=reduce_all(before, turn))
-    kept = [
-        m for m in AG_UI.history(after, [note(1, CREATE), note(4, line)]) if "activityType" in m
-    ]
+    kept = [m for m in AG_UI.history(after, []) if "activityType" in m]
     assert [message["id"] for message in kept] == [f"{id}:surface:card" for id in owners]
     assert kept[-1]["id"] == delta["messageId"]
     assert kept[-1]["content"]["a2ui_operations"][-1] == json.loads(line)
@@ -93,4 +69,4 @@ def test_a_change_joins_the_surface_of_an_earlier_exchange(line, owners):
 def test_our_own_words_for_a_waiting_call_are_never_its_result():
     session = reduce_all(create_session("s"), calling("m1", "scan"))
     result = {"id": "t", "role": "tool", "toolCallId": "m1-call", "content": WAITS_FOR_OTHERS}
-    assert AG_UI.parse({**OTHER, "messages": [result]}).action(session, {"scan"}) is None
+    assert AG_UI.parse({**RUN, "messages": [result]}).action(session, {"scan"}) is None

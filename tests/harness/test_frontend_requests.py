@@ -1,13 +1,14 @@
 """Bodies and orders of events that the real clients can't be made to produce on demand."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from lastword_auditor import Outcome
 from lastword_harness import HarnessError, create_session, events
 from lastword_harness.frontends import FRONTENDS
-from lastword_harness.frontends.base import Resume, Send, SessionView
+from lastword_harness.frontends.base import Note, Resume, Send, SessionView
 from lastword_harness.frontends.completion import CompletionRequest
 from lastword_harness.frontends.exchanges import structured
 from lastword_harness.open_rounds import closing_results
@@ -95,6 +96,21 @@ def test_only_true_approves(payload):
         )
 
 
+@pytest.mark.parametrize(
+    "payload",
+    [
+        {"approved": False, "input": {}},
+        {"approved": True, "input": {}, "editedArgs": {}},
+        {"approved": True, "input": "cents=1"},
+        {"approved": True, "edited_args": {}},
+    ],
+)
+def test_a_correction_that_could_not_be_followed_is_refused(payload):
+    entry = {"interruptId": "refund", "status": "resolved", "payload": payload}
+    with pytest.raises(HarnessError, match=r"^resume\.payload: "):
+        action({**RUN, "resume": [entry]})
+
+
 def test_only_answers_that_are_waited_for_count():
     result = {"type": "tool-locate", "state": "output-available", "output": "Oslo"}
     approved = {"type": "tool-x", "state": "approval-responded", "approval": {"approved": True}}
@@ -127,6 +143,24 @@ def test_a_replay_sends_no_result_of_the_turn_before(frontend, is_stored):
     for chunk in chunks:
         if "messages" in chunk:
             assert [m["id"] for m in chunk["messages"] if m["role"] == "user"] == ["m1", "m2"]
+
+
+@pytest.mark.parametrize(("frontend", "carrier"), [("ai-sdk", 1), ("ag-ui", 0)])
+def test_what_was_left_out_is_told_in_the_stream_and_the_history(frontend, carrier):
+    done = replace(DONE, text="Hi.", left_out={"messages": 4})
+    turn = [events.Message("Hello", "m1"), done]
+    last = replayed(frontend, create_session("s"), *turn)[-1]
+    view = SessionView(session=reduce_all(create_session("s"), turn))
+    stored = FRONTENDS[frontend].history(view, [Note(2, events.to_json(done))])[carrier]
+    for told in (last.get("messageMetadata") or last["metadata"], stored["metadata"]):
+        assert told["leftOut"] == {"messages": 4}
+
+
+def test_a_turn_that_ends_in_a_result_has_its_own_outcome_in_the_history():
+    session = reduce_all(WAITING, [events.ToolResult(c["id"], c["name"], "") for c in CALLS])
+    notes = [Note(3, events.to_json(DONE))]
+    _, reply = FRONTENDS["ai-sdk"].history(SessionView(session=session), notes)
+    assert reply["metadata"] == {"outcome": "completed"}
 
 
 def test_a_turn_that_fails_before_it_begins_does_not_replace_the_last_reply():

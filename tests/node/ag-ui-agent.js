@@ -1,8 +1,10 @@
 // Plays steps on AG-UI's HttpAgent, and reports after each.
 import { HttpAgent } from "@ag-ui/client";
+import { approve, signIn } from "./people.js";
 import { script } from "./script.js";
 
-await script(async ({ url, agent: name, id, tools, steps }) => {
+await script(async ({ url, agent: name, id, token, tools, steps }) => {
+  signIn(token);
   const warnings = [];
   console.warn = (...words) => warnings.push(words.join(" "));
   const open = () => new HttpAgent({ url: `${url}/api/chat?agent=${name}`, threadId: id });
@@ -16,10 +18,13 @@ await script(async ({ url, agent: name, id, tools, steps }) => {
   let running, ending, failure;
   let count = 0;
   const note = ({ event }) => void (ending = event);
+  const started = []; // calls
+  const onToolCallStartEvent = ({ event }) => void started.push(event.toolCallId);
+  const subscriber = { onRunFinishedEvent: note, onRunErrorEvent: note, onToolCallStartEvent };
   const run = (input) => {
     ending = failure = undefined;
     running = agent
-      .runAgent({ tools, ...input }, { onRunFinishedEvent: note, onRunErrorEvent: note })
+      .runAgent({ tools, ...input }, subscriber)
       .catch((error) => (failure = error.message));
     return running;
   };
@@ -34,6 +39,8 @@ await script(async ({ url, agent: name, id, tools, steps }) => {
       return run();
     },
     decide: (payload) => run({ resume: resume({ status: "resolved", payload }) }),
+    cancel: () => run({ resume: resume({ status: "cancelled" }) }),
+    approve: (decision) => approve(url, id, decision),
     run: () => run(),
     add: (message) => agent.addMessage(message),
     drop: () => (agent.abortRun(), running),
@@ -56,7 +63,8 @@ await script(async ({ url, agent: name, id, tools, steps }) => {
     const { messages: stored } = await (
       await fetch(`${url}/api/sessions/${id}?format=ag-ui`)
     ).json();
-    reports.push(structuredClone({ messages: agent.messages, stored, ending, failure, warnings }));
+    const { messages } = agent;
+    reports.push(structuredClone({ messages, stored, ending, failure, warnings, started }));
   }
   return reports;
 });

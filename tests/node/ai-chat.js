@@ -1,7 +1,9 @@
 // Plays steps on the AI SDK's chat, which is `useChat` without React, and reports after each.
+import { approve, signIn } from "./people.js";
 import { script } from "./script.js";
 
-await script(async ({ sdk, url, agent, id, lastOnly, files = "data", steps }) => {
+await script(async ({ sdk, url, agent, id, token, lastOnly, files = "data", steps }) => {
+  signIn(token);
   const ai = await import(sdk);
   const api = `${url}/api/chat`;
   const ranInPage = [];
@@ -57,6 +59,11 @@ await script(async ({ sdk, url, agent, id, lastOnly, files = "data", steps }) =>
       const part = chat.lastMessage.parts.find((part) => part.state === "approval-requested");
       return chat.addToolApprovalResponse({ id: part.approval.id, ...decision });
     },
+    answer: (output) => {
+      const { toolCallId } = chat.lastMessage.parts.find(({ state }) => state === "input-available");
+      return chat.addToolOutput({ toolCallId, output });
+    },
+    approve: (decision) => approve(url, id, decision),
     drop: () => chat.stop(),
     reload: async () => {
       await chat.stop();

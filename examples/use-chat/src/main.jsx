@@ -50,7 +50,7 @@ function Chat({ session }) {
     form.reset();
   }
 
-  // `chat.stop()` only drops the connection, as a reload does, and the turn would run on.
+  // `chat.stop()` only drops the connection, as a reload does, and the model would write on.
   async function stop() {
     await chat.stop();
     await fetch(`${api}/${id}/stop`, { method: "POST" });

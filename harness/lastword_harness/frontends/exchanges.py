@@ -110,7 +110,7 @@ def exchanges(
     session: Session, notes: Sequence[Note] = (), in_brief: bool = False
 ) -> list[ChatExchange]:
     """`in_brief` keeps only as much of other branches as an event would."""
-    endings = {at: events.from_json(noted) for at, noted in notes if noted["type"] != "discard"}
+    endings = {(at, noted["type"]): noted for at, noted in notes}
     earlier = earlier_calls.by_position(session) if "branches" in session else {}
     if earlier and in_brief:
         earlier = _as_announced(earlier, earlier_calls.announced(session, 0)[0])
@@ -129,11 +129,9 @@ def exchanges(
             _add(found[-1], message)
         if made := earlier.get(at):
             found[-1].earlier = round_of(made, found[-1].earlier)
-        match ending := endings.get(at + 1):
-            case events.Error() | events.Done("", outcome=Outcome.INCOMPLETE | Outcome.REFUSAL):
-                found[-1].failure = verdict(ending)
-            case events.Done(outcome=outcome, output=output, left_out=left_out):
-                found[-1].outcome, found[-1].output, found[-1].left_out = outcome, output, left_out
+        for kind in ("done", "error"):
+            if ending := endings.get((at + 1, kind)):
+                _end(found[-1], events.from_json(ending))
     return found
 
 
@@ -178,6 +176,14 @@ def _add(exchange: ChatExchange, message: Message) -> None:
         exchange.rounds[-1].results = {
             result["toolUseId"]: result for result in results if result["status"] != "waiting"
         }
+
+
+def _end(exchange: ChatExchange, ending: events.Event | None) -> None:
+    match ending:
+        case events.Error() | events.Done("", outcome=Outcome.INCOMPLETE | Outcome.REFUSAL):
+            exchange.failure = verdict(ending)
+        case events.Done(outcome=outcome, output=output, left_out=left_out):
+            exchange.outcome, exchange.output, exchange.left_out = outcome, output, left_out
 
 
 def _as_announced(

@@ -9,12 +9,13 @@ import pytest
 from playwright.sync_api import expect
 
 from lastword_harness.frontends.base import WITHDRAWN
-from tests.e2e.conftest import unique
-from tests.e2e.frontends.rig import USERS, servers, token
+from tests.e2e.conftest import chunk, unique
+from tests.e2e.frontends.rig import PAGES, USERS, servers, token
 from tests.e2e.hosted import calls_with
-from tests.e2e.shop_agent import PIXEL, PNG, breaks_off, calls, says, says_slowly
+from tests.e2e.shop_agent import LARGE, PIXEL, PNG, breaks_off, calls, says, says_slowly
 from tests.support.browser import chromium
 from tests.support.service import PATIENCE, eventually
+from tests.support.upstream import Reply
 
 pytestmark = pytest.mark.slow
 
@@ -27,8 +28,13 @@ def only(*clients):
 
 
 @pytest.fixture(scope="module")
-def running(provider):
-    with servers(provider) as running:
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("shop")
+
+
+@pytest.fixture(scope="module")
+def running(provider, folder):
+    with servers(provider, folder) as running:
         yield running
 
 
@@ -44,8 +50,19 @@ def client(request):
 
 
 @pytest.fixture
-def customer():
-    return token(unique())
+def name():
+    return unique()
+
+
+@pytest.fixture
+def customer(name):
+    return token(name)
+
+
+@pytest.fixture
+def paid(folder, name):
+    (folder / name).touch()
+    return lambda: (folder / name).read_text().splitlines()
 
 
 @pytest.fixture
@@ -64,7 +81,7 @@ def visit(browser, running, client, customer):
 
         def visit(agent="default", more=""):
             page.goto(f"{running[1]}/{client}?agent={agent}&token={customer}{more}")
-            return USERS[client](page)
+            return PAGES[client](page)
 
         yield visit
         assert crashes == []
@@ -77,6 +94,22 @@ def texts(up):
 
 def offered(request):
     return {tool["function"]["name"] for tool in request.json()["tools"]}
+
+
+def stored(api):
+    (listed,) = api.get("/api/sessions").json()["sessions"]
+    return api.get(f"/api/sessions/{listed['id']}").json()
+
+
+def approve_as_staff(api):
+    staff = {"authorization": f"Bearer {token('ann', role='staff')}"}
+    *_, waiting = api.get("/api/approvals", headers=staff).json()["approvals"]
+    api.post(f"/api/approvals/{waiting['id']}", json={"approved": True}, headers=staff)
+    eventually(lambda: not stored(api)["running"])
+
+
+def pays_after(held):
+    return Reply([chunk("I will pay "), held, *calls_with("pay", order=7).chunks])
 
 
 def test_a_tool(visit, up):
@@ -102,21 +135,175 @@ def test_an_approval(visit, up, button, told):
     assert len(up.requests) == 2
 
 
-def test_an_approval_that_is_for_staff(visit, up, api, client):
-    up.script(calls("refund"), says("Paid back."), says("It is."))
+@pytest.mark.parametrize("meanwhile", [[], ["Sure."]])
+def test_an_approval_that_is_for_staff(visit, up, api, meanwhile):
+    up.script(calls("refund"), *map(says, meanwhile), says("Paid back."), says("It is."))
     user = visit("reserved")
     user.say("Refund 7")
     expect(user.calls).to_have_text(["refund: Waiting for an approval."])
     user.sees()
-    staff = {"authorization": f"Bearer {token('ann', role='staff')}"}
-    *_, waiting = api.get("/api/approvals", headers=staff).json()["approvals"]
-    api.post(f"/api/approvals/{waiting['id']}", json={"approved": True}, headers=staff)
-    eventually(lambda: not api.get("/api/sessions").json()["sessions"][0]["running"])
+    if meanwhile:
+        user.say("I will wait")
+        user.sees("Sure.")
+        expect(user.calls).to_have_text(["refund: Waiting for an approval."])
+    approve_as_staff(api)
     user.say("Is it done?")
-    expect(user.replies.last).to_have_text("It is.")
-    if client != "ai-sdk":  # whose stream reaches no earlier message
-        expect(user.calls).to_have_text(["refund: Refunded 7."])
-    assert texts(up) == ["Refund 7", "", "Refunded 7.", "Paid back.", "Is it done?"]
+    user.sees(*meanwhile, "It is.")
+    expect(user.calls.last).to_have_text("refund: Refunded 7.")
+    assert (texts(up)[2], texts(up)[-2:]) == ("Refunded 7.", ["Paid back.", "Is it done?"])
+
+
+def test_a_delegate_that_waited_for_staff_asks_the_user(visit, up, api, paid):
+    up.script(
+        calls_with("mixed", task="Swap 7"),
+        calls("refund"),
+        says("Sure."),
+        calls("pay"),
+        says("Soon."),
+        calls("confirm"),
+        says("Swapped."),
+        says("All done."),
+    )
+    user = visit("boss")
+    user.say("Swap 7")
+    expect(user.calls).to_have_text([re.compile("Waiting")] * 2)
+    user.sees()
+    user.say("I will wait")
+    user.sees("Sure.")
+    approve_as_staff(api)
+    user.say("And now?")
+    expect(user.card).to_contain_text('{"order":7}')
+    user.press("Approve")
+    user.sees("Sure.", "Soon.", "All done.")
+    for result in ("refund: Refunded 7.", "confirm: Changed.", "mixed: Swapped."):
+        expect(user.calls.filter(has_text=result)).to_have_count(1)
+    assert paid() == ["7"]
+
+
+@pytest.mark.parametrize(("button", "picks"), [("Approve", 1), ("Deny", 0)])
+def test_a_browser_tool_runs_only_once_it_is_approved(visit, up, button, picks):
+    up.script(calls("pick"), says("Done."), says("Good."))
+    user = visit("guarded")
+    user.say("Pick one")
+    expect(user.card).to_have_text('{"name":"pick","input":{"order":7}}')
+    user.sees()
+    assert user.page.evaluate("picks") == 0
+    user.press(button)
+    user.sees("Done.")
+    assert texts(up)[-1] == ("Blue" if picks else "The user denied this call.")
+    user.say("Thanks")
+    user.sees("Done.", "Good.")
+    assert user.page.evaluate("picks") == picks
+
+
+def test_a_browser_tool_beside_an_approval_runs_once(visit, up):
+    up.script(calls("pick", "refund"), says("Done."))
+    user = visit("open-careful")
+    user.say("Both")
+    user.press("Approve")
+    user.sees("Done.")
+    assert (texts(up)[-2:], user.page.evaluate("picks")) == (["Blue", "Refunded 7."], 1)
+
+
+@only("ag-ui", "copilotkit")
+def test_a_browser_tools_invalid_call_never_reaches_the_page(visit, up):
+    up.script(calls_with("pick"), says("Sorry."))
+    user = visit("guarded")
+    user.say("Pick one")
+    user.sees("Sorry.")
+    assert (user.calls.count(), user.page.evaluate("picks")) == (0, 0)
+
+
+@only(*PAGES)
+def test_a_card_shows_the_large_integer_that_is_paid(visit, up, paid):
+    up.script(calls_with("pay", order=LARGE), says("Paid."))
+    user = visit("guarded")
+    user.say("Pay")
+    expect(user.card).to_contain_text(str(LARGE))
+    user.press("Approve")
+    user.sees("Paid.")
+    expect(user.calls).to_have_text([f'pay: {{"paid":"{LARGE}"}}'])
+    assert paid() == [str(LARGE)]
+
+
+def test_a_form_sends_a_large_integer_back_exactly(visit, up):
+    up.script(calls_with("offer", order=LARGE), says("See."), says("Thanks."))
+    user = visit()
+    user.say("Show it")
+    user.sees("See.")
+    user.press("Pay now")
+    user.sees("See.", "Thanks.")
+    assert texts(up)[-1].endswith(f'{{"order": "{LARGE}"}}')
+
+
+@only(*PAGES)
+def test_no_tool_begins_after_stop(visit, up, api, paid):
+    up.script(pays_after(held := threading.Event()), says("Paid."))
+    user = visit()
+    user.say("Pay 7")
+    expect(user.replies).to_have_text(["I will pay"])
+    user.stop()
+    user.sees("I will pay")
+    user.page.wait_for_timeout(500)  # the server can't be asked whether it has noticed
+    held.set()
+    eventually(lambda: not stored(api)["running"])
+    session = stored(api)
+    assert (paid(), session["messages"][-1]["content"][0]["status"]) == ([], "not_run")
+    assert session["notes"][-1]["event"]["outcome"] == "cancelled"
+
+
+@only("use-chat")
+def test_a_tool_waits_for_a_page_that_reloads_and_then_runs_once(visit, up, api, paid):
+    up.script(pays_after(held := threading.Event()), says("Paid."))
+    user = visit(more=f"&thread={unique()}")
+    user.say("Pay 7")
+    expect(user.replies).to_have_text(["I will pay"])
+    user.page.goto("about:blank")
+    user.page.wait_for_timeout(500)
+    held.set()
+    eventually(lambda: "pending" in stored(api))
+    user.page.wait_for_timeout(500)
+    assert paid() == []
+    user.page.go_back()
+    user.sees("I will pay", "Paid.")
+    assert paid() == ["7"]
+
+
+@only("copilotkit")
+def test_a_pin_reaches_its_tool_and_nothing_else(visit, up, api, paid, folder, running):
+    pin, pays = "4917-2653", calls_with("pay", order=7, pin="[secret:code]")
+    up.script(calls_with("sign_in"), says("Sign."), pays, says("Paid."), says("Bye."))
+    user = visit("guarded")
+    user.say("Pay 7")
+    user.sees("Sign.")
+    user.page.locator("input[type=password]").fill(pin)
+    user.press("Sign")
+    user.press("Approve")
+    user.sees("Sign.", "Paid.")
+    user.say("Thanks")
+    user.sees("Sign.", "Paid.", "Bye.")
+    assert paid() == [f"7 {pin}"]
+    kept = [file.read_bytes() for file in folder.glob("sessions.db*")]
+    assert any(b"[secret:code]" in data for data in kept)
+    assert not any(pin.encode() in data for data in (*kept, *(r.body for r in up.requests)))
+    assert pin not in str(stored(api)) + user.page.inner_text("main")
+
+
+@pytest.mark.parametrize("again", [[], [calls("offer")]], ids=["told", "shown anew"])
+def test_a_form_outlasts_regenerating_and_is_there_once(visit, up, client, again):
+    up.script(calls("offer"), says("See."), *again, says("Look."), says("Here."), says("Thanks."))
+    user = visit()
+    user.say("Show 7")
+    user.sees("See.")
+    for reply in ("Look.", "Here."):
+        user.press("Regenerate")
+        user.sees(reply)
+        expect(user.page.get_by_role("button", name="Pay now").last).to_be_visible()
+    if not again or client == "copilotkit":  # assistant-ui draws each where its call is
+        expect(user.page.get_by_role("button", name="Pay now")).to_have_count(1)
+    user.press("Pay now")
+    user.sees("Here.", "Thanks.")
+    assert texts(up)[-1] == PAY
 
 
 def test_a_cut_and_its_retry(visit, up, client):
@@ -172,7 +359,8 @@ def test_the_next_message_ends_a_turn_that_the_stop_button_left(visit, up):
     user.say("Never mind")
     user.sees("Hello.", "Once upon", "Good.")
     assert up.requests[1].peer_closed.wait(PATIENCE)
-    assert texts(up) == ["Hello", "Hello.", "A story\n\nNever mind"]
+    assert texts(up)[:-1] == ["Hello", "Hello."]
+    assert re.fullmatch("A story.*the user stopped.*Never mind", texts(up)[-1], re.DOTALL)
 
 
 def test_editing_a_later_message_and_the_first(visit, up):

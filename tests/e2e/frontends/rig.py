@@ -27,15 +27,20 @@ AGENT = """
 [agents.{name}]
 model = "shop/m"
 prompt = "You are the shop's assistant."
-tools = ["{here}:offer", "{here}:confirm", "{shop}:refund"]
+tools = ["{here}:offer", "{here}:confirm", "{here}:sign_in", "{here}:pay", "{shop}:refund"]
 retries = 1
 {extra}
 """
+PICK = '{ name = "pick", input_schema = { type = "object", required = ["order"] } }'
 AGENTS = {
     "default": "",
     "careful": 'needs_approval = ["refund"]',
     "reserved": 'approvers = { refund = { role = "staff" } }',
     "open": "page_tools = true\npage_context = true",
+    "open-careful": 'page_tools = true\nneeds_approval = ["refund"]',
+    "guarded": f'needs_approval = ["pick", "pay"]\nbrowser_tools = [{PICK}]',
+    "boss": 'delegates = ["mixed"]',
+    "mixed": 'needs_approval = ["pay"]\napprovers = { refund = { role = "staff" } }',
 }
 
 
@@ -60,6 +65,28 @@ def confirm(order: int, context: ToolContext):
     return "Changed."
 
 
+def sign_in(context: ToolContext):
+    """Show a form that asks for a PIN."""
+    action = {"event": {"name": "sign", "context": {"code": {"path": "/pin"}}}}
+    field = {"label": "PIN", "variant": "obscured", "value": {"path": "/pin"}}
+    components = [
+        {"id": "root", "component": "Column", "children": ["pin", "sign"]},
+        {"id": "pin", "component": "TextField", **field},
+        {"id": "sign", "component": "Button", "child": "label", "action": action},
+        {"id": "label", "component": "Text", "text": "Sign"},
+    ]
+    _draw(context, "createSurface", catalogId=CATALOG)
+    _draw(context, "updateComponents", components=components)
+    return "Shown."
+
+
+def pay(order: int, context: ToolContext, pin: str = ""):
+    """Pay for an order."""
+    with Path(os.environ["LEDGERS"], context.data.id).open("a") as paid:
+        paid.write(f"{order} {pin}".strip() + "\n")
+    return {"paid": order}
+
+
 def _draw(context, operation, **fields):
     line = {"version": "v0.9", operation: {"surfaceId": "card", **fields}}
     context.surface("card", json.dumps(line))
@@ -70,7 +97,7 @@ def token(user, **claims):
 
 
 @contextmanager
-def servers(provider):
+def servers(provider, folder):
     """Lastword, and the URL of the site."""
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
     assert routes == [], "run tests/e2e/test_frontends.py, which shuts out the network"
@@ -80,8 +107,9 @@ def servers(provider):
     config += f'[upstreams.shop]\nbase_url = "{provider.url}"\n'
     modules = {"here": "tests.e2e.frontends.rig", "shop": "tests.e2e.shop_agent"}
     config += "".join(AGENT.format(name=n, extra=extra, **modules) for n, extra in AGENTS.items())
-    env = {"PYTHONPATH": str(programs.ROOT)}
-    with Service(upstream=provider.url, config=config, env=env) as service:
+    env = {"PYTHONPATH": str(programs.ROOT), "LEDGERS": str(folder)}
+    database = f"sqlite:///{folder}/sessions.db"
+    with Service("--database", database, upstream=provider.url, config=config, env=env) as service:
         command = [programs.require("node"), "site.js", str(port), service.url, *AGENTS]
         with subprocess.Popen(
             command, cwd=node.FRONTENDS, env=NO_TELEMETRY, stdout=subprocess.PIPE, text=True
@@ -101,6 +129,7 @@ class AssistantUi:
         self.asked = page.locator(".user .text")
         self.replies = page.locator(".assistant .text")
         self.calls = page.locator(".call")
+        self.card = page.locator(".about")
 
     def say(self, text):
         self.page.get_by_placeholder("Type a message").fill(text)
@@ -156,6 +185,7 @@ class CopilotKit(AssistantUi):
 
 
 USERS = {"ai-sdk": AssistantUi, "ag-ui": AssistantUi, "copilotkit": CopilotKit}
+PAGES = USERS | {"use-chat": AssistantUi}  # which has the same marks
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ const [port, lastword, ...names] = process.argv.slice(2);
 const TYPES = { js: "text/javascript", css: "text/css" };
 
 const { outputFiles } = await build({
-  entryPoints: ["pages/ai-sdk.jsx", "pages/ag-ui.jsx", "pages/copilotkit.jsx"],
+  entryPoints: ["ai-sdk", "ag-ui", "copilotkit", "use-chat"].map((name) => `pages/${name}.jsx`),
   bundle: true,
   splitting: true,
   format: "esm",

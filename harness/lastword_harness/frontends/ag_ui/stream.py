@@ -70,7 +70,7 @@ class AgUiEncoder(ExchangeEncoder):
         self._unsent: dict[str, None] = {}  # calls that may be the page's
         self._sent: set[str] = set()  # calls, in this run
         self._first_round = self._withdrawn = 0
-        self._has_text = self._has_reasoned = self._is_reasoning = False
+        self._has_text = self._has_reasoned = self._is_reasoning = self._is_corrected = False
         self._surfaces: SurfaceStream | None = None
 
     def start(self) -> bytes:
@@ -143,6 +143,9 @@ class AgUiEncoder(ExchangeEncoder):
                     yield from self._release(via, id)
             case events.Approval():
                 yield from self._decide(event)
+            case events.Progress() if self._is_corrected:  # after the last decision
+                self._is_corrected = False
+                yield self._snapshot(self._messages())
             case events.ToolResult():
                 yield from self._end(event)
             case events.Surface(call_id=call_id):
@@ -199,8 +202,7 @@ class AgUiEncoder(ExchangeEncoder):
             yield {"type": "TEXT_MESSAGE_END", "messageId": parent}
 
     def _decide(self, decision: events.Approval) -> Chunks:
-        if decision.input is not None and decision.id in self._calls and not self._is_assistant_ui:
-            yield self._snapshot(self._messages())
+        self._is_corrected |= decision.input is not None and not self._is_assistant_ui
         if card := self._cards.get(decision.id):
             said = ("Approved.", "done") if decision.approved else ("Denied.", "denied")
             yield _result(history.plain_result(card, *said))

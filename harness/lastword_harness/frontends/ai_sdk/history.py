@@ -37,7 +37,7 @@ class UiHistory:
     def __init__(self, view: SessionView, is_assistant_ui: bool) -> None:
         self._view = view
         self._waits = waits_in(view.session, view.runs_in_browser)
-        self._approved_apart = view.runs_in_browser if is_assistant_ui else frozenset()
+        self._is_assistant_ui = is_assistant_ui
 
     def messages(self, notes: Sequence[Note]) -> Iterator[dict[str, Any]]:
         found = exchanges(self._view.session, notes)
@@ -90,10 +90,10 @@ class UiHistory:
     ) -> dict[str, Any]:
         if call["id"] not in self._waits.asked:
             return self._call({**call, "id": id}) | {"state": "input-available"}
-        apart = is_browsers(call, self._approved_apart)
-        call = (
-            approval_of(call, exchange.key, len(exchange.rounds)) if apart else {**call, "id": id}
-        )
+        if self._is_assistant_ui and is_browsers(call, self._view.runs_in_browser):
+            call = approval_of(call, exchange.key, len(exchange.rounds))
+        else:
+            call = {**call, "id": id}
         state = {"state": "approval-requested", "approval": {"id": call["id"]}}
         return self._call(call) | state | ({"providerExecuted": False} if is_shared else {})
 

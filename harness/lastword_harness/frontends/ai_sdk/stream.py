@@ -63,7 +63,7 @@ class AiSdkEncoder(ExchangeEncoder):
     def __init__(self, view: SessionView, page: Page | None, is_assistant_ui: bool) -> None:
         super().__init__(view, replays=page is None)
         self._page = page or Page()
-        self._shown_late = view.runs_in_browser if is_assistant_ui else frozenset()
+        self._is_assistant_ui = is_assistant_ui
         self._parts: dict[str, str] = {}  # by call id: that of its part in this message
         self._ended: set[str] = set()
         self._in_step = self._is_drafting = False
@@ -119,9 +119,8 @@ class AiSdkEncoder(ExchangeEncoder):
                 yield from self._withdraw()
             case events.ToolUse(id):
                 self._to_hand_over.add(id)
-                if not is_browsers((place := self.places[id]).call, self._shown_late) or (
-                    place.round is None
-                ):
+                call, _, round = self.places[id]
+                if round is None or not self._is_shown_late(call):
                     yield from self._show(id)
             case events.Approval(id, approved=True):
                 yield from self._approve(id)
@@ -139,6 +138,9 @@ class AiSdkEncoder(ExchangeEncoder):
                 yield from self._leave_waiting()
                 yield {"type": "message-metadata", "messageMetadata": verdict(event)}
                 yield {"type": "error", "errorText": message}
+
+    def _is_shown_late(self, call: ToolUsePart) -> bool:
+        return self._is_assistant_ui and is_browsers(call, self.view.runs_in_browser)
 
     def _show(self, id: str) -> Chunks:
         if id not in self._parts:
@@ -166,7 +168,7 @@ class AiSdkEncoder(ExchangeEncoder):
         call, part = self.places[id].call, self._parts.get(id)
         if part is None or id in self._ended:
             return
-        if part != id and is_browsers(call, self._shown_late):
+        if part != id and self._is_shown_late(call):
             yield _output(self._parts.pop(id), events.ToolResult(id, "", "Approved."))
         elif part != id or self.places[id].round == self.round - 1:  # or it is out of reach
             yield self._call({**call, "id": part})
@@ -231,7 +233,7 @@ class AiSdkEncoder(ExchangeEncoder):
 
     def _ask(self, id: str, is_repeated: bool) -> Chunks:
         call = self._as_part(id, is_repeated)
-        if is_browsers(call, self._shown_late):
+        if self._is_shown_late(call):
             call = approval_of(self.places[id].call, self.key, self.round)
         if self._page.states.get(call["id"]) == "approval-requested":
             return

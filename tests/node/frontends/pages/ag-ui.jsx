@@ -13,7 +13,7 @@ import {
 } from "@assistant-ui/react";
 import { useAgUiRuntime, useAgUiSendA2uiAction } from "@assistant-ui/react-ag-ui";
 import { useMemo } from "react";
-import { api, headers, show } from "./common.jsx";
+import { assistantUiApi as api, headers, show } from "./common.jsx";
 import { Thread } from "./thread.jsx";
 
 const agent = new HttpAgent({ url: api, headers, threadId: crypto.randomUUID() });

@@ -6,7 +6,7 @@ import {
   lastAssistantMessageIsCompleteWithApprovalResponses,
   lastAssistantMessageIsCompleteWithToolCalls,
 } from "ai";
-import { api, headers, show } from "./common.jsx";
+import { assistantUiApi as api, headers, show } from "./common.jsx";
 import { Thread } from "./thread.jsx";
 
 const transport = new AssistantChatTransport({ api, headers });

@@ -3,6 +3,7 @@ import { createRoot } from "react-dom/client";
 export const query = new URLSearchParams(location.search);
 export const agentName = query.get("agent");
 export const api = `${LASTWORD}/api/chat?agent=${agentName}`;
+export const assistantUiApi = `${LASTWORD}/api/chat/assistant-ui?agent=${agentName}`;
 export const headers = { authorization: `Bearer ${query.get("token")}` };
 
 export const CONTEXT = "The user is looking at order 7.";
@@ -19,8 +20,9 @@ export const Call = ({ name, result, children }) => (
   </p>
 );
 
-export const Decision = ({ decide }) => (
+export const Decision = ({ decide, about }) => (
   <>
+    <code className="about">{JSON.stringify(about)}</code>
     <button onClick={() => decide({ approved: true })}>Approve</button>
     <button onClick={() => decide({ approved: false })}>Deny</button>
   </>

@@ -20,7 +20,10 @@ function Chat() {
   useAgentContext({ description: "The page", value: CONTEXT });
   useFrontendTool({ ...PICK, handler: pick });
   useDefaultRenderTool({ render: Call });
-  useInterrupt({ agentId: agentName, render: ({ resolve }) => <Decision decide={resolve} /> });
+  useInterrupt({
+    agentId: agentName,
+    render: ({ interrupt, resolve }) => <Decision decide={resolve} about={interrupt.metadata} />,
+  });
   useConfigureSuggestions(query.has("suggest") ? SUGGESTIONS : null);
 
   // CopilotKit draws these two buttons, and leaves what they do to the page.

@@ -23,9 +23,11 @@ const Text = ({ text }) => <p className="text">{text}</p>;
 const Reasoning = ({ text }) => <i className="reasoning">{text}</i>;
 const Attachment = () => <AttachmentPrimitive.Name />;
 
-const Tool = ({ toolName, result, approval, respondToApproval }) => (
+const Tool = ({ toolName, args, result, approval, respondToApproval }) => (
   <Call name={toolName} result={result}>
-    {approval && approval.approved === undefined && <Decision decide={respondToApproval} />}
+    {approval && approval.approved === undefined && (
+      <Decision decide={respondToApproval} about={args} />
+    )}
   </Call>
 );
 
