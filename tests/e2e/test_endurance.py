@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,8 +65,7 @@ async def in_parallel(act, jobs):
     return results
 
 
-def is_whole(dialect, body):
-    lines = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
+def is_whole(dialect, lines):
     text = "".join(TEXT_OF[dialect](json.loads(line)) for line in lines if b"[DONE]" not in line)
     return text == PROSE and LAST_WORD[dialect] in lines[-1]
 
@@ -81,10 +81,16 @@ async def test_hold_with_three_retries_delivers_999_in_1000_whole():
         async def ask(dialect):
             request = httpx.Request(**drill_request(f"{service.url}/openai", dialect))
             reply = await transport.handle_async_request(request)
-            body = await reply.aread()
-            if reply.status_code >= 500 and "error" in json.loads(body):
+            body = b""
+            with suppress(httpx.RemoteProtocolError):  # Gemini's error ends in a broken connection
+                async for chunk in reply.aiter_bytes():
+                    body += chunk
+            if reply.status_code >= 400:
+                return "error" if "error" in json.loads(body) else body
+            events = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
+            if events and all(b'"error"' in event for event in events):
                 return "error"
-            return "whole" if reply.status_code == 200 and is_whole(dialect, body) else body
+            return "whole" if is_whole(dialect, events) else body
 
         got = Counter(await in_parallel(ask, list(PATHS) * 1250))
         await transport.aclose()
