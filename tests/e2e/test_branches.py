@@ -68,14 +68,13 @@ def chunks(reply):
 class UseChat:
     format = "ai-sdk"
 
-    def __init__(self, chat, id, is_assistant_ui=False):
-        self.chat, self.id, self.is_assistant_ui = chat, id, is_assistant_ui
+    def __init__(self, chat, id):
+        self.chat, self.id, self.path = chat, id, "/api/chat"
 
     def send(self, shown, id, text):
         said = {"id": id, "role": "user", "parts": [{"type": "text", "text": text}]}
         body = {"id": self.id, "messages": [*shown, said], "trigger": "submit-message"}
-        extra = {"tools": {}, "metadata": {}} if self.is_assistant_ui else {}
-        return chunks(self.chat.post("/api/chat", json=body | extra))
+        return chunks(self.chat.post(self.path, json=body))
 
     def shown(self):
         return history(self.chat, self.id, self.format)
@@ -85,10 +84,9 @@ class AgUi(UseChat):
     format = "ag-ui"
 
     def send(self, shown, id, text):
-        run = "Run0001" if self.is_assistant_ui else "6f1c2a4e-run"
         said = {"id": id, "role": "user", "content": text}
-        body = {"threadId": self.id, "runId": run, "messages": [*shown, said]}
-        return chunks(self.chat.post("/api/chat", json=body))
+        body = {"threadId": self.id, "runId": unique(), "messages": [*shown, said]}
+        return chunks(self.chat.post(self.path, json=body))
 
 
 @pytest.fixture(params=[UseChat, AgUi])
@@ -112,7 +110,7 @@ def test_a_refund_that_ran_outlives_a_regeneration(chat, site, up, id):
     assert (ran["output"], denied["state"]) == ("refunded", "output-denied")
     assert ran["callProviderMetadata"] == {"lastword": {"earlier": True}}
     marks = [m.get("metadata") for m in history(chat, id, "ag-ui") if m["role"] == "tool"]
-    assert marks == [{"earlier": True}, {"isError": True}]
+    assert marks == [{"status": "done", "earlier": True}, {"status": "denied", "isError": True}]
     assert site.runs(id) == 1
 
 
@@ -194,7 +192,7 @@ def test_each_answer_to_one_message_is_a_branch(page, up):
 
 
 def test_assistant_ui_edits_a_first_message_and_sees_the_call_that_ran(page, up):
-    page.is_assistant_ui = True
+    page.path = "/api/chat/assistant-ui"
     up.script(calls("lookup"), says("1"), says("2"))
     page.send([], "First01", "To A")
     seen = page.send([], "Edit001", "To B")

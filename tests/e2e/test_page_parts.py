@@ -120,15 +120,14 @@ def test_a_bad_part_is_refused(post, up, agent, body, status, words):
 
 
 @pytest.mark.parametrize(
-    ("tools", "begins_anew"),
-    [({"pick": {"parameters": {}}}, True), ({"search": True}, False), ({"web": {"on": 1}}, False)],
+    "tools", [{"pick": {"parameters": {}}}, {"search": True}, {"web": {"on": 1}}]
 )
-def test_a_pages_own_tools_field_does_not_pass_for_assistant_ui(post, up, tools, begins_anew):
+def test_no_tools_field_begins_the_conversation_anew(post, up, tools):
     up.script(says("Hi."))
     first = chat(trigger="submit-message", metadata={}, tools=tools)
     post("default", first)
     post("default", first | {"messages": [first["messages"][0] | {"id": "m2"}]})
-    assert len(heard(up)) == (1 if begins_anew else 3)
+    assert len(heard(up)) == 3
 
 
 def test_an_action_runs_once_and_another_press_again(post, up):
