@@ -161,7 +161,7 @@ def test_a_schema_that_takes_too_long_to_check_is_refused(tmp_path, provider):
 def test_a_pages_pattern_that_backtracks_ends_in_an_error_result(chat, up):
     up.script(calling("t0", '{"x": "' + "a" * 57 + '!"}'), says("Sorry."))
     reply = run_with(chat, {"properties": {"x": {"pattern": r"^(\w+\s?)*$"}}})
-    assert "input_check_timeout (2 s)" in reply.text
+    assert "input_check_timeout (2 s)" in up.requests[-1].json()["messages"][-1]["content"]
     assert "RUN_FINISHED" in reply.text
 
 

@@ -32,6 +32,7 @@ function standingOf({ blocks, ending, stage }, state) {
     if (last.isDeferred && !last.result) return { outcome: "tool_use", label: "Waiting for a call" };
     const wasDecidedLater = state === "past" && ["done", "failed", "denied"].includes(last.result?.status);
     if (wasDecidedLater) return { outcome: "tool_use", label: "The reply goes on below" };
+    if (last.result?.status === "not_run" && state === "past") return { outcome: "tool_use", label: "The chat went on without this call" };
     return { outcome: "tool_use", label: "No answer", meaning: "The turn ended at a tool call." };
   }
   const { successful, label, meaning } = describe(outcome);

@@ -13,11 +13,11 @@ export function header(current) {
     { class: "site-header" },
     el("span", { class: "brand" }, icon, "Lastword"),
     el("nav", { "aria-label": "Pages" }, links),
-    account(),
+    signedIn(),
   );
 }
 
-function account() {
+function signedIn() {
   function leave() {
     keepToken("");
     location.reload();
@@ -29,7 +29,7 @@ function account() {
     node.hidden = !token();
   }
   const name = el("bdi");
-  const node = el("div", { class: "account" }, name, button("Sign out", leave, { class: "quiet" }));
+  const node = el("div", { class: "signed-in" }, name, button("Sign out", leave, { class: "quiet" }));
   for (const change of ["token", "storage"]) addEventListener(change, show);
   show();
   return node;
