@@ -1,7 +1,7 @@
 """An agent: a model, a prompt and tools. It holds no conversation; the caller holds the session."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -284,12 +284,17 @@ class Agent:
         """For a host, whose approvals must hold even where this object is asked behind its back."""
         return {}
 
-    async def aclose(self) -> None:
-        """Its delegates are closed too."""
+    def with_delegates(self) -> Iterator["Agent"]:
+        """Itself, and every agent that it can reach."""
         agents = [self]
         for agent in agents:
+            yield agent
             found = (t.find_agent() for t in agent.tools if isinstance(t, Delegate))
             agents += [a for a in found if isinstance(a, Agent) and all(a is not b for b in agents)]
+
+    async def aclose(self) -> None:
+        """Its delegates are closed too."""
+        for agent in self.with_delegates():
             for source in agent._sources:
                 await call(source.aclose)
             if isinstance(agent.model, Model) or "_model" in vars(agent):
@@ -343,7 +348,7 @@ class Agent:
         return Turn(session, work, output)
 
     def _turn(self, session: Session, asked: Assignment) -> Turn[Any]:
-        if (asks := ASKS.get()) and asks.is_open:
+        if (asks := ASKS.get()) and asks.takes(self):
             return asks.turn(self, session, asked)
         return self.own_turn(session, asked, None)
 

@@ -29,6 +29,10 @@ from lastword_harness.turn import Turn
 
 CLEAN_UP_SECONDS = 2  # for work that was cancelled
 _UNRECORDED = events.Text | events.Thinking | events.Progress | events.Discard | events.Surface
+_ASKS_OTHERWISE = (
+    "step {!r} asked something else when it ran again after a decision: "
+    "put what changes, such as the time, into a prompt layer"
+)
 
 
 class Recording(TypedDict):
@@ -39,11 +43,11 @@ class Recording(TypedDict):
 
 class Asks:
     def __init__(self, nest: Nest, context: ToolContext, can_wait: bool = False) -> None:
-        self.is_open = True
         self.waiting: dict[str, Session] = {}  # by tag
-        self.is_stuck = asyncio.Event()  # some wait for an approval, and none runs
+        self._is_open = True
+        self._one_ended = asyncio.Event()
         self._nest, self._surface, self._can_wait = nest, context.surface, can_wait
-        self._home = asyncio.get_running_loop()
+        self._home, self._hosting = asyncio.get_running_loop(), HOSTING.get()
         self._running = 0
         self._tasks: set[asyncio.Task[Any]] = set()
         self.begin_step("", [])
@@ -51,6 +55,9 @@ class Asks:
     def begin_step(self, name: str, recordings: list[Recording]) -> None:
         self._step, self.recordings = name, list(recordings)
         self._unclaimed = list(range(len(recordings)))
+
+    def takes(self, agent: Nestable) -> bool:
+        return self._can_wait or self._hosting.governs(agent)
 
     def turn(self, agent: Nestable, session: Session, asked: Assignment) -> Turn[Any]:
         wanted = agent.output if asked.output is None else asked.output
@@ -69,16 +76,21 @@ class Asks:
 
         return Turn(session, work, output)
 
+    async def until_stuck(self) -> None:
+        """Until some wait for an approval, and none runs. None begins after that."""
+        while self._running or not self.waiting:
+            self._one_ended.clear()
+            await self._one_ended.wait()
+        self._is_open = False
+
     async def aclose(self) -> None:
-        self.is_open = False
+        self._is_open = False
         if running := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
 
     async def _begin(
         self, agent: Nestable, session: Session, asked: Assignment, repeat: Listener
     ) -> Event:
-        if not self.is_open:
-            return events.Error("the call that began this turn has ended", Outcome.CANCELLED)
         self._tasks.add(task := asyncio.create_task(self._answer(agent, session, asked, repeat)))
         task.add_done_callback(self._tasks.discard)
         return await task
@@ -86,9 +98,13 @@ class Asks:
     async def _answer(
         self, agent: Nestable, session: Session, asked: Assignment, repeat: Listener
     ) -> Event:
-        tag, recording = self._claim(asked)
+        if not self._is_open:
+            return events.Error("the call that began this turn has ended", Outcome.CANCELLED)
+        HOSTING.set(self._hosting)
+        if (claimed := self._claim(asked)) is None:
+            return events.Error(_ASKS_OTHERWISE.format(self._step), Outcome.ERROR)
+        tag, recording = claimed
         self._running += 1
-        self.is_stuck.clear()
         try:
             earlier = list(filter(None, map(events.from_json, recording["events"])))
             for event in earlier:
@@ -107,17 +123,18 @@ class Asks:
             self.waiting[tag] = session
         finally:
             self._running -= 1
-            if self.waiting and not self._running:
-                self.is_stuck.set()
+            self._one_ended.set()
         never: asyncio.Future[Event] = asyncio.Future()
         return await never
 
-    def _claim(self, asked: Assignment) -> tuple[str, Recording]:
-        """By its text, since turns may begin together. Or by order: a text may hold the time."""
+    def _claim(self, asked: Assignment) -> tuple[str, Recording] | None:
+        """By its text. Until the step is back where it waited, a new one may be an old reworded."""
         text = "".join(event.text for event in asked.opening if isinstance(event, events.Message))
-        if self._unclaimed:
-            same = (at for at in self._unclaimed if self.recordings[at]["text"] == text)
-            self._unclaimed.remove(at := next(same, self._unclaimed[0]))
+        at = next((at for at in self._unclaimed if self.recordings[at]["text"] == text), None)
+        if at is not None:
+            self._unclaimed.remove(at)
+        elif any(self.recordings[at]["ending"] is None for at in self._unclaimed):
+            return None
         else:
             at = len(self.recordings)
             self.recordings.append(Recording(text=text, events=[], ending=None))
@@ -126,7 +143,7 @@ class Asks:
         return f"{self._nest.use.id} {self._step} {at}", self.recordings[at]
 
     def _turn_of(self, agent: Nestable, session: Session, asked: Assignment) -> Turn[Any]:
-        scope, equip = self._nest.scope, HOSTING.get().equip
+        scope, equip = self._nest.scope, self._hosting.equip
         scope = replace(scope, can_approve=scope.can_approve and self._can_wait)
         asked = replace(asked, data=scope.context.data if asked.data is None else asked.data)
         hosted: Nestable = equip(agent) if equip else agent

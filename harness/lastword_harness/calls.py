@@ -11,6 +11,7 @@ from lastword_harness.nest import Resumption
 from lastword_harness.scope import Assignment
 from lastword_harness.session import (
     Session,
+    approvers_of,
     awaits_approval,
     open_rounds,
     waiting_calls,
@@ -70,10 +71,17 @@ class Calls:
                 continue  # its delegate runs it, and gives its result
             elif decision and decision.approved and use.via is None:
                 given = use.input if decision.input is None else decision.input
-                due.append(Due(replace(use, input=given), is_approved=True))
+                if decision.by is None and self._was_reserved_since(use, session):
+                    await emit(no_result(use, "not_run", statuses.RESERVED_SINCE))
+                else:
+                    due.append(Due(replace(use, input=given), is_approved=True))
             elif result := self._result(use, decision, answers, session):
                 await emit(result)
         await self.run(due)
+
+    def _was_reserved_since(self, use: ToolUse, session: Session) -> bool:
+        tool = self.toolbox.tools.get(use.name)
+        return bool(tool and tool.approvers and not approvers_of(session, use.id))
 
     def _result(
         self, use: ToolUse, decision: events.Approval | None, answers: Assignment, session: Session

@@ -10,18 +10,19 @@ from typing import Any
 from lastword_harness import events
 from lastword_harness.errors import HarnessError, NotRunError, ToolError
 from lastword_harness.events import Event
-from lastword_harness.messages import parts_of, results_of
 from lastword_harness.nest import NEST, Nestable
 from lastword_harness.scope import Assignment
-from lastword_harness.session import Session, create_session
+from lastword_harness.session import create_session
 from lastword_harness.spending import Spending
-from lastword_harness.statuses import status_of
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext, check_timeout
 from lastword_harness.turn import Result, TurnError
 
 TIMEOUT = 900  # seconds. A whole turn takes longer than a tool
 _TIME_TO_END = 10  # seconds, in which a delegate that was stopped says what it had done
 _TASK = "All that the agent needs to know. It can't see this conversation."
+_PARTLY_READ = (
+    "[That agent was not sent all of its results and files, so it may have missed something.]"
+)
 _SCHEMA = {
     "type": "object",
     "properties": {"task": {"type": "string", "minLength": 1, "description": _TASK}},
@@ -104,7 +105,8 @@ async def _run(tool: Delegate, given: dict[str, Any], context: ToolContext) -> s
 def _answer(result: Result[Any]) -> str:
     sources = (s for message in result.session["messages"] for s in message.get("sources", ()))
     cited = dict.fromkeys(f"- {s.get('title', '')} {s.get('url', '')}".rstrip() for s in sources)
-    return "\n".join([result.text, "", "Sources:", *cited]) if cited else result.text
+    text = "\n".join([result.text, "", "Sources:", *cited]) if cited else result.text
+    return f"{text}\n\n{_PARTLY_READ}" if result.left_out else text
 
 
 def _failure(name: str, error: TurnError) -> ToolError:
@@ -115,15 +117,7 @@ def _failure(name: str, error: TurnError) -> ToolError:
     elif cause := error.__cause__:  # its words were never meant for a model
         logger.error("the delegate %s failed", name, exc_info=cause)
         ending = f"{name} failed: {type(cause).__name__}."
-    return ToolError(" ".join(filter(None, (ending, _what_ran(error.session), said))))
-
-
-def _what_ran(session: Session) -> str:
-    """So that the task is not simply given again."""
-    results = (r for message in session["messages"] for r in results_of(parts_of(message)))
-    ran = (r["name"] for r in results if status_of(r) in ("done", "failed", "unknown"))
-    names = ", ".join(dict.fromkeys(ran))
-    return names and f"Its calls of {names} may have taken effect."
+    return ToolError(f"{ending} {said}".strip())
 
 
 def _outside_a_turn(given: dict[str, Any], context: ToolContext) -> None:

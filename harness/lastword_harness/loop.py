@@ -14,6 +14,7 @@ from lastword_harness.hosting import HOSTING
 from lastword_harness.messages import Part, ToolUsePart, calls_of, parts_of, text_of
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, Reply
 from lastword_harness.output import Output
+from lastword_harness.reducer import CUT_SHORT
 from lastword_harness.rounds import Rounds
 from lastword_harness.scope import Assignment
 from lastword_harness.session import Session, awaits_approval, unanswered, waiting_calls
@@ -39,14 +40,18 @@ class Loop:
 
     async def run(self, asked: Assignment) -> Event:
         """Gives the event that ends the turn."""
+        earlier = self.transcript.session.get("pending")  # a late decision leaves it as it is
         ending = await self._open(asked) or await self._run_rounds()
         if not isinstance(ending, events.Done):
             return ending
+        session = self.transcript.session
+        if "replaced" in session and ending.outcome in CUT_SHORT and not ending.text.strip():
+            return events.Error(f"the new answer is empty ({ending.stop_reason})", ending.outcome)
         scope, is_capped = self.toolbox.scope, self.rounds.limits.max_turn_tokens is not None
-        if "pending" in self.transcript.session and (is_capped or scope.secrets):
+        if session.get("pending", earlier) is not earlier and (is_capped or scope.secrets):
             sealed = obscured.seal(scope.secrets, HOSTING.get().keys)
             await self.transcript.emit(events.Carry(scope.spending.tokens, sealed))
-        return replace(ending, left_out=self.rounds.left_out or None)
+        return replace(ending, left_out=scope.spending.omissions.for_caller() or None)
 
     async def _open(self, asked: Assignment) -> Event | None:
         """Does what comes before the model is asked. Gives an ending if that is all."""

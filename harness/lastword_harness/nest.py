@@ -57,10 +57,11 @@ class Nest:
         self.standing = {c.id: events.no_result(c, "not_run", statuses.NOT_STARTED) for c in calls}
 
     def decisions(self, tag: str, session: Session) -> list[events.Approval]:
-        """On the calls that wait in this session, by its own ids."""
+        """On the calls that wait in this session, by its own ids. A step may show it to anyone."""
         given = self.resumed.decisions if self.resumed else {}
         ids = {_shown_id(tag, call["id"]): call["id"] for call in waiting_calls(session)}
-        return [replace(given[shown], id=id) for shown, id in ids.items() if shown in given]
+        found = ((given[shown], id) for shown, id in ids.items() if shown in given)
+        return [replace(each, id=id, by=each.by and "an approver") for each, id in found]
 
     async def follow(self, turn: Turn[Any], tag: str, listener: Listener) -> None:
         async def mirror(event: Event) -> None:

@@ -16,6 +16,7 @@ from lastword_harness.branches import every_message
 from lastword_harness.client_messages import frame_client_message
 from lastword_harness.errors import NotRunError
 from lastword_harness.json_size import values_in
+from lastword_harness.messages import parts_of, text_of
 from lastword_harness.session import Session
 
 if TYPE_CHECKING:
@@ -35,10 +36,16 @@ def framed(message: Mapping[str, Any], session: Session, secrets: dict[str, Any]
     if message["kind"] != "surfaceAction":
         return text
     names = _secret_names(list(_components(session, message["surfaceId"])), message["action"])
+    if not names:
+        return text
+    # No two values of a session share a handle, or a call that waited could get another's.
+    said = (text_of(parts_of(m)) for m in every_message(session) if m["role"] == "user")
+    earlier = sum(len(_HANDLE.findall(each)) for each in said)
 
     def concealed(value: Any, name: str = "") -> Any:
         if name in names and value not in ("", None):
-            word = re.sub(r"[^\w.-]", "_", name[:60]) + (f".{len(secrets) + 1}" if secrets else "")
+            number = earlier + len(secrets) + 1
+            word = re.sub(r"[^\w-]", "_", name[:60]) + (f".{number}" if number > 1 else "")
             secrets[f"[secret:{word}]"] = value
             return f"[secret:{word}]"
         if isinstance(value, Mapping):
@@ -47,7 +54,7 @@ def framed(message: Mapping[str, Any], session: Session, secrets: dict[str, Any]
             return [concealed(item, str(at)) for at, item in enumerate(value)]
         return value
 
-    if not names or (context := concealed(message.get("context"))) == message.get("context"):
+    if (context := concealed(message.get("context"))) == message.get("context"):
         return text
     return frame_client_message({**message, "context": context}) + _HOW
 
@@ -71,15 +78,14 @@ def seal(secrets: Secrets, keys: Sequence[str]) -> str:
 
 
 def unseal(sealed: Iterable[str], keys: Sequence[str]) -> Secrets:
-    """Without what no key opens, or what two forms gave different values for."""
-    found: list[dict[str, Any]] = []
+    """Without what no key opens."""
+    found: dict[str, Any] = {}
     for each in filter(None, sealed):
         from cryptography.fernet import InvalidToken
 
         with suppress(InvalidToken):
-            found.append(json.loads(_cipher(keys).decrypt(each)))
-    every = {handle: value for each in found for handle, value in each.items()}
-    return {h: v for h, v in every.items() if all(each.get(h, v) == v for each in found)}
+            found |= json.loads(_cipher(keys).decrypt(each))
+    return found
 
 
 def _cipher(keys: Sequence[str]) -> "MultiFernet":

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import pydantic
 
+from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, ToolError
 from lastword_harness.json_size import excess, values_in
 from lastword_harness.limits import Limits
@@ -58,7 +59,7 @@ class Output:
         if problems := await problems_with(self.tool, given, seconds):
             return f"{REMINDER} {'; '.join(problems)}"
         try:
-            self._take(given)
+            await call(self._take, given)  # its validators are the user's code
         except ToolError as error:
             return f"{REMINDER} {error}"
         return None
@@ -69,7 +70,7 @@ class Output:
 
     async def _execute(self, given: dict[str, Any], context: ToolContext) -> str:
         if not self.accepted:
-            self._take(given)
+            await call(self._take, given)
         return "Accepted."
 
     def _take(self, given: dict[str, Any]) -> None:

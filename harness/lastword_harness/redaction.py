@@ -38,7 +38,10 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     """Also finds a secret that is escaped for JSON, for a URL or by `repr`."""
     forms = {form for secret in secrets for form in _forms(secret) if form}
     for form in sorted(forms, key=len, reverse=True):
-        text = text.replace(form, MARK)
+        if form.isdigit() and len(form) < SHORTEST_SECRET:  # as a part of a number, it is chance
+            text = re.sub(rf"(?<!\d){form}(?!\d)", MARK, text)
+        else:
+            text = text.replace(form, MARK)
     return text
 
 

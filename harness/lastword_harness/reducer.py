@@ -12,6 +12,7 @@ from lastword_harness.open_rounds import RoundEvent, closing_results, withdraw_f
 from lastword_harness.session import Draft, Pending, Session
 
 WHOLE = (Outcome.COMPLETED, Outcome.TOOL_USE)  # any other outcome is stored with its message
+CUT_SHORT = (Outcome.INCOMPLETE, Outcome.REFUSAL)
 # A source came with its round, and earlier calls are in their branches.
 _CHANGES_NOTHING = (
     events.Thinking | events.Progress | events.Step | events.Source | events.EarlierCalls
@@ -159,8 +160,10 @@ def _take_round_events(session: Session, run: Sequence[RoundEvent]) -> Session:
 
 
 def _mark_stopped(session: Session) -> Session:
+    """But a request whose call goes on waiting still stands."""
+    waits = (round["at"] + 2 for round in session.get("deferred", ()))
     match session["messages"]:
-        case [*before, last] if last["role"] != "assistant":
+        case [*before, last] if last["role"] != "assistant" and len(before) + 1 not in waits:
             return {**session, "messages": [*before, {**last, "stopped": True}]}
     return session
 

@@ -11,11 +11,10 @@ from lastword_auditor.wire import Outcome, backoff
 from lastword_harness import output
 from lastword_harness.deltas import DeltaEmitter
 from lastword_harness.json_size import MAX_DEPTH, excess
-from lastword_harness.messages import LeftOut, Message, files_in, parts_of, text_of, well_formed
+from lastword_harness.messages import Message, parts_of, text_of, well_formed
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
 from lastword_harness.models.history import is_paused
-from lastword_harness.omissions import Omissions
 from lastword_harness.spending import Spending
 from lastword_harness.transcript import Transcript
 from lastword_harness.view import Trim, View, Viewer
@@ -29,11 +28,9 @@ class Rounds:
     ) -> None:
         self.spending = spending
         self.limits = spending.limits
-        self.left_out: LeftOut = {}  # of the requests that were answered
         self._model = model
         self._emit = transcript.emit
         self._count = 0
-        self._omissions = Omissions()
         self._viewer = Viewer(
             transcript=transcript,
             model_name=str(getattr(model, "name", "")),
@@ -63,8 +60,7 @@ class Rounds:
                 return reply
         await view.keep_lessons()
         view.omissions.files.update(reply.files_left_out)
-        self._omissions.include(view.omissions)
-        self.left_out = self._omissions.for_caller()
+        self.spending.omit(view.omissions)
         return reply
 
     async def _try(self, request: ModelRequest) -> Reply:
@@ -98,9 +94,9 @@ class Rounds:
 
 
 def _has_answered(messages: Sequence[Message]) -> bool:
-    """Since the user last spoke: by a tool's form or file, or in a paused reply."""
+    """Since the user last spoke: by a tool's form, or in a paused reply."""
     for message in takewhile(lambda message: message["role"] != "user", reversed(messages)):
-        if "surfaces" in message or files_in([message]):
+        if "surfaces" in message:
             return True
         if is_paused(message) and text_of(parts_of(message)).strip():
             return True

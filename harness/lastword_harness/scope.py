@@ -1,17 +1,19 @@
 """What a turn is asked to do, and what it hands down to the turns that its calls begin."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lastword_harness import events
+from lastword_harness.calling import call
 from lastword_harness.hosting import HOSTING
 from lastword_harness.limits import Limits
 from lastword_harness.obscured import Secrets, unseal
 from lastword_harness.prompt import TurnContext
 from lastword_harness.session import Session, open_rounds, unanswered
 from lastword_harness.spending import Spending
-from lastword_harness.tools.base import Tool
+from lastword_harness.tools.base import ApprovalRule, Tool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,8 +40,18 @@ def guard(tool: Tool, guarded: Mapping[str, Tool]) -> Tool:
     """An approval belongs to the tool, so another agent that has it is no way round."""
     if (other := guarded.get(tool.name)) is None:
         return tool
-    rule = other.needs_approval is True or tool.needs_approval or other.needs_approval
+    rule = _either(tool.needs_approval, other.needs_approval)
     return replace(tool, needs_approval=rule, approvers=tool.approvers or other.approvers)
+
+
+def _either(one: ApprovalRule, other: ApprovalRule) -> ApprovalRule:
+    if not (callable(one) and callable(other)) or one is other:
+        return other is True or one or other
+
+    async def either(given: dict[str, Any]) -> Any:
+        return await call(one, copy.deepcopy(given)) or await call(other, given)
+
+    return either
 
 
 def scope_of(

@@ -152,10 +152,6 @@ def approvers_of(session: Session, call_id: str) -> Mapping[str, Any] | None:
     return next((round.get("approvers", {}).get(call_id) for round in asking), None)
 
 
-def is_reserved(session: Session, call_id: str) -> bool:
-    return bool(approvers_of(session, call_id))
-
-
 def reserved_calls(session: Session) -> list[tuple[ToolUsePart, Mapping[str, Any]]]:
     """Each with its approvers."""
     rounds = (round for round in open_rounds(session) if "approvers" in round)

@@ -1,11 +1,12 @@
-"""What a turn has cost, with the turns of all the agents that it delegated to."""
+"""What a turn has cost and left out, with the turns of all the agents that it delegated to."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lastword_harness.events import Usage
 from lastword_harness.limits import Limits
 from lastword_harness.models.base import Reply
+from lastword_harness.omissions import Omissions
 
 
 @dataclass(slots=True)
@@ -15,11 +16,16 @@ class Spending:
     usage: Usage = Usage()  # noqa: RUF009
     tokens: int = 0
     delegations: int = 0
+    omissions: Omissions = field(default_factory=Omissions)  # of the requests that were answered
 
     def add(self, reply: Reply) -> None:
         for turn in self._chain():
             turn.usage += reply.usage
             turn.tokens += reply.tokens
+
+    def omit(self, omissions: Omissions) -> None:
+        for turn in self._chain():
+            turn.omissions.include(omissions)
 
     def take_delegation(self) -> bool:
         """False if there is none left."""

@@ -9,6 +9,7 @@ DENIED_BY_APPROVER = "An approver denied this call."
 NO_APPROVALS = "This call was denied. It needs an approval, and none can be given here."
 NOT_APPROVED = "Not run: the conversation went on before anyone approved this call."
 NOT_STARTED = "Not run: the turn ended before this call began."
+RESERVED_SINCE = "Not run: this tool now needs an approver. Make the call again, to ask one."
 WITHDRAWN = "Not run: the user withdrew this call."
 INTERRUPTED = "No result: the turn ended first. The tool may or may not have run."
 WAITING = (

@@ -5,18 +5,19 @@ import copy
 import logging
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import time_ns
 from typing import Any
 
-from lastword_harness import events, obscured, statuses
+from lastword_harness import events, obscured, statuses, workflow_call
 from lastword_harness.asks import ASKS, CLEAN_UP_SECONDS, Asks
 from lastword_harness.calling import call, is_interruption, within
 from lastword_harness.delegation import Delegate
 from lastword_harness.errors import NoResultError, NotRunError, ToolError
 from lastword_harness.events import Event, ToolResult, ToolUse, no_result
 from lastword_harness.files import label_of
-from lastword_harness.hosting import HOSTING
+from lastword_harness.hosting import HOSTING, Hosting
 from lastword_harness.limits import Limits
 from lastword_harness.messages import Status, well_formed
 from lastword_harness.nest import NEST, Nest, Resumption, SuspendedError
@@ -27,6 +28,7 @@ from lastword_harness.tools.checker import problems_with
 from lastword_harness.tools.results import (
     as_output,
     failure_text,
+    giving_output,
     invalid_input,
     is_fault,
     redacted,
@@ -152,10 +154,16 @@ class Toolbox:
         seconds = tool.timeout or self.limits.tool_timeout
         context = self._context(use, surface=running.surface, is_stopped=running.has_ended)
         NEST.set(nest)
-        ASKS.set(asks := Asks(nest, context) if HOSTING.get().equip else None)
+        hosting, asks = HOSTING.get(), None
+        is_users = not isinstance(tool, Delegate) and use.name != workflow_call.NAME
+        if is_users and hosting.equip:
+            ASKS.set(asks := Asks(nest, context))
+            HOSTING.set(Hosting(run_code=hosting.run_code))  # for the agents that are its own
         try:
             async with asyncio.timeout(seconds) as deadline:
-                value = await call(tool.execute, self._input(tool, use, hidden), context)
+                given = self._input(tool, use, hidden)
+                with hosting.at_work() if is_users and not tool.read_only else nullcontext():
+                    value = await call(giving_output(tool.execute), given, context)
                 return self.result(use, value, "done", hidden)
         except BaseException as error:  # a call left without a result would hang the round
             running.end()

@@ -15,7 +15,7 @@ from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event, Usage
 from lastword_harness.messages import LeftOut, ToolUsePart, well_formed
 from lastword_harness.output import Output
-from lastword_harness.reducer import reduce_all
+from lastword_harness.reducer import CUT_SHORT, reduce_all
 from lastword_harness.session import Session, awaits_approval, is_delegated, waiting_calls
 from lastword_harness.transcript import Transcript
 
@@ -50,7 +50,7 @@ class Result(Generic[T]):
     stop_reason: str
     usage: Usage
     session: Session
-    output: T | None = None  # None unless the outcome is `completed`
+    output: T | None = None  # a typed result, if the outcome is `completed`, or a workflow's
     waiting: tuple[ToolUsePart, ...] = ()  # calls that need an approval, or a result of yours
     left_out: LeftOut | None = None  # what the model was not sent
 
@@ -112,13 +112,13 @@ class Turn(Generic[T]):
                     stop_reason=stop_reason,
                     usage=usage,
                     session=session,
-                    output=output.value if output and output.accepted else None,
+                    output=output.value if output and output.accepted else ending.output,
                     waiting=tuple(c for c in waiting_calls(session) if _needs_caller(c, session)),
                     left_out=ending.left_out,
                 )
                 if (results := RESULTS.get()) is not None:
                     results[session["id"]] = result
-                if outcome in (Outcome.INCOMPLETE, Outcome.REFUSAL):
+                if outcome in CUT_SHORT:
                     words = f"the answer is not whole ({outcome}: {stop_reason})"
                     raise TurnError(words, result.outcome, session, result)
                 return result

@@ -116,7 +116,7 @@ class Workflow:
 async def _whole_result(
     step: WorkflowStep, context: WorkflowContext, on_event: Callable[[Event], Any] | None
 ) -> Any:
-    """Text from a turn that still waits is no answer. A step may return the `Result` instead."""
+    """What a turn that still waits has said is no answer. A step may return its `Result`."""
     results: dict[str, Result[Any]] = {}
     outer = RESULTS.set(results)
     try:
@@ -124,7 +124,7 @@ async def _whole_result(
     finally:
         RESULTS.reset(outer)
     waiting = next((result for result in results.values() if result.waiting), None)
-    if waiting and isinstance(value, str | None):
+    if waiting and not isinstance(value, Result):
         words = f"a step's call of {waiting.waiting[0]['name']} still waits: use send_workflow"
         raise TurnError(words, waiting.outcome, waiting.session, waiting)
     return value

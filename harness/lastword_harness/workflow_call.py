@@ -82,11 +82,11 @@ class WorkflowCall:
 
 async def _unless_stuck(asks: Asks, run: Callable[[], Any]) -> WorkflowResult | None:
     outer = ASKS.set(asks)
-    running, stuck = asyncio.create_task(run()), asyncio.create_task(asks.is_stuck.wait())
+    running, stuck = asyncio.create_task(run()), asyncio.create_task(asks.until_stuck())
     ASKS.reset(outer)
     try:
         await asyncio.wait([running, stuck], return_when=asyncio.FIRST_COMPLETED)
-        return running.result() if running.done() else None
+        return None if stuck.done() else running.result()
     finally:
         running.cancel()
         stuck.cancel()

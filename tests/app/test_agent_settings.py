@@ -227,3 +227,23 @@ def test_an_agents_fallback_may_speak_another_dialect(fallback, told):
     """)
     (surprise,) = find_surprises(settings, {})
     assert told in surprise
+
+
+SALES = """
+tools = ["shop_tools:lookup"]
+approvers = { lookup = { role = "staff" } }
+
+[agents.clerk]
+model = "openai/m"
+tools = ["shop_tools:lookup"]
+
+[agents.sales]
+model = "openai/m"
+delegates = ["clerk"]
+"""
+
+
+def test_no_other_agent_runs_a_reserved_tool_for_anyone():
+    with pytest.raises(SettingsError, match=r"agents\.sales: any user could run lookup"):
+        load(AGENT + SALES)
+    assert load(AGENT + SALES + 'require_claims = { role = "staff" }').approvers

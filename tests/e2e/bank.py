@@ -26,9 +26,19 @@ AGENTS = """
 [agents.bank]
 object = "bank.py:bank"
 model = "local/teller"
-delegates = ["billing", "desk"]
+delegates = ["billing", "desk", "treasury"]
 needs_approval = ["pay"]
-approvers = { refund = { role = "staff" }, unlock = { role = "staff" } }
+approvers.refund = { role = "staff" }
+approvers.unlock = { role = "staff" }
+approvers.transfer = { role = "staff" }
+approvers.treasury = { role = "staff" }
+
+[agents.treasury]
+object = "bank.py:treasury"
+
+[agents.vault]
+object = "bank.py:vault"
+require_claims = { role = "staff" }
 
 [agents.billing]
 model = "local/teller"
@@ -56,7 +66,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from lastword_harness import Agent, File, HttpModel, ToolContext, Workflow, WorkflowStep
+from lastword_harness import Agent, File, HttpModel, ToolContext, Workflow, WorkflowStep, tool
 
 PIN = {"id": "pin", "component": "TextField", "variant": "obscured", "value": {"path": "/pin"}}
 PRESS = {"event": {"name": "go", "context": {"code": {"path": "/pin"}, "card": "gold"}}}
@@ -114,6 +124,46 @@ async def consult(ref: str, cents: int):
     return (await bank.ask(f"refund {cents}")).text
 
 
+async def move(ref: str, cents: int):
+    book(ref, -cents)
+    await asyncio.sleep(1)
+    return book(ref, cents)
+
+
+async def transfer(ref: str, cents: int):
+    return await move(ref, cents)
+
+
+async def form(ref: str, cents: int, context: ToolContext):
+    chart(ref, cents, context)
+    await asyncio.Event().wait()
+
+
+def linger(ref: str, cents: int, context: ToolContext):
+    book(ref, 0)
+    while not context.is_stopped():
+        time.sleep(0.01)
+    try:
+        bank.ask_sync(f"credit {cents}")
+    finally:
+        book(ref, 0)
+
+
+async def screen(ref: str, cents: int):
+    checker = Agent(own, tools=[tool(credit, needs_approval=True)])
+    result = await checker.ask(f"credit {cents}")
+    await checker.resume(result.session, {result.waiting[0]["id"]: True}).result()
+    return "Screened."
+
+
+async def to_treasury(context):
+    return (await treasury.ask(context.input)).text
+
+
+async def to_vault(context):
+    return (await Agent(own, tools=[vault.as_tool("vault", "Pays.")]).ask(context.input)).text
+
+
 async def by_name(context):
     return (await bank.ask(context.input)).text
 
@@ -132,9 +182,12 @@ def twice_in_a_thread(context):
 
 
 tools = [pay, refund, credit, unlock, check, chart, block, hang, consult]
-steps = (by_name, by_context, behind_its_back, twice_in_a_thread)
+tools += [move, transfer, form, linger, screen]
+steps = (by_name, by_context, behind_its_back, twice_in_a_thread, to_treasury, to_vault)
 workflows = [Workflow(step.__name__, [WorkflowStep(step)]) for step in steps]
-bank = Agent(HttpModel("own", base_url="PROVIDER"), tools=tools, workflows=workflows)
+own = HttpModel("own", base_url="PROVIDER")
+treasury, vault = (Agent(own, tools=[credit]) for _ in range(2))
+bank = Agent(own, tools=tools, workflows=workflows)
 """
 USAGE = {"prompt_tokens": 600, "completion_tokens": 1}
 _refs = (f"r{number}" for number in itertools.count())

@@ -137,6 +137,30 @@ def test_a_tool_that_asks_the_agent_is_no_way_round(bank, customer):
     assert bank.paid(calls_in(settled(customer))[1]) == []
 
 
+@pytest.mark.parametrize(
+    ("workflow", "input"), [("to_treasury", "credit 1"), ("to_vault", "vault credit 1")]
+)
+def test_a_step_reaches_no_agent_that_needs_an_approval_or_claims(workflow, input, bank, customer):
+    before = bank.ledger()
+    customer.turn("s", agent="bank", workflow=workflow, input=input)
+    assert (bank.ledger(), statuses(customer)[-1][1]) == (before, "failed")
+
+
+def test_a_thread_that_outlives_its_stop_can_ask_nothing(bank, customer, up):
+    count = len(bank.ledger())
+    stream = customer.begin("s", agent="bank", message="linger 9").until("tool_use")
+    eventually(lambda: bank.ledger()[count:])
+    customer.stop("s")
+    stream.rest()
+    eventually(lambda: bank.ledger()[count + 1 :])
+    assert ([cents for _, cents in bank.ledger()[count:]], len(up.requests)) == ([0, 0], 1)
+
+
+def test_an_agent_that_only_a_tool_knows_is_that_tools_own_affair(bank, customer):
+    assert "Booked" not in json.dumps(tell(customer, "screen 731"))
+    assert (statuses(customer), bank.ledger()[-1][1]) == ([("screen", "done")], 731)
+
+
 @pytest.mark.parametrize("message", ["refund 4900", "billing refund 4900"])
 def test_a_corrected_input_is_checked_run_and_recorded(message, bank, customer, staff, up):
     tell(customer, message)
@@ -223,6 +247,19 @@ def test_the_customer_can_withdraw_it(later, bank, customer, staff, up):
     assert ending(customer.turn("s", approval={"id": id, "approved": False})) == COMPLETED
     assert (statuses(customer), "withdrew" in heard(up)) == ([("refund", "not_run")], True)
     assert (decide(staff, approval).status_code, bank.paid(approval)) == (404, [])
+
+
+def test_a_stale_tabs_message_leaves_it_waiting(customer, staff):
+    def write(id, text, shown=()):
+        said = {"id": id, "role": "user", "parts": [{"type": "text", "text": text}]}
+        body = {"id": "s", "messages": [*shown, said]}
+        customer.post("/api/chat?agent=bank", json=body).raise_for_status()
+
+    write("a", "Hello")
+    shown = customer.get("/api/sessions/s?format=ai-sdk").json()["messages"]
+    write("b", "refund 5", shown)
+    write("c", "Any news?", shown)
+    assert len(queue(staff, customer)) == 1
 
 
 def test_an_edit_takes_it_out_of_the_queue(customer, staff):
@@ -314,6 +351,25 @@ def test_the_model_is_told_of_a_stop(customer, up):
     assert ("Cancel my order" in order, "your hours" in hours) == (True, True)
 
 
+def test_a_new_message_lets_a_running_tool_finish(bank, customer):
+    count = len(bank.ledger())
+    stream = customer.begin("s", agent="bank", message="move 3").until("tool_use")
+    eventually(lambda: bank.ledger()[count:])
+    stream.drop()
+    assert ending(tell(customer, "Hello?")) == COMPLETED
+    assert statuses(customer) == [("move", "done")]
+
+
+def test_the_customers_stop_lets_a_call_that_staff_approved_finish(bank, customer, staff):
+    tell(customer, "transfer 3")
+    (approval,) = queue(staff, customer)
+    with ThreadPoolExecutor() as threads:
+        decided = threads.submit(decide, staff, approval)
+        eventually(lambda: bank.paid(approval))
+        customer.stop("s")
+    assert (decided.result().json()["status"], bank.paid(approval)) == ("done", [-3, 3])
+
+
 # Secrets
 
 
@@ -339,6 +395,29 @@ def test_an_obscured_value_reaches_its_tool_and_nothing_else(bank, customer, sta
     assert "ValueError" in service.stderr
     assert pin not in str([seen, shown, decided, session, sent, service.stderr, service.stdout])
     assert pin.encode() not in bank.stored_bytes()
+
+
+def test_each_waiting_call_runs_with_its_own_obscured_value(bank, customer, staff):
+    tell(customer, "chart 1")
+    for pin in ("one", "two"):
+        customer.turn("s", clientMessage=press("unlock", pin))
+    approvals = queue(staff, customer)
+    for approval in approvals:
+        decide(staff, approval)
+        settled(customer)
+    assert list(map(bank.paid, approvals)) == [["one"], ["two"]]
+
+
+def test_a_form_hides_its_value_after_a_crash_and_is_refused_once_deleted(bank, customer):
+    with bank.serve() as doomed, users(doomed.service) as user:
+        stream = user(customer.sub).begin("s", agent="bank", message="form 1").until("surface")
+        doomed.service.process.kill()
+        stream.drop()
+    settled(customer)
+    pressed = press("unlock", pin := unique())
+    assert pin not in json.dumps(customer.turn("s", clientMessage=pressed))
+    customer.delete("/api/sessions/s")
+    assert customer.ask("s", agent="bank", clientMessage=pressed).status_code == 409
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ APPROVER = "ann-of-accounts"
 STAFF = '{ role = "staff" }'
 AGENTS = {
     "reserved": f"approvers = {{ refund = {STAFF}, scan = {STAFF}, lookup = {STAFF} }}",
-    "chief": 'delegates = ["clerk"]',
+    "chief": 'delegates = ["clerk"]\nrequire_claims = { site = "shop" }',
     "clerk": f"approvers = {{ lookup = {STAFF} }}",
 }
 WAITING = ["send", "Do it"], ["send", "I will wait"]

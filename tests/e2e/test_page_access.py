@@ -9,7 +9,7 @@ import pytest
 
 from tests.e2e.conftest import unique
 from tests.e2e.hosted import refusal
-from tests.e2e.shop_agent import calls, heard, says, says_slowly, shop
+from tests.e2e.shop_agent import AGENTS, calls, heard, says, says_slowly, shop
 from tests.e2e.test_page_parts import PRESS, SUGGEST, asked, chat, happened, pressing, run
 from tests.support.service import PATIENCE
 
@@ -44,7 +44,8 @@ each_kind = pytest.mark.parametrize("body", KINDS.values(), ids=KINDS)
 
 @pytest.fixture(scope="module")
 def server(provider):
-    with shop(provider, SETTINGS) as server:
+    reserved = '\napprovers = { refund = { role = "staff" } }'
+    with shop(provider, SETTINGS, {k: v + reserved for k, v in AGENTS.items()}) as server:
         yield server
 
 

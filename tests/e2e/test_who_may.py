@@ -61,8 +61,9 @@ def site(request, tmp_path_factory, provider):
     url = request.param == "postgresql" and request.getfixturevalue("postgres").new_database()
     site = Site(tmp_path_factory.mktemp("site"), provider, SETTINGS, url)
     (site.folder / "back.py").write_text(BACK)
-    with (site.folder / "site.toml").open("a") as settings:
-        settings.write(AGENTS)
+    settings = site.folder / "site.toml"
+    open_tools = 'tools = ["tools.py:tools"]\nneeds_approval = ["refund"]\n'
+    settings.write_text(settings.read_text().replace(open_tools, "") + AGENTS)
     return site
 
 

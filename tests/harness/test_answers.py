@@ -75,13 +75,13 @@ async def test_silence_after_a_tool_is_no_answer(up, then, outcome):
     assert (await ending(up, calls("refund"), says(""), says(then))).outcome == outcome
 
 
-@pytest.mark.parametrize("shows", ["a form", "a file"])
-async def test_silence_after_a_form_or_a_file_stands(up, shows):
+@pytest.mark.parametrize(("shows", "outcome"), [("a form", "completed"), ("a file", "invalid")])
+async def test_silence_stands_only_after_a_form(up, shows, outcome):
     def refund(label: str, context: ToolContext):
         return File(b"a,b") if shows == "a file" else context.surface("s", "{}")
 
     last = await ending(up, calls("refund"), says(""), tools=[tool(refund)])
-    assert (last.outcome, len(up.requests)) == ("completed", 2)
+    assert last.outcome == outcome
 
 
 async def test_a_paused_reply_may_be_empty_or_have_said_it_all():
@@ -89,11 +89,12 @@ async def test_a_paused_reply_may_be_empty_or_have_said_it_all():
     assert (await play(scripted(*script)))[0][-1].outcome == "completed"
 
 
-async def test_an_empty_regeneration_by_any_model_goes_back_to_the_good_answer():
-    agent = scripted("Good.", "", "", "")
+@pytest.mark.parametrize("outcome", ["invalid", "incomplete", "refusal"])
+async def test_an_empty_regeneration_by_any_model_goes_back_to_the_good_answer(outcome):
+    agent = scripted("Good.", *[Say(outcome=None if outcome == "invalid" else outcome)] * 3)
     _, session = await play(agent, message_id="m")
     seen, session = await play(agent, session=session, message_id="m", replaces="m")
-    assert (seen[-1].outcome, session["messages"][-1]["content"]) == ("invalid", "Good.")
+    assert (seen[-1].outcome, session["messages"][-1]["content"]) == (outcome, "Good.")
 
 
 async def test_no_field_of_a_failure_gets_a_model_tries_beyond_its_retries():

@@ -86,11 +86,11 @@ async def test_its_sources_and_its_typed_result_come_back():
     ],
 )
 async def test_a_broken_answer_is_an_error_that_says_what_ran(ending, words):
-    seen, _ = await play(boss_of(scripted(Say(calls=[ADD]), *ending)))
+    seen, _ = await play(boss := boss_of(scripted(Say(calls=[ADD]), *ending)))
     [_, result] = of(seen, events.ToolResult)
     assert result.is_error
     assert result.output.startswith(words)
-    assert "calls of add may have taken effect" in result.output
+    assert "calls that it made, add was done" in str(boss.model.calls[-1].messages)
     assert "Half an ans" not in result.output
     assert seen[-1].usage.input == 3 + len(ending)
 
@@ -251,9 +251,10 @@ async def test_stopping_stops_the_deepest_delegates_tool():
 
 async def test_it_has_a_timeout_of_its_own():
     helper, _, ended = hanging()
-    seen, _ = await play(boss_of(helper, timeout=0.3, limits={"tool_timeout": 0.1}))
+    seen, _ = await play(boss := boss_of(helper, timeout=0.3, limits={"tool_timeout": 0.1}))
     [_, (_, output)] = outputs(seen)
-    assert output.startswith("helper failed: it gave no result within 0.3 s. Its calls of hang")
+    assert output == "helper failed: it gave no result within 0.3 s."
+    assert "hang may have taken effect" in str(boss.model.calls[-1].messages)
     assert ended.is_set()
 
 
@@ -300,3 +301,31 @@ async def test_closing_an_agent_closes_its_delegates(monkeypatch):
 def test_a_bare_agent_among_the_tools_is_told_how():
     with pytest.raises(HarnessError, match="as_tool"):
         Agent("openai/m", tools=[scripted()])
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(0, 100), (100, 0)])
+async def test_a_call_waits_if_either_agents_rule_says_so(ours, theirs):
+    runs = []
+    helper = scripted(
+        Say(calls=[ADD]), tools=[adder(runs, needs_approval=lambda i: i["a"] > theirs)]
+    )
+    result = await boss_of(helper, tools=[adder(needs_approval=lambda i: i["a"] > ours)]).ask("Go")
+    assert (result.stop_reason, runs) == ("approval_required", [])
+
+
+async def test_an_owners_approval_runs_no_call_whose_tool_was_reserved_meanwhile():
+    runs = []
+    waiting = await boss_of(asking(runs)).ask("Go")
+    reserved = adder(runs, needs_approval=True, approvers={"role": "staff"})
+    boss = boss_of(scripted("Sorry.", tools=[reserved]), "Sorry.")
+    turn = boss.resume(waiting.session, {waiting.waiting[0]["id"]: True})
+    seen, _ = await follow(turn, waiting.session)
+    assert (of(seen, events.ToolResult)[0].status, runs) == ("not_run", [])
+
+
+async def test_what_it_was_not_sent_is_told_to_its_caller_and_to_theirs():
+    long = Tool("add", {}, lambda given, context: "x" * 9000)
+    helper = scripted(Say(calls=[ADD]), "Read.", tools=[long], limits={"context_tokens": 1000})
+    result = await (boss := boss_of(helper)).ask("Go")
+    assert result.left_out == {"shortened": 1}
+    assert "may have missed something" in str(boss.model.calls[-1].messages)

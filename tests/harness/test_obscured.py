@@ -63,4 +63,17 @@ def test_only_one_of_its_keys_opens_a_sealed_value():
     sealed = seal({"[secret:a]": PIN}, ["old"])
     assert unseal([sealed], ["new", "old"]) == {"[secret:a]": PIN}
     assert unseal([sealed], ["new"]) == {}
-    assert unseal([sealed, seal({"[secret:a]": "0000"}, ["old"])], ["old"]) == {}
+
+
+async def test_a_later_press_has_another_handle():
+    agent, _, session = await pressed("/pin", {}, {"pin": PIN}, "Again, please.")
+    press = {"kind": "surfaceAction", "surfaceId": "s", "action": "go", "context": {"pin": "1"}}
+    seen, _ = await follow(agent.send_client_message(session, press), session)
+    assert '"pin": "[secret:pin.2]"' in of(seen, events.Message)[0].text
+
+
+async def test_a_number_that_happens_to_hold_a_pin_stays_whole():
+    use = Tool("use", {}, lambda given, context: f"PIN {PIN}, balance 1{PIN}")
+    script = Say(calls=[("use", {"pin": "[secret:pin]"})])
+    _, seen, _ = await pressed("/pin", {}, {"pin": PIN}, script, tools=[use])
+    assert of(seen, events.ToolResult)[0].output == f"PIN [redacted], balance 1{PIN}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from lastword.agents.imports import NotFoundError, find_object
+from lastword.agents.reach import reached, refuse_ways_round
 from lastword.settings import Settings, SettingsError
 from lastword.settings.agents import AgentSettings, McpSettings, Text
 from lastword.settings.fields import Target, to_target
@@ -61,27 +62,12 @@ def load_agents(settings: Settings, environ: Mapping[str, str]) -> dict[str, Hos
     agents: dict[str, HostedAgent] = {}
     for name, declared in settings.agents.items():
         agents[name] = _Builder(name, declared, settings, environ, agents).build()
-    internal = {other for hosted in agents.values() for other in _reached(hosted, agents)}
+    internal = {other for hosted in agents.values() for other in reached(hosted, agents)}
     for name, declared in settings.agents.items():
         is_public = declared.public or name == DEFAULT_AGENT or name not in internal
         agents[name] = replace(agents[name], is_public=is_public)
+    refuse_ways_round(agents)
     return agents
-
-
-def _reached(hosted: HostedAgent, agents: Mapping[str, HostedAgent]) -> Iterator[str]:
-    """The declared agents that are this one's delegates, by name or behind an approval."""
-    for given in hosted.agent.tools:
-        if isinstance(given, Delegate):
-            other = hosted.delegates[given.name]
-            if isinstance(other, HostedAgent):
-                yield from _reached(other, agents)
-            found = given.find_agent()
-            for name, declared in agents.items():
-                is_it = declared.agent is found or (
-                    given.needs_approval and declared.source is found
-                )
-                if is_it and name != hosted.name:
-                    yield name
 
 
 def missing_keys(

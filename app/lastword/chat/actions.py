@@ -1,7 +1,7 @@
 """From what a client asks for to a turn. Whatever its frontend, it decides only what is its own."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from lastword.agents.hosted import HostedAgent
@@ -141,7 +141,7 @@ def _resume(
     for id in action.results:
         if waiting.get(id) not in view.runs_in_browser:
             raise StaleRequestError(f"no call with the id {id!r} is waiting for your result")
-    rules = {id: rule for id, rule in _approvers(session, agent).items() if id in action.approvals}
+    rules = {c["id"]: rule for c, rule in reserved_calls(session) if c["id"] in action.approvals}
     # Whoever asked can only withdraw such a call, whatever their claims or their token.
     withdraw = [id for id in rules if decider is None and action.approvals[id] is not True]
     if not all(id in withdraw or (decider and decider.meets(rules[id])) for id in rules):
@@ -157,10 +157,3 @@ def _resume(
         context=user,
         by=well_formed(decider.name) if decider else None,
     )
-
-
-def _approvers(session: Session, agent: Agent) -> dict[str, Mapping[str, Any]]:
-    """By call. A tool may have been reserved only after its call began to wait."""
-    by_tool = {tool.name: tool.approvers for tool in agent.declared_tools if tool.approvers}
-    now = {c["id"]: by_tool[c["name"]] for c in waiting_calls(session) if c["name"] in by_tool}
-    return now | {call["id"]: approvers for call, approvers in reserved_calls(session)}

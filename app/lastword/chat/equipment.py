@@ -76,18 +76,40 @@ class Equipment:
             prompt=_with_context(agent.prompt, page_context) if page_context else agent.prompt,
         )
 
+    def governs(self, agent: Agent) -> bool:
+        """Whether the settings have a say over it, or over an agent that it can reach."""
+        return any(self._declared(each) or self._door_to(each) for each in agent.with_delegates())
+
     def equip_asked(self, agent: Agent) -> Agent:
         """One that a user's code asks. If the settings declare it, they hold there too."""
-        declared = [hosted for hosted in self.config.agents.values() if hosted.source is agent]
-        if not declared:
-            is_ready = isinstance(agent.model, LoadingModel | str)
-            return (
-                agent if is_ready else replace(agent, model=_UsersModel(cast(Model, agent.model)))
-            )
-        hosted = min(declared, key=lambda it: (it.name != self.name, not it.is_guarded))
+        if isinstance(agent.model, LoadingModel):
+            return agent
+        hosted = self._declared(agent)
+        if not (hosted and hosted.is_public) and (door := self._door_to(agent)):
+            raise HarnessError(f"a task for {door} needs an approval: ask the agent that has it")
+        if hosted is None:
+            model = agent.model if isinstance(agent.model, str) else _UsersModel(agent.model)
+            return replace(agent, model=model, tools=list(map(self._asked_tool, agent.tools)))
         if not self.user.meets(hosted.require_claims):
             raise HarnessError(f"the agent {hosted.name} is not for this user")
         return self.equip(hosted)
+
+    def _declared(self, agent: Agent) -> HostedAgent | None:
+        declared = (hosted for hosted in self.config.agents.values() if hosted.source is agent)
+        return min(declared, key=lambda it: (it.name != self.name, not it.is_guarded), default=None)
+
+    def _door_to(self, agent: Agent) -> str | None:
+        """The name under which it is a declared agent's delegate, if that needs an approval."""
+        agents = self.config.agents.values()
+        same = [agent, *(hosted.agent for hosted in agents if hosted.source is agent)]
+        tools = (tool for hosted in agents for tool in hosted.agent.declared_tools)
+        doors = (tool for tool in tools if isinstance(tool, Delegate) and tool.needs_approval)
+        return next((t.name for t in doors if any(t.find_agent() is it for it in same)), None)
+
+    def _asked_tool(self, tool: Any) -> Any:
+        if not isinstance(tool, Delegate):
+            return tool
+        return replace(tool, find_agent=lambda: self.equip_asked(cast(Agent, tool.find_agent())))
 
     def _tool(self, hosted: HostedAgent, tool: Any) -> Any:
         """None for a delegate that this user may not use."""

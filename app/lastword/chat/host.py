@@ -15,7 +15,7 @@ from lastword.chat.asides import job_for
 from lastword.chat.code_loop import CodeLoop
 from lastword.chat.equipment import Equipment
 from lastword.chat.file_loading import TurnFiles
-from lastword.chat.live_turn import LiveTurn
+from lastword.chat.live_turn import REPLACED, LiveTurn
 from lastword.chat.page_tools import take_from_page
 from lastword.chat.sessionless import Job, SessionlessTurn
 from lastword.chat.turns import Turns
@@ -147,16 +147,14 @@ class Host:
                 own = {tool.name for tool in hosted.agent.declared_tools}
                 tally = equipment.tally(own, in_browser - own, session["id"])
                 live = LiveTurn(turn, lease, self._leases, session, after, tally.note, user)
-                hosting = self._hosting(config, equipment)
-                if request.stops_by_leaving:
-                    hosting = replace(hosting, attended=live.attended)
-                self.turns.run(live, share, hosting)
+                live.needs_listener = request.stops_by_leaving
+                self.turns.run(live, share, self._hosting(config, equipment))
                 followed = self.turns.follow(lease, after, claim.listener)
                 return Started(hosted.name, view, followed, page.ignored)
             lease = Lease(stored.key, stored.turn)
             if isinstance(action, Resume) or not may_replace or await self.turns.is_heard(lease):
                 break
-            await self.turns.stop(lease, "a new message replaced this turn")
+            await self.turns.stop(lease, REPLACED)
         raise _busy()
 
     async def _start_aside(
@@ -227,7 +225,12 @@ class Host:
 
     def _hosting(self, config: Config, equipment: Equipment) -> Hosting:
         keys = config.keys or UNHOSTED.keys
-        return Hosting(equip=equipment.equip_asked, run_code=self._code_loop.run, keys=keys)
+        return Hosting(
+            equip=equipment.equip_asked,
+            governs=equipment.governs,
+            run_code=self._code_loop.run,
+            keys=keys,
+        )
 
 
 @contextmanager

@@ -8,7 +8,8 @@ Files are taken out of an event before that, so that the store and all listeners
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from time import monotonic
 from typing import Any
@@ -26,12 +27,14 @@ from lastword_harness.json_writing import is_brief
 from lastword_harness.long_work import run_work
 from lastword_harness.messages import calls_of
 from lastword_harness.open_rounds import RoundEvent, call_of
-from lastword_harness.reducer import Fold
+from lastword_harness.reducer import CUT_SHORT, Fold
 from lastword_harness.session import reserved_calls, unanswered
 
 RETRY_SECONDS = 1.2  # a write that failed sooner than this is made again
 BATCH = 500  # events that a listener gets at once
 RETURN_SECONDS = 10  # for a page that has gone, before a call with effects
+FINISH_SECONDS = 10  # for a tool with effects, whose turn is to stop
+REPLACED = "a new message replaced this turn"
 NOBODY_LISTENS = "the turn was stopped: its page had gone before a tool could begin"
 SHUT_DOWN = "the server shut down before the turn ended"
 _ENDINGS = (events.Done, events.Error)
@@ -61,6 +64,7 @@ class LiveTurn:
         self.lease = lease
         self.listeners = 0
         self.is_heard_elsewhere = False
+        self.needs_listener = False  # its client's Stop only closes the connection
         self.ended = asyncio.Event()
         self._turn = turn
         self._leases = leases
@@ -76,11 +80,15 @@ class LiveTurn:
         self._files = NewFiles()
         self._earlier_messages = session["messages"]
         self._has_opened = False
+        self._has_obscured = False  # it has shown such a field
+        self._is_approvers = False  # an approver's decision began it
+        self._working = 0  # tools with effects
+        self._stopping: str | None = None  # the reason, while those finish
         self._news = asyncio.Event()
         self._writing = asyncio.Lock()
 
     async def run(self, hosting: Hosting) -> None:
-        HOSTING.set(hosting)
+        HOSTING.set(replace(hosting, attended=self._attended, at_work=self._at_work))
         cause = "see the server's log"
         try:
             await self._turn.run(self._take)
@@ -99,15 +107,32 @@ class LiveTurn:
             self._news.set()
 
     def cancel(self, reason: str) -> None:
-        self._turn.stop(reason)
+        """Only whoever began a turn, by asking for its stop, cuts a tool off halfway."""
+        if not self._working or (reason != REPLACED and not self._is_approvers):
+            self._turn.stop(reason)
+        elif self._stopping is None:
+            self._stopping = reason
+            asyncio.get_running_loop().call_later(FINISH_SECONDS, self._turn.stop, reason)
 
-    async def attended(self) -> None:
-        """For a client whose Stop only closes the connection. One that reloads comes back."""
+    async def _attended(self) -> None:
+        """A page that reloads comes back."""
         deadline = monotonic() + RETURN_SECONDS
-        while not (self.listeners or self.is_heard_elsewhere):
+        while self._stopping or (
+            self.needs_listener and not (self.listeners or self.is_heard_elsewhere)
+        ):
             if monotonic() > deadline:
                 self.cancel(NOBODY_LISTENS)
             await asyncio.sleep(0.05)
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        self._working += 1
+        try:
+            yield
+        finally:
+            self._working -= 1
+            if self._stopping and not self._working:
+                self._turn.stop(self._stopping)
 
     def lose_lease(self) -> None:
         self._turn.stop("the turn's lease is lost", Outcome.ERROR)
@@ -142,7 +167,10 @@ class LiveTurn:
 
     async def _take(self, event: events.Event) -> None:
         self._events.append(event := without_details(event))
-        if _changes_session(event):
+        if is_surface := isinstance(event, events.Surface):
+            # Only a form that is stored tells which of a press's values to hide.
+            self._has_obscured |= "obscured" in event.line
+        if _changes_session(event) or (is_surface and self._has_obscured):
             # Shielded, because a stop can't call back a write that has begun.
             storing = asyncio.create_task(self._store(len(self._events)))
             # After a stop nobody hears how it went. The turn's last write makes up for a failure.
@@ -244,7 +272,7 @@ class LiveTurn:
         # The verdict of a turn that changed no message would be taken for that of the one before.
         session = fold.session
         has_spoken = session["messages"] is not self._earlier_messages
-        is_cut_short = event.outcome in (Outcome.INCOMPLETE, Outcome.REFUSAL)  # by its stop reason
+        is_cut_short = event.outcome in CUT_SHORT  # by its stop reason
         says_more = not event.text or event.output is not None or is_cut_short or event.left_out
         return has_spoken and bool(says_more) and event.outcome is not Outcome.TOOL_USE
 
@@ -270,6 +298,7 @@ class LiveTurn:
         for event in self._events[self._shown : count]:
             self._on_event(event)
             if isinstance(event, events.Approval) and event.by:
+                self._is_approvers = True
                 decision = "approved" if event.approved else "denied"
                 logger.info(
                     "%a %s the call %a of %a", event.by, decision, event.id, self._user.name

@@ -33,7 +33,7 @@ from lastword_harness.messages import (
     text_of,
 )
 from lastword_harness.reducer import is_kept
-from lastword_harness.session import Session, open_rounds, unanswered
+from lastword_harness.session import Session, open_rounds, reserved_calls, unanswered
 from lastword_harness.statuses import with_status
 
 MAX_STRUCTURED_VALUES = 200_000  # a larger result or surface goes to the page as text
@@ -249,10 +249,13 @@ def send(message: Send, session: Session, shown: Sequence[str], shows_all: bool)
     """The message in its place: after the last that the session knows of those `shown` before it.
 
     One that the session has already is an edit, or is to be answered again. One with nothing known
-    before it follows the latest, unless its client `shows_all` the history that it has.
+    before it follows the latest, unless its client `shows_all` the history that it has. So does one
+    from a stale tab while a call waits for an approver, since to branch off could withdraw that.
     """
     if message.message_id in keys_by_id(session):
         return replace(message, replaces=message.message_id)
+    if not shows_all and reserved_calls(session):
+        return message
     after = last_shown(session, shown)
     if after in session.get("branches", {}):
         return replace(message, branch=after)

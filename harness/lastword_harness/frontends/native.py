@@ -21,6 +21,7 @@ from lastword_harness.frontends.base import (
     Send,
     SessionId,
     SessionView,
+    StaleRequestError,
     Upload,
     Wire,
     dump,
@@ -33,6 +34,8 @@ from lastword_harness.statuses import with_status
 
 _ASKS = ("message", "clientMessage", "approval", "toolResult", "regenerate", "workflow")
 # A delegate's conversation and a session's memory are for the model. Their ids are skipped.
+# With its session went the knowledge of which fields are obscured.
+_FORM_IS_GONE = "the server has no such conversation, so it can't take its form. Begin a new chat"
 INTERNAL_EVENTS = (events.Delegation, events.Remember, events.Carry)
 
 
@@ -148,11 +151,13 @@ class NativeRequest(ChatRequest):
             try:
                 if not should_run_turn(self.client_message):
                     return None
+                if self.session and self.client_message.get("context") and not session["messages"]:
+                    raise StaleRequestError(_FORM_IS_GONE)
                 secrets: dict[str, Any] = {}
                 text = framed(self.client_message, session, secrets)
                 return Send(text=text, message_id=self.message_id, secrets=secrets)
             except HarnessError as error:
-                raise HarnessError(f"clientMessage: {error}") from None
+                raise type(error)(f"clientMessage: {error}") from None
         if self.workflow is not None:
             return RunWorkflow(self.workflow, self.input, self.message_id)
         if self.regenerate:

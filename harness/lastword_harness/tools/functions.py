@@ -17,7 +17,7 @@ from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, NotRunError
 from lastword_harness.prompt import TurnContext
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext
-from lastword_harness.tools.results import as_output, invalid_input
+from lastword_harness.tools.results import giving_output, invalid_input
 
 Function = Callable[..., Any]
 
@@ -66,11 +66,10 @@ def tool(
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
             raise HarnessError(f"{title} can't be a tool: {_first_sentence(error)}") from error
 
-        run = _giving_output(function)
+        run = giving_output(function, arguments.convert)
 
         async def execute(given: dict[str, Any], context: ToolContext) -> Any:
-            args, kwargs = arguments.convert(given, context)
-            return await call(run, *args, **kwargs)
+            return await call(run, given, context)
 
         return Tool(
             title,
@@ -83,21 +82,6 @@ def tool(
         )
 
     return make if function is None else make(function)
-
-
-def _giving_output(function: Function) -> Function:
-    """A result is read where the function ran: a cursor belongs to its thread, and may block."""
-
-    @functools.wraps(function)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        value = function(*args, **kwargs)
-        return value if inspect.isawaitable(value) else as_output(value)
-
-    @functools.wraps(function)
-    async def run_async(*args: Any, **kwargs: Any) -> Any:
-        return as_output(await function(*args, **kwargs))
-
-    return run_async if inspect.iscoroutinefunction(function) else run
 
 
 class _Arguments:

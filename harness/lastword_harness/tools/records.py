@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesVi
 from inspect import isawaitable
 from typing import Any
 
+from lastword_harness.errors import ToolError
+
 MAX_VALUES = 100_000  # more than a model is shown, and an end to a generator that has none
 _AS_IT_IS = (str, int, float, type(None), bytes, bytearray, memoryview)
 logger = logging.getLogger(__name__)
@@ -34,6 +36,8 @@ class _Reader:
                 return [self.read(item, in_object) for item in value]
         if kind is dict or isinstance(value, Mapping):
             return {key: self.read(item, in_object) for key, item in value.items()}
+        if isinstance(value, BaseException):  # as `gather` returns them
+            return str(value) if kind is ToolError else f"[{kind.__name__} was raised.]"
         if names := _columns_of(value):
             return self.read(_named(names, value), in_object)
         if isinstance(value, Iterator | Sequence | Set | ValuesView):

@@ -1,5 +1,7 @@
 """What a tool returned or raised, as a model reads it."""
 
+import functools
+import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -50,6 +52,28 @@ def as_output(value: Any) -> ToolOutput:
     files: list[Attachment] = []
     text = _as_text(as_data(value), files)
     return ToolOutput(text, tuple(files))
+
+
+def giving_output(
+    function: Callable[..., Any],
+    arguments: Callable[..., tuple[Sequence[Any], Mapping[str, Any]]] = lambda *given: (given, {}),
+) -> Callable[..., Any]:
+    """Its arguments are made, and its result is read, where it runs.
+
+    A validator or a generator may block, and a cursor belongs to its thread.
+    """
+
+    @functools.wraps(function)
+    def run(*given: Any) -> Any:
+        args, kwargs = arguments(*given)
+        value = function(*args, **kwargs)
+        return value if inspect.isawaitable(value) else as_output(value)
+
+    @functools.wraps(function)
+    async def run_async(*given: Any) -> Any:
+        return as_output(await run(*given))
+
+    return run_async if inspect.iscoroutinefunction(function) else run
 
 
 def redacted(output: ToolOutput, secrets: Collection[str]) -> ToolOutput:

@@ -29,6 +29,7 @@ model = "shop/m"
 prompt = "You are the shop's assistant."
 tools = ["{here}:offer", "{here}:confirm", "{here}:sign_in", "{here}:pay", "{shop}:refund"]
 retries = 1
+require_claims = {{ site = "shop" }}
 {extra}
 """
 PICK = '{ name = "pick", input_schema = { type = "object", required = ["order"] } }'
@@ -93,7 +94,9 @@ def _draw(context, operation, **fields):
 
 
 def token(user, **claims):
-    return jwt.encode({"sub": user, "exp": time.time() + 3600, **claims}, SECRET, "HS256")
+    return jwt.encode(
+        {"sub": user, "site": "shop", "exp": time.time() + 3600, **claims}, SECRET, "HS256"
+    )
 
 
 @contextmanager
