@@ -15,6 +15,7 @@ from lastword_harness.delegation import Delegate, delegate, with_delegates
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event
 from lastword_harness.files import GivenFile, attachment, image
+from lastword_harness.hosting import HOSTING
 from lastword_harness.limits import Limits
 from lastword_harness.loop import Loop
 from lastword_harness.messages import well_formed
@@ -322,7 +323,7 @@ class Agent:
             await open_exchange(transcript, asked.opening)
             is_workflow = asked.workflow is not None
             tools = list(self.declared_tools) if is_workflow else await self.all_tools()
-            tools = [guard(tool, self.guarded) for tool in tools]
+            tools = [guard(guard(tool, self.guarded), HOSTING.get().guarded) for tool in tools]
             if above:  # it has no caller of its own to run a tool
                 tools = [guard(tool, above.guarded) for tool in tools if tool.execute]
             scope = scope_of(session, asked, tools, limits, above)

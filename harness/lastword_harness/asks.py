@@ -16,7 +16,7 @@ from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.calling import on_loop
 from lastword_harness.events import Event
-from lastword_harness.hosting import HOSTING
+from lastword_harness.hosting import HOSTING, UNHOSTED
 from lastword_harness.messages import text_of
 from lastword_harness.nest import Listener, Nest, Nestable
 from lastword_harness.output import Output
@@ -48,6 +48,8 @@ class Asks:
         self._one_ended = asyncio.Event()
         self._nest, self._surface, self._can_wait = nest, context.surface, can_wait
         self._home, self._hosting = asyncio.get_running_loop(), HOSTING.get()
+        if not can_wait:  # a tool that has begun is not held up halfway
+            self._hosting = replace(self._hosting, attended=UNHOSTED.attended)
         self._running = 0
         self._tasks: set[asyncio.Task[Any]] = set()
         self.begin_step("", [])

@@ -1,7 +1,7 @@
 """What a host changes about the turns that it runs. It holds for their delegates too."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -27,6 +27,8 @@ class Hosting:
     attended: Callable[[], Awaitable[None]] = _always
     # Stands around a tool with effects, while that runs.
     at_work: Callable[[], AbstractContextManager[None]] = nullcontext
+    # By name: the tools that need an approval in the turn whose tool began this one.
+    guarded: Mapping[str, Any] = field(default_factory=dict)
     can_approve: bool = True
     # The first seals obscured values while their call waits. Any of them opens those.
     keys: Sequence[str] = field(default=(_THIS_PROCESS,), repr=False)

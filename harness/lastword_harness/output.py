@@ -4,6 +4,7 @@ The model gives it by calling one more tool, which every dialect can do beside i
 with thinking on.
 """
 
+import asyncio
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -28,6 +29,7 @@ REMINDER = f"That is not the result that was asked for. Call the tool {NAME} wit
 class Output:
     def __init__(self, wanted: Any) -> None:
         self.accepted = False
+        self._trying = asyncio.Lock()
         self.value: Any = None
         self.as_json: Any = None
         try:
@@ -59,7 +61,7 @@ class Output:
         if problems := await problems_with(self.tool, given, seconds):
             return f"{REMINDER} {'; '.join(problems)}"
         try:
-            await call(self._take, given)  # its validators are the user's code
+            await self._try(given)
         except ToolError as error:
             return f"{REMINDER} {error}"
         return None
@@ -69,9 +71,14 @@ class Output:
         self._take({"value": as_json} if self._wrapped else as_json)
 
     async def _execute(self, given: dict[str, Any], context: ToolContext) -> str:
-        if not self.accepted:
-            await call(self._take, given)
+        await self._try(given)
         return "Accepted."
+
+    async def _try(self, given: dict[str, Any]) -> None:
+        """Its validators are the user's code. Of a round's valid results, the first stands."""
+        async with self._trying:
+            if not self.accepted:
+                await call(self._take, given)
 
     def _take(self, given: dict[str, Any]) -> None:
         self.value = self.as_json = given["value"] if self._wrapped else given

@@ -107,11 +107,14 @@ class Toolbox:
             try:
                 if (result := each.refusal) is None:
                     async with slots:
-                        if not (each.is_approved or self.tools[use.name].read_only):
-                            await HOSTING.get().attended()
+                        tool, hosting = self.tools[use.name], HOSTING.get()
+                        if not (each.is_approved or tool.read_only):
+                            await hosting.attended()
                         standing.pop(use.id, None)
                         began = time_ns()
-                        result = await self._run(nest, _Running(use, news))
+                        has_effects = _is_users(tool) and not tool.read_only
+                        with hosting.at_work() if has_effects else nullcontext():
+                            result = await self._run(nest, _Running(use, news))
                         result = events.with_times(result, (began, time_ns()))
                 standing[use.id] = result
                 last: Sequence[Event] = [*nest.standing.values(), result]
@@ -155,15 +158,14 @@ class Toolbox:
         context = self._context(use, surface=running.surface, is_stopped=running.has_ended)
         NEST.set(nest)
         hosting, asks = HOSTING.get(), None
-        is_users = not isinstance(tool, Delegate) and use.name != workflow_call.NAME
-        if is_users and hosting.equip:
+        if hosting.equip and _is_users(tool):
             ASKS.set(asks := Asks(nest, context))
-            HOSTING.set(Hosting(run_code=hosting.run_code))  # for the agents that are its own
+            # For the agents that are its own affair.
+            HOSTING.set(Hosting(run_code=hosting.run_code, guarded=self.scope.guarded))
         try:
             async with asyncio.timeout(seconds) as deadline:
                 given = self._input(tool, use, hidden)
-                with hosting.at_work() if is_users and not tool.read_only else nullcontext():
-                    value = await call(giving_output(tool.execute), given, context)
+                value = await call(giving_output(tool.execute), given, context)
                 return self.result(use, value, "done", hidden)
         except BaseException as error:  # a call left without a result would hang the round
             running.end()
@@ -218,6 +220,10 @@ async def _send_all(news: _News, tasks: int, transcript: Transcript) -> None:
         else:
             item.result()  # a fault of ours ends the turn
             tasks -= 1
+
+
+def _is_users(tool: Tool) -> bool:
+    return not isinstance(tool, Delegate) and tool.name != workflow_call.NAME
 
 
 def _status_after(error: BaseException) -> Status:

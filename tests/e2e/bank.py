@@ -25,6 +25,7 @@ max_turns_per_minute = 100000
 AGENTS = """
 [agents.bank]
 object = "bank.py:bank"
+public = true
 model = "local/teller"
 delegates = ["billing", "desk", "treasury"]
 needs_approval = ["pay"]
@@ -47,6 +48,7 @@ tools = ["bank.py:refund", "bank.py:pay", "bank.py:credit", "bank.py:chart"]
 [agents.desk]
 model = "local/teller"
 public = true
+delegates = ["bank"]
 
 [agents.capped]
 model = "local/teller"
@@ -156,6 +158,23 @@ async def screen(ref: str, cents: int):
     return "Screened."
 
 
+async def copy(ref: str, cents: int):
+    return (await Agent(own, tools=[refund]).ask(f"refund {cents}")).stop_reason
+
+
+async def relay(ref: str, cents: int):
+    book(ref, -cents)
+    await asyncio.sleep(1)
+    return (await bank.ask(f"credit {cents}")).text
+
+
+def through_a_helper(context):
+    def consult(ref: str, cents: int):
+        return context.agent.ask_sync(f"credit {cents}").text
+
+    return Agent(own, tools=[consult]).ask_sync(context.input).text
+
+
 async def to_treasury(context):
     return (await treasury.ask(context.input)).text
 
@@ -182,8 +201,9 @@ def twice_in_a_thread(context):
 
 
 tools = [pay, refund, credit, unlock, check, chart, block, hang, consult]
-tools += [move, transfer, form, linger, screen]
+tools += [move, transfer, form, linger, screen, copy, relay]
 steps = (by_name, by_context, behind_its_back, twice_in_a_thread, to_treasury, to_vault)
+steps += (through_a_helper,)
 workflows = [Workflow(step.__name__, [WorkflowStep(step)]) for step in steps]
 own = HttpModel("own", base_url="PROVIDER")
 treasury, vault = (Agent(own, tools=[credit]) for _ in range(2))

@@ -161,6 +161,16 @@ def test_an_agent_that_only_a_tool_knows_is_that_tools_own_affair(bank, customer
     assert (statuses(customer), bank.ledger()[-1][1]) == ([("screen", "done")], 731)
 
 
+def test_such_an_agent_still_needs_the_approvals_of_that_tools_agent(bank, customer):
+    before, seen = bank.ledger(), tell(customer, "copy 5")
+    assert (of(seen, "tool_result", "output"), bank.ledger()) == (["approval_required"], before)
+
+
+def test_a_helpers_tool_can_ask_the_steps_agent_though_its_delegates_form_a_cycle(customer):
+    customer.turn("s", agent="bank", workflow="through_a_helper", input="consult 1")
+    assert [status for _, status in statuses(customer)] == ["done"] * 3
+
+
 @pytest.mark.parametrize("message", ["refund 4900", "billing refund 4900"])
 def test_a_corrected_input_is_checked_run_and_recorded(message, bank, customer, staff, up):
     tell(customer, message)
@@ -351,13 +361,14 @@ def test_the_model_is_told_of_a_stop(customer, up):
     assert ("Cancel my order" in order, "your hours" in hours) == (True, True)
 
 
-def test_a_new_message_lets_a_running_tool_finish(bank, customer):
+@pytest.mark.parametrize("tool", ["move", "relay"])
+def test_a_new_message_lets_a_running_tool_finish(tool, bank, customer):
     count = len(bank.ledger())
-    stream = customer.begin("s", agent="bank", message="move 3").until("tool_use")
+    stream = customer.begin("s", agent="bank", message=f"{tool} 3").until("tool_use")
     eventually(lambda: bank.ledger()[count:])
     stream.drop()
     assert ending(tell(customer, "Hello?")) == COMPLETED
-    assert statuses(customer) == [("move", "done")]
+    assert statuses(customer)[0] == (tool, "done")
 
 
 def test_the_customers_stop_lets_a_call_that_staff_approved_finish(bank, customer, staff):

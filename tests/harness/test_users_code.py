@@ -3,11 +3,13 @@
 import asyncio
 import sqlite3
 import threading
+import time
 from typing import Annotated
 
 import pydantic
 
 from lastword_harness import Tool, events
+from lastword_harness.hosting import HOSTING, Hosting
 from lastword_harness.testing import Say
 from tests.harness.turns import of, play, scripted
 
@@ -46,3 +48,30 @@ async def test_an_exception_that_is_returned_gives_only_its_type():
         return await asyncio.gather(connect(), return_exceptions=True)
 
     assert await output_of(run) == '["[OSError was raised.]"]'
+
+
+async def test_the_first_valid_result_stands_while_a_validator_is_slow():
+    def positive(n):
+        time.sleep(0.02)
+        assert n > 0
+        return n
+
+    agent = scripted(Say(calls=[("final_result", {"value": n}) for n in (1, 2, -1)]))
+    result = await agent.ask("Go", output=Annotated[int, pydantic.AfterValidator(positive)])
+    assert (result.output, result.text) == (1, "1")
+
+
+async def test_what_a_wrapped_async_function_gives_is_read_where_it_is_awaited():
+    awaited_in, read_in = [], []
+
+    def rows():
+        read_in.append(asyncio.current_task())
+        yield 1
+
+    async def run():
+        awaited_in.append(asyncio.current_task())
+        return rows()
+
+    HOSTING.set(Hosting(run_code=lambda name, begin: asyncio.ensure_future(begin())))
+    assert await output_of(Tool("run", {}, lambda given, context: run())) == "[1]"
+    assert read_in == awaited_in

@@ -15,28 +15,38 @@ Agents: TypeAlias = Mapping[str, "HostedAgent"]
 
 def refuse_ways_round(agents: Agents) -> None:
     """To reserve a tool in one agent is no use, if another runs it for anyone."""
-    tools = ((tool, name) for name, it in agents.items() for tool in it.agent.declared_tools)
-    reserved = {tool.name: (tool.spec, name) for tool, name in tools if tool.approvers}
-    for name, hosted in agents.items():
-        for tool in _open_tools(hosted, agents, ()) if hosted.is_public else ():
-            if (found := reserved.get(tool.name)) and found[0] == tool.spec:
+    reserved = {
+        (tool.name, str(tool.input_schema)): (tool, name)
+        for name, hosted in agents.items()
+        for agent in hosted.agent.with_delegates()
+        for tool in agent.declared_tools
+        if tool.approvers
+    }
+    for tool, holder in reserved.values():
+        for name, hosted in agents.items():
+            if hosted.is_public and _runs_for_anyone(hosted, tool, agents):
                 raise SettingsError(
-                    f"agents.{name}: any user could run {tool.name}, which agents.{found[1]} "
-                    "reserves: set approvers for it here too, or require_claims"
+                    f"agents.{name}: any user could run {tool.name}, which agents.{holder} "
+                    "reserves: set approvers or require_claims here, or rename a different tool"
                 )
 
 
-def _open_tools(hosted: "HostedAgent", agents: Agents, above: tuple[str, ...]) -> Iterator[Tool]:
-    """Its own and its delegates', that need neither an approver nor claims."""
-    if hosted.require_claims or hosted.name in above:
-        return
-    reserved = {tool.name for tool in hosted.agent.declared_tools if tool.approvers}
-    for tool in (tool for tool in hosted.agent.declared_tools if not tool.approvers):
-        yield tool
-        if other := hosted.delegates.get(tool.name):
+def _runs_for_anyone(first: "HostedAgent", tool: Tool, agents: Agents) -> bool:
+    """By a way on which no agent asks for claims, or reserves that tool or the next step."""
+    ahead, seen = [first], {first.name}
+    for hosted in ahead:
+        own = {each.name: each for each in hosted.agent.declared_tools}
+        same = own.get(tool.name)
+        if hosted.require_claims or (same and same.approvers):
+            continue
+        if same and same.input_schema == tool.input_schema:
+            return True
+        for name, other in hosted.delegates.items():
             other = agents[other] if isinstance(other, str) else other
-            theirs = _open_tools(other, agents, (*above, hosted.name))
-            yield from (each for each in theirs if each.name not in reserved)
+            if other.name not in seen and not own[name].approvers:
+                seen.add(other.name)
+                ahead.append(other)
+    return False
 
 
 def reached(hosted: "HostedAgent", agents: Agents) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 from lastword.agents.hosted import HostedAgent
 from lastword.auth.users import User
@@ -40,6 +41,7 @@ class Equipment:
     name: str  # of the turn's own agent
     user: User
     origin: Origin = field(init=False)  # with the turn's span
+    _delegates: WeakValueDictionary[str, Agent] = field(default_factory=WeakValueDictionary)
 
     def __post_init__(self) -> None:
         self.origin = self.service.begin_span(ORIGIN.get(), "INTERNAL")
@@ -78,7 +80,10 @@ class Equipment:
 
     def governs(self, agent: Agent) -> bool:
         """Whether the settings have a say over it, or over an agent that it can reach."""
-        return any(self._declared(each) or self._door_to(each) for each in agent.with_delegates())
+        return any(
+            isinstance(each.model, LoadingModel) or self._declared(each) or self._door_to(each)
+            for each in agent.with_delegates()
+        )
 
     def equip_asked(self, agent: Agent) -> Agent:
         """One that a user's code asks. If the settings declare it, they hold there too."""
@@ -99,10 +104,11 @@ class Equipment:
         return min(declared, key=lambda it: (it.name != self.name, not it.is_guarded), default=None)
 
     def _door_to(self, agent: Agent) -> str | None:
-        """The name under which it is a declared agent's delegate, if that needs an approval."""
+        """Its name as a delegate that needs an approval, among all that the settings reach."""
         agents = self.config.agents.values()
         same = [agent, *(hosted.agent for hosted in agents if hosted.source is agent)]
-        tools = (tool for hosted in agents for tool in hosted.agent.declared_tools)
+        holders = (each for hosted in agents for each in hosted.agent.with_delegates())
+        tools = (tool for holder in holders for tool in holder.declared_tools)
         doors = (tool for tool in tools if isinstance(tool, Delegate) and tool.needs_approval)
         return next((t.name for t in doors if any(t.find_agent() is it for it in same)), None)
 
@@ -111,6 +117,10 @@ class Equipment:
             return tool
         return replace(tool, find_agent=lambda: self.equip_asked(cast(Agent, tool.find_agent())))
 
+    def _delegate(self, hosted: HostedAgent) -> Agent:
+        """The same while it is held, so that a walk round a cycle of delegates ends."""
+        return self._delegates.setdefault(hosted.name, self.equip(hosted))
+
     def _tool(self, hosted: HostedAgent, tool: Any) -> Any:
         """None for a delegate that this user may not use."""
         if isinstance(tool, Delegate):
@@ -118,7 +128,7 @@ class Equipment:
             other = self.config.agents[other] if isinstance(other, str) else other
             if not self.user.meets(other.require_claims):
                 return None
-            return replace(tool, find_agent=partial(self.equip, other))
+            return replace(tool, find_agent=partial(self._delegate, other))
         if isinstance(tool, McpServer) and tool.optional:
             left_out = self.service.metrics.mcp_left_out(hosted.name, tool.name)
             return _Counted(tool, lambda: left_out.inc(1))

@@ -120,7 +120,7 @@ class LiveTurn:
         while self._stopping or (
             self.needs_listener and not (self.listeners or self.is_heard_elsewhere)
         ):
-            if monotonic() > deadline:
+            if monotonic() > deadline and not self._working:
                 self.cancel(NOBODY_LISTENS)
             await asyncio.sleep(0.05)
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -67,11 +67,14 @@ def giving_output(
     def run(*given: Any) -> Any:
         args, kwargs = arguments(*given)
         value = function(*args, **kwargs)
-        return value if inspect.isawaitable(value) else as_output(value)
+        return once_awaited(value) if inspect.isawaitable(value) else as_output(value)
+
+    async def once_awaited(value: Awaitable[Any]) -> ToolOutput:
+        return as_output(await value)
 
     @functools.wraps(function)
     async def run_async(*given: Any) -> Any:
-        return as_output(await run(*given))
+        return await run(*given)
 
     return run_async if inspect.iscoroutinefunction(function) else run
 
