@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from lastword.agents.hosted import HostedAgent, load_agents
+from lastword.agents.hosted import HostedAgent
+from lastword.agents.loading import load_agents
 from lastword.auth.access import Access
 from lastword.auth.tokens import access_tokens
 from lastword.auth.users import Users

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from lastword.agents.hosted import load_agents
+from lastword.agents.loading import load_agents
 from lastword.cli import check as command
 from lastword.settings import load_settings
 

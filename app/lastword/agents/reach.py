@@ -1,16 +1,14 @@
 """Which agents and tools a client can get to, through an agent and its delegates."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
+from lastword.agents.hosted import HostedAgent
 from lastword.settings import SettingsError
 from lastword_harness import Tool
 from lastword_harness.delegation import Delegate
 
-if TYPE_CHECKING:
-    from lastword.agents.hosted import HostedAgent
-
-Agents: TypeAlias = Mapping[str, "HostedAgent"]
+Agents: TypeAlias = Mapping[str, HostedAgent]
 
 
 def refuse_ways_round(agents: Agents) -> None:
@@ -31,7 +29,7 @@ def refuse_ways_round(agents: Agents) -> None:
                 )
 
 
-def _runs_for_anyone(first: "HostedAgent", tool: Tool, agents: Agents) -> bool:
+def _runs_for_anyone(first: HostedAgent, tool: Tool, agents: Agents) -> bool:
     """By a way on which no agent asks for claims, or reserves that tool or the next step."""
     ahead, seen = [first], {first.name}
     for hosted in ahead:
@@ -49,7 +47,7 @@ def _runs_for_anyone(first: "HostedAgent", tool: Tool, agents: Agents) -> bool:
     return False
 
 
-def reached(hosted: "HostedAgent", agents: Agents) -> Iterator[str]:
+def reached(hosted: HostedAgent, agents: Agents) -> Iterator[str]:
     """The declared agents that are this one's delegates, by name or behind an approval."""
     for given in hosted.agent.tools:
         if isinstance(given, Delegate):

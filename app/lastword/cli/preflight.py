@@ -37,7 +37,7 @@ def check(settings: Settings) -> list[str]:
             raise SettingsError(str(error)) from None
     warnings = [*find_surprises(settings, os.environ), *trace_warnings(os.environ)]
     if settings.agents:
-        from lastword.agents.hosted import load_agents, missing_keys
+        from lastword.agents.loading import load_agents, missing_keys
 
         warnings += missing_keys(load_agents(settings, os.environ), settings, os.environ)
     return warnings
