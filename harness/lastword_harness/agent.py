@@ -285,7 +285,7 @@ class Agent:
         """For a host, whose approvals must hold even where this object is asked behind its back."""
         return {}
 
-    def with_delegates(self) -> Iterator["Agent"]:
+    def reachable(self) -> Iterator["Agent"]:
         """Itself, and every agent that it can reach."""
         agents = [self]
         for agent in agents:
@@ -295,7 +295,7 @@ class Agent:
 
     async def aclose(self) -> None:
         """Its delegates are closed too."""
-        for agent in self.with_delegates():
+        for agent in self.reachable():
             for source in agent._sources:
                 await call(source.aclose)
             if isinstance(agent.model, Model) or "_model" in vars(agent):

@@ -161,9 +161,9 @@ def _take_round_events(session: Session, run: Sequence[RoundEvent]) -> Session:
 
 def _mark_stopped(session: Session) -> Session:
     """But a request whose call goes on waiting still stands."""
-    waits = (round["at"] + 2 for round in session.get("deferred", ()))
+    waiting_results = (round["at"] + 1 for round in session.get("deferred", ()))
     match session["messages"]:
-        case [*before, last] if last["role"] != "assistant" and len(before) + 1 not in waits:
+        case [*before, last] if last["role"] != "assistant" and len(before) not in waiting_results:
             return {**session, "messages": [*before, {**last, "stopped": True}]}
     return session
 

@@ -22,7 +22,18 @@ from lastword_harness.events import Usage
 from lastword_harness.session import waiting_calls
 from lastword_harness.statuses import DENIED, INTERRUPTED, NOT_APPROVED
 from lastword_harness.testing import Say
-from tests.harness.turns import ADD, CUT, adder, assert_settled, follow, of, parts, play, scripted
+from tests.harness.turns import (
+    ADD,
+    CUT,
+    adder,
+    assert_settled,
+    follow,
+    hanging_tool,
+    of,
+    parts,
+    play,
+    scripted,
+)
 
 TASK = ("helper", {"task": "Add them."})
 
@@ -226,15 +237,7 @@ async def test_an_approved_calls_result_outlives_a_stop():
 
 
 def hanging():
-    started, ended = asyncio.Event(), asyncio.Event()
-
-    async def hang():
-        started.set()
-        try:
-            await asyncio.Event().wait()
-        finally:
-            ended.set()
-
+    hang, started, ended = hanging_tool()
     return scripted(Say(calls=[("hang", {})]), tools=[hang]), started, ended
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from lastword_harness import TurnError, Workflow, WorkflowStep, create_session, events, load_session
 from lastword_harness.testing import Say
-from tests.harness.turns import ADD, adder, assert_settled, follow, of, scripted
+from tests.harness.turns import ADD, adder, assert_settled, follow, hanging_tool, of, scripted
 
 ADDING = Say(calls=[ADD])
 
@@ -82,15 +82,7 @@ async def test_a_step_that_iterates_gets_all_its_text_again():
 
 
 async def test_a_stop_reaches_the_steps_tool_and_the_session_says_so():
-    started, ended = asyncio.Event(), asyncio.Event()
-
-    async def hang():
-        started.set()
-        try:
-            await asyncio.Event().wait()
-        finally:
-            ended.set()
-
+    hang, started, ended = hanging_tool()
     helper = scripted(Say(calls=[ADD]), Say(calls=[("hang", {})]), tools=[adder(), hang])
     turn = hosting(WorkflowStep(lambda: helper.ask("Go"))).send_workflow(
         session := create_session(), "w"

@@ -1,5 +1,6 @@
 """What the tests of a turn share."""
 
+import asyncio
 import json
 
 from lastword_harness import Agent, Limits, Tool, create_session, events, reduce
@@ -18,6 +19,20 @@ def adder(runs=None, name="add", **options):
         return given["a"] + given["b"]
 
     return Tool(name, {"type": "object", "required": ["a", "b"]}, execute, **options)
+
+
+def hanging_tool():
+    """With the events that tell when a call of it has started, and ended."""
+    started, ended = asyncio.Event(), asyncio.Event()
+
+    async def hang():
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.set()
+
+    return hang, started, ended
 
 
 def scripted(*script, limits=None, **config):

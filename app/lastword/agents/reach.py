@@ -16,7 +16,7 @@ def refuse_ways_round(agents: Agents) -> None:
     reserved = {
         (tool.name, str(tool.input_schema)): (tool, name)
         for name, hosted in agents.items()
-        for agent in hosted.agent.with_delegates()
+        for agent in hosted.agent.reachable()
         for tool in agent.declared_tools
         if tool.approvers
     }

@@ -82,7 +82,7 @@ class Equipment:
         """Whether the settings have a say over it, or over an agent that it can reach."""
         return any(
             isinstance(each.model, LoadingModel) or self._declared(each) or self._door_to(each)
-            for each in agent.with_delegates()
+            for each in agent.reachable()
         )
 
     def equip_asked(self, agent: Agent) -> Agent:
@@ -107,7 +107,7 @@ class Equipment:
         """Its name as a delegate that needs an approval, among all that the settings reach."""
         agents = self.config.agents.values()
         same = [agent, *(hosted.agent for hosted in agents if hosted.source is agent)]
-        holders = (each for hosted in agents for each in hosted.agent.with_delegates())
+        holders = (each for hosted in agents for each in hosted.agent.reachable())
         tools = (tool for holder in holders for tool in holder.declared_tools)
         doors = (tool for tool in tools if isinstance(tool, Delegate) and tool.needs_approval)
         return next((t.name for t in doors if any(t.find_agent() is it for it in same)), None)
@@ -119,7 +119,9 @@ class Equipment:
 
     def _delegate(self, hosted: HostedAgent) -> Agent:
         """The same while it is held, so that a walk round a cycle of delegates ends."""
-        return self._delegates.setdefault(hosted.name, self.equip(hosted))
+        if (agent := self._delegates.get(hosted.name)) is None:
+            agent = self._delegates[hosted.name] = self.equip(hosted)
+        return agent
 
     def _tool(self, hosted: HostedAgent, tool: Any) -> Any:
         """None for a delegate that this user may not use."""

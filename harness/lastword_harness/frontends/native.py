@@ -33,9 +33,9 @@ from lastword_harness.session import Pending, Session
 from lastword_harness.statuses import with_status
 
 _ASKS = ("message", "clientMessage", "approval", "toolResult", "regenerate", "workflow")
-# A delegate's conversation and a session's memory are for the model. Their ids are skipped.
 # With its session went the knowledge of which fields are obscured.
 _FORM_IS_GONE = "the server has no such conversation, so it can't take its form. Begin a new chat"
+# A delegate's conversation and a session's memory are for the model. Their ids are skipped.
 INTERNAL_EVENTS = (events.Delegation, events.Remember, events.Carry)
 
 

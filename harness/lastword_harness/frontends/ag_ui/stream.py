@@ -103,13 +103,14 @@ class AgUiEncoder(ExchangeEncoder):
 
     def retell(self, round: Round) -> Chunks:
         """assistant-ui drops only the last reply, and may so have kept a call and its surfaces."""
+        if not self._is_assistant_ui:
+            return super().retell(round)
         has = self._page.calls
         kept = {
             each["line"]
             for message in every_message(self.session)
             if "surfaces" in message and any(c["id"] in has for c in calls_of(parts_of(message)))
             for each in message["surfaces"]
-            if self._is_assistant_ui
         }
         surfaces = [each for each in round.surfaces if each["line"] not in kept]
         return super().retell(Round({**round.message, "surfaces": surfaces}, round.results))
