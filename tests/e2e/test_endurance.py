@@ -219,7 +219,7 @@ async def test_ten_thousand_mixed_requests_are_all_counted_and_leave_nothing(tmp
     assert len(answered) <= stats["requests"] <= len(attempts)
     ids = [attempt["request_id"] for attempt in answered if attempt["request_id"]]
     assert len(set(ids)) == len(ids) > 5000  # none was counted twice
-    assert end["tasks"] == idle["tasks"]
+    assert end["tasks"] <= idle["tasks"]  # the first census may catch a task of the start
     grown = Counter(end["kinds"]) - Counter(warm["kinds"])
     assert end["objects"] - warm["objects"] < 1000, grown.most_common(10)
     assert not [kind for kind in end["kinds"] if kind.endswith((".Exchange", ".Attempt", ".Held"))]
