@@ -74,6 +74,7 @@ def report(outcome: Outcome) -> Report:
         dropped_diagnostics=0,
         model=None,
         usage=Usage(2048, 310, 1024, None, 0),
+        tokens=None,
         error_type=None,
     )
 

@@ -1,7 +1,7 @@
 """The verdict on one reply. It is immutable and holds none of the reply's content."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -123,8 +123,7 @@ class Report:
     model: str | None
     usage: Usage | None
     error_type: str | None
-    # Not compared, so that a report that was built by hand without it still equals an audited one.
-    tokens: Tokens | None = field(default=None, compare=False)
+    tokens: Tokens | None
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain JSON data."""

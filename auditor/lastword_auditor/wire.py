@@ -4,7 +4,7 @@ from lastword_auditor.attempts.billing import billed_tokens, prompt_tokens
 from lastword_auditor.attempts.deadlines import Deadlines, Timeouts
 from lastword_auditor.attempts.endings import OWN_ENDINGS, Ending
 from lastword_auditor.attempts.result import Blame, Party, Result, ResultKind, conclude, is_accepted
-from lastword_auditor.attempts.waits import MAX_RETRY_WAIT_SECONDS, backoff
+from lastword_auditor.attempts.waits import MAX_RETRY_WAIT_SECONDS, retry_wait
 from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.auditor import StreamAuditor
 from lastword_auditor.codes import mistake_in
@@ -80,7 +80,6 @@ __all__ = [
     "Usage",
     "WholeEvents",
     "assumed_dialect",
-    "backoff",
     "billed_tokens",
     "conclude",
     "dig",
@@ -96,5 +95,6 @@ __all__ = [
     "parse",
     "parses",
     "prompt_tokens",
+    "retry_wait",
     "streams_in_lines",
 ]

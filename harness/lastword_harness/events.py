@@ -33,34 +33,16 @@ Stage: TypeAlias = Literal[
     "sent", "started", "reasoning", "content", "validating", "retry", "tool", "done"
 ]
 STAGES: tuple[Stage, ...] = get_args(Stage)
-
-
-class _Uniform:
-    __slots__ = ("_uniform",)  # no field, so that `asdict` gives only the four counts
-
-
-@dataclass(frozen=True, slots=True)
-class Usage(_Uniform):
-    """Tokens, as the provider counts them."""
-
-    input: int = 0
-    output: int = 0
-    cache_creation: int = 0
-    cache_read: int = 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        sums = {name: getattr(self, name) + getattr(other, name) for name, _, _ in _keys(Usage)}
-        return with_uniform(Usage(**sums), uniform(self) + uniform(other))
-
-
-def uniform(usage: Usage) -> Tokens:
-    """Only an audited reply has such counts. Those of any other model are taken as they are."""
-    return getattr(usage, "_uniform", None) or Tokens(usage.input, usage.output)
-
-
-def with_uniform(usage: Usage, tokens: Tokens | None) -> Usage:
-    object.__setattr__(usage, "_uniform", tokens)
-    return usage
+Usage: TypeAlias = Tokens
+# By the npm package's keys. The other counts are ours, and are left out while they are 0.
+_THEIR_COUNTS = {
+    "input": "input",
+    "output": "output",
+    "cacheCreation": "cache_write",
+    "cacheRead": "cache_read",
+}
+_COUNTS = _THEIR_COUNTS | {"cacheCreation1h": "cache_write_1h", "reasoning": "reasoning"}
+_NOT_IN_JSON = {"in_json": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,12 +116,8 @@ class ToolUse:
     read_only: bool = False
 
 
-class _Timed:
-    __slots__ = ("_times",)  # no field, so that `asdict` gives the same for each run
-
-
 @dataclass(frozen=True, slots=True)
-class ToolResult(_Timed):
+class ToolResult:
     type: ClassVar[str] = "tool_result"
     id: str
     name: str
@@ -147,20 +125,12 @@ class ToolResult(_Timed):
     is_error: bool = False
     files: Sequence[Attachment] = ()
     status: Status | None = None  # if it is not given, `done` or `failed`
+    # When it began and ended, in Unix nanoseconds, if it ran to its end in this process.
+    times: tuple[int, int] | None = field(default=None, compare=False, metadata=_NOT_IN_JSON)
 
     def __post_init__(self) -> None:
         if self.status is None:
             object.__setattr__(self, "status", "failed" if self.is_error else "done")
-
-
-def times_of(result: ToolResult) -> tuple[int, int] | None:
-    """When it began and ended, in Unix nanoseconds."""
-    return getattr(result, "_times", None)
-
-
-def with_times(result: ToolResult, times: tuple[int, int] | None) -> ToolResult:
-    object.__setattr__(result, "_times", times)
-    return result
 
 
 def use_of(call: ToolUsePart) -> ToolUse:
@@ -315,7 +285,8 @@ def to_json(event: Event, *, snapshot: bool = True) -> dict[str, Any]:
         case Message():
             return data | {"role": "user"}
         case Done(usage=usage):
-            return data | {"usage": {key: getattr(usage, name) for name, key, _ in _keys(Usage)}}
+            counts = {key: getattr(usage, name) for key, name in _COUNTS.items()}
+            return data | {"usage": {k: n for k, n in counts.items() if n or k in _THEIR_COUNTS}}
         case Error():
             data["error"] = {"message": data.pop("message")}
     return data
@@ -330,7 +301,7 @@ def from_json(data: Mapping[str, Any]) -> Event | None:
         return None
     given = {name: data[key] for name, key, _ in _keys(cast(type, kind)) if key in data}
     if isinstance(usage := given.get("usage"), Mapping):
-        given["usage"] = {name: usage.get(key) or 0 for name, key, _ in _keys(Usage)}
+        given["usage"] = {name: usage.get(key) or 0 for key, name in _COUNTS.items()}
     if kind is Error:
         error = data.get("error")
         given["message"] = error.get("message", "") if isinstance(error, Mapping) else error or ""
@@ -356,7 +327,7 @@ def _keys(kind: type) -> list[tuple[str, str, Any]]:
     return [
         (f.name, re.sub(r"_(.)", lambda found: found[1].upper(), f.name), f.default)
         for f in fields(kind)
-        if not f.name.startswith("_")
+        if not f.name.startswith("_") and f.metadata != _NOT_IN_JSON
     ]
 
 

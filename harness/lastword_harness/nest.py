@@ -111,7 +111,7 @@ NEST: ContextVar[Nest] = ContextVar("nest")  # of the call that is running
 def _shown_result(result: ToolResult, id: str) -> ToolResult:
     if result.status == "waiting":  # but its turn has ended, and no other follows it
         return ToolResult(id, result.name, statuses.NOT_STARTED, True, (), "not_run")
-    return events.with_times(replace(result, id=id), events.times_of(result))
+    return replace(result, id=id)
 
 
 def _shown_id(tag: str, id: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
-from lastword_auditor.wire import Outcome, backoff
+from lastword_auditor.wire import Outcome, retry_wait
 from lastword_harness import output
 from lastword_harness.deltas import DeltaEmitter
 from lastword_harness.json_size import MAX_DEPTH, excess
@@ -52,9 +52,8 @@ class Rounds:
             reply = await self._try(replace(request, messages=view.messages))
             if (failure := reply.failure) is None:
                 break
-            if failure.retryable and not failure.too_long and retries < self.limits.retries:
+            if (wait := self._wait_after(failure, retries)) is not None:
                 retries += 1
-                wait = (failure.wait or 0) + backoff(self.limits.retry_backoff, retries)
                 await asyncio.sleep(wait)
             elif not await view.lessen(failure):
                 return reply
@@ -62,6 +61,12 @@ class Rounds:
         view.omissions.files.update(reply.files_left_out)
         self.spending.omit(view.omissions)
         return reply
+
+    def _wait_after(self, failure: Failure, retries: int) -> float | None:
+        """None for no retry, as with a hosted model, which has had the service's own."""
+        if not failure.retryable or failure.too_long or retries >= self.limits.retries:
+            return None
+        return retry_wait(retries + 1, failure.wait or 0, self.limits.retry_backoff)
 
     async def _try(self, request: ModelRequest) -> Reply:
         deltas = DeltaEmitter(self._emit)

@@ -65,7 +65,7 @@ def scope_of(
     guarded = {tool.name: tool for tool in tools if tool.needs_approval}
     return Scope(
         context=TurnContext(session["id"], asked.data),
-        spending=Spending(limits, above.spending if above else None, tokens=tokens),
+        spending=Spending(limits, above.spending if above else None, carried=tokens),
         secrets={**(above.secrets if above else {}), **sealed, **asked.secrets},
         guarded={**(above.guarded if above else {}), **guarded},
         can_approve=above.can_approve if above else HOSTING.get().can_approve,

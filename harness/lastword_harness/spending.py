@@ -14,14 +14,13 @@ class Spending:
     limits: Limits
     above: "Spending | None" = None  # of the turn that delegated to this one
     usage: Usage = Usage()  # noqa: RUF009
-    tokens: int = 0
+    carried: int = 0  # the tokens of the turn before it waited
     delegations: int = 0
     omissions: Omissions = field(default_factory=Omissions)  # of the requests that were answered
 
     def add(self, reply: Reply) -> None:
         for turn in self._chain():
             turn.usage += reply.usage
-            turn.tokens += reply.tokens
 
     def omit(self, omissions: Omissions) -> None:
         for turn in self._chain():
@@ -34,6 +33,10 @@ class Spending:
         for turn in self._chain():
             turn.delegations += 1
         return True
+
+    @property
+    def tokens(self) -> int:
+        return self.carried + self.usage.input + self.usage.output
 
     @property
     def tokens_left(self) -> int | None:

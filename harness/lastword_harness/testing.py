@@ -64,11 +64,10 @@ class ScriptedModel(Model):
             await on_delta("call", "")
             call_id = f"call_{number}_{index}"
             parts.append(ToolUsePart(type="tool_use", id=call_id, name=name, input=dict(given)))
-        tokens = say.usage.input + say.usage.output
         if outcome not in ANSWERS:
             retryable = outcome is not Outcome.CANCELLED
             failure = Failure(f"{outcome}: the script says so", retryable=retryable)
-            return Reply(outcome=outcome, usage=say.usage, tokens=tokens, failure=failure)
+            return Reply(outcome=outcome, usage=say.usage, failure=failure)
         await on_delta("end", "")
         return Reply(
             outcome=outcome,
@@ -77,7 +76,6 @@ class ScriptedModel(Model):
             thinking=say.thinking,
             sources=say.sources,
             usage=say.usage,
-            tokens=tokens,
         )
 
 

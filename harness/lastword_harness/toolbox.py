@@ -6,7 +6,7 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import time_ns
 from typing import Any
 
@@ -115,7 +115,7 @@ class Toolbox:
                         has_effects = _is_users(tool) and not tool.read_only
                         with hosting.at_work() if has_effects else nullcontext():
                             result = await self._run(nest, _Running(use, news))
-                        result = events.with_times(result, (began, time_ns()))
+                        result = replace(result, times=(began, time_ns()))
                 standing[use.id] = result
                 last: Sequence[Event] = [*nest.standing.values(), result]
             except SuspendedError as suspension:

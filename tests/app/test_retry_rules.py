@@ -43,7 +43,7 @@ def test_the_most_exact_wait_that_can_be_read_wins():
     ("backoff", "retry", "longest"), [(0.25, 1, 0.25), (0.25, 3, 1), (0.25, 20, 8), (30, 2, 30)]
 )
 def test_the_backoff_doubles_to_a_cap_with_jitter(backoff, retry, longest):
-    drawn = [waits.backoff(backoff, retry) for _ in range(500)]
+    drawn = [waits.retry_wait(retry, 0, backoff) for _ in range(500)]
     assert longest * 0.5 <= min(drawn) < longest * 0.6
     assert longest * 0.9 < max(drawn) <= longest
 

@@ -32,6 +32,7 @@ from lastword_harness.models import reading, tool_calls
 from lastword_harness.reducer import reduce_all
 from lastword_harness.testing import Say
 from lastword_harness.tools import checker
+from lastword_harness.tools.schemas import input_problems
 from tests.harness.replies import CHAT, GEMINI, MESSAGES, RESPONSES, read
 from tests.harness.tool_turns import result_of, results_of
 from tests.harness.turns import ADD, adder, assert_settled, play, scripted
@@ -201,7 +202,7 @@ async def test_a_helper_process_gives_the_same_answers():
     wrong = {"y": {"x": ".é"}}
     assert await results_of([tool], ("echo", {"x": "é"}), ("echo", wrong)) == [
         ("ran", False),
-        (f"Invalid input: {tool.problems_with(wrong)[0]}", True),
+        (f"Invalid input: {input_problems(tool.input_schema, wrong)[0]}", True),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import astuple
+from dataclasses import asdict
 from pathlib import Path
 
 import anthropic
@@ -10,6 +10,7 @@ import openai
 import pytest
 from google import genai
 
+from lastword_auditor import StreamAuditor, Usage
 from lastword_auditor.report import ANSWERS
 from lastword_harness.messages import calls_of, text_of
 from lastword_harness.models.base import ModelRequest, ToolSpec
@@ -226,10 +227,18 @@ def by_sdk():
         yield accumulate
 
 
+def reported(recording):
+    """The provider's own counts, which are all that an SDK has."""
+    auditor = StreamAuditor(recording.dialect)
+    auditor.feed(recording.body)
+    usage = asdict(auditor.finish().usage or Usage())
+    return counts(usage, "input_tokens", "output_tokens", "cache_write_tokens", "cache_read_tokens")
+
+
 @pytest.mark.parametrize("recording", [*shared.corpus(), *shared.captures()])
 def test_a_recording_gives_what_the_sdk_accumulates(recording, by_sdk):
     reply, deltas = read(recording.dialect, recording.body)
-    ours = {"text": text_of(reply.parts), "calls": calls(reply), "usage": astuple(reply.usage)}
+    ours = {"text": text_of(reply.parts), "calls": calls(reply), "usage": reported(recording)}
     name, outcome = Path(recording.name).stem, getattr(recording, "outcome", None)
     if name in CANNOT_RUN:
         assert (reply.outcome, reply.parts) == ("invalid", ())

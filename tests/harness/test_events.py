@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import replace
 from typing import get_args
 
 import pytest
@@ -74,7 +74,7 @@ SHAPES = [
     ),
     (events.Rewind("m1"), {"type": "rewind", "messageId": "m1"}),
     (
-        events.Done("", Usage(1, 2, 3, 4), "stop", Outcome.COMPLETED, False),
+        events.Done("", Usage(1, 2, cache_write=3, cache_read=4), "stop", Outcome.COMPLETED, False),
         {"type": "done", "text": "", "usage": USAGE, "stopReason": "stop"}
         | {"outcome": "completed", "output": False},
     ),
@@ -133,9 +133,21 @@ def test_a_malformed_event_is_refused(data):
         from_json(data)
 
 
-def test_what_only_telemetry_reads_is_no_field():
-    result = events.ToolResult("c", "f", "done")
-    untimed = asdict(result)
-    assert events.times_of(result) is None
-    assert asdict(events.with_times(result, (1, 2))) == untimed
-    assert events.times_of(result) == (1, 2)
+def test_a_tools_times_survive_a_copy_and_stay_out_of_json():
+    untimed = events.ToolResult("c", "f", "done")
+    timed = replace(untimed, times=(1, 2))
+    assert replace(timed, id="d").times == (1, 2)
+    assert to_json(timed) == to_json(untimed)
+
+
+def test_usage_keeps_every_count_through_json_under_the_npm_packages_keys():
+    done = events.Done("", Usage(1000, 250, 800, 100, 50, 200), "stop")
+    assert to_json(done)["usage"] == {
+        "input": 1000,
+        "output": 250,
+        "cacheRead": 800,
+        "cacheCreation": 100,
+        "cacheCreation1h": 50,
+        "reasoning": 200,
+    }
+    assert from_json(to_json(done)) == done

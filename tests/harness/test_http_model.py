@@ -11,7 +11,8 @@ import httpx
 import pytest
 
 from lastword_auditor.wire import Audit
-from lastword_harness import Failure, HarnessError, HttpModel
+from lastword_harness import Agent, HarnessError, HttpModel, TurnError
+from lastword_harness.events import Usage
 from lastword_harness.messages import text_of
 from lastword_harness.models.base import ModelRequest, ToolSpec
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, calls, shown, sse
@@ -85,7 +86,7 @@ async def test_text_and_a_tool_call(drill, dialect):
 async def test_a_broken_reply_has_no_parts_and_can_be_retried(drill, dialect, fault, outcome):
     timeout = 0.3 if outcome == "timeout" else 60
     reply, _ = await ask(drill, f"fault-{fault}", TOOLS, dialect=dialect, timeout=timeout)
-    assert (reply.outcome, reply.parts, reply.failure.can_pass) == (outcome, (), True)
+    assert (reply.outcome, reply.parts, reply.failure.retryable) == (outcome, (), True)
 
 
 @pytest.mark.parametrize("dialect", ALL)
@@ -148,40 +149,92 @@ async def test_a_client_whose_hook_reads_a_compressed_reply(up):
 
 
 @pytest.mark.parametrize(
-    ("sent", "can_pass", "too_long"),
+    ("sent", "retryable", "too_long"),
     [
         (refusal(401, {"message": f"Incorrect API key: {KEY}"}), False, False),
         (refusal(400, {"code": KEY}), False, False),
         (refusal(429, {"code": "insufficient_quota"}), False, False),
-        (refusal(429, {"message": "Slow down"}, **{"retry-after": "3600"}), False, False),
         (refusal(400, {"code": "context_length_exceeded"}), False, True),
         (refusal(500, {"message": "the request exceeds the available context size"}), False, True),
         (Reply(["<h1>Bad gateway</h1>"], 502), True, False),
         (Reply([f"not HTTP {KEY}\r\n\r\n"], framing="raw"), True, False),
     ],
 )
-async def test_a_failure_says_whether_to_try_again(up, sent, can_pass, too_long):
+async def test_a_failure_says_whether_to_try_again(up, sent, retryable, too_long):
     up.script(sent)
     failure = (await ask(up.url))[0].failure
-    assert (failure.can_pass, failure.too_long) == (can_pass, too_long)
+    assert (failure.retryable, failure.too_long) == (retryable, too_long)
+
+
+async def test_a_provider_that_asks_for_an_hour_gets_no_retry(up):
+    up.script(refusal(429, {"message": "Slow down"}, **{"retry-after": "3600"}))
+    async with Agent(HttpModel("m", base_url=up.url)) as agent:
+        with pytest.raises(TurnError, match="Slow down"):
+            await agent.ask("Hi")
+    assert len(up.requests) == 1
+
+
+ONE_BILL = {
+    CHAT: {
+        "choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}],
+        "usage": {
+            "prompt_tokens": 1000,
+            "completion_tokens": 50,
+            "total_tokens": 1250,  # some servers count reasoning nowhere else
+            "prompt_tokens_details": {"cached_tokens": 900},
+        },
+    },
+    RESPONSES: {
+        "status": "completed",
+        "output": [{"type": "message", "content": "Hi"}],
+        "usage": {
+            "input_tokens": 1000,
+            "output_tokens": 250,
+            "input_tokens_details": {"cached_tokens": 900},
+        },
+    },
+    MESSAGES: {
+        "type": "message",
+        "content": [{"type": "text", "text": "Hi"}],
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 100, "cache_read_input_tokens": 900, "output_tokens": 250},
+    },
+    GEMINI: {
+        "candidates": [{"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}],
+        "usageMetadata": {
+            "promptTokenCount": 1000,
+            "cachedContentTokenCount": 900,
+            "candidatesTokenCount": 50,
+            "thoughtsTokenCount": 200,
+        },
+    },
+}
+
+
+@pytest.mark.parametrize("dialect", ALL)
+async def test_one_bill_reads_the_same_in_every_dialect(up, dialect):
+    up.script(Reply([json.dumps(ONE_BILL[dialect])], headers={"content-type": "application/json"}))
+    async with Agent(HttpModel("m", base_url=up.url, dialect=dialect)) as agent:
+        usage = (await agent.ask("Hi")).usage
+    assert replace(usage, reasoning=0) == Usage(input=1000, output=250, cache_read=900)
+
+
+async def test_a_reply_that_is_cut_before_its_usage_still_counts(up):
+    up.script(Reply([sse([{"choices": [{"delta": {"content": "abc " * 375}}]}])]))
+    usage = (await ask(up.url))[0].usage
+    assert (usage.input, usage.output) == (len(up.requests[0].body) // 4, 375)
 
 
 async def test_a_failure_has_the_providers_words_and_wait(up):
     up.script(refusal(429, {"message": "Slow down"}, **{"retry-after": "7"}))
     failure = (await ask(up.url))[0].failure
-    assert (failure.wait, failure.can_pass, "Slow down" in failure.message) == (7, True, True)
+    assert (failure.wait, failure.retryable, "Slow down" in failure.message) == (7, True, True)
 
 
 @pytest.mark.parametrize(("advice", "retryable"), [("false", False), ("true", True)])
 async def test_a_server_can_advise_against_a_retry(up, advice, retryable):
     up.script(refusal(503, {"message": "Busy"}, **{"x-should-retry": advice}))
     assert (await ask(up.url))[0].failure.retryable is retryable
-
-
-def test_retryable_and_can_pass_are_one_fact():
-    assert Failure("m", retryable=True) == Failure("m", can_pass=True) == Failure("m", True)
-    assert (Failure("m", True).retryable, Failure("m").retryable) == (True, False)
-    assert not replace(Failure("m", retryable=True), can_pass=False).retryable
 
 
 @pytest.mark.parametrize(
@@ -228,7 +281,7 @@ async def test_a_refused_connection():
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))
         reply, _ = await ask(f"http://127.0.0.1:{unlistening.getsockname()[1]}")
-    assert ("ConnectError" in reply.failure.message, reply.failure.can_pass) == (True, True)
+    assert ("ConnectError" in reply.failure.message, reply.failure.retryable) == (True, True)
 
 
 async def test_cancelling_closes_the_request(up):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lastword_harness import Agent, HttpModel, Limits, ModelOptions, ModelRequest
-from tests.harness.replies import ALL, CHAT, GEMINI, RESPONSES, read, sse
+from tests.harness.replies import ALL, RESPONSES, sse
 from tests.support.upstream import Reply, Upstream
 
 TOO_LARGE = "Request too large for m in organization o on tokens per min (TPM): Limit 30000"
@@ -78,16 +78,7 @@ async def test_an_unverified_organisation_is_asked_for_summaries_once(up):
         assert ["summary" in r.json()["reasoning"] for r in up.requests] == [True, False, False]
         up.script(refusal(400, {"error": {"message": UNVERIFIED}}))
         seen = [event async for event in agent.send(agent.create_session(), "Hi")]
-    assert (seen[-1].message.endswith(UNVERIFIED), len(up.requests)) == (True, 4)
-
-
-def test_tokens_that_only_the_total_has_are_counted():
-    usage = {"prompt_tokens": 66, "completion_tokens": 6, "total_tokens": 100}
-    assert read(CHAT, [HI | {"usage": usage}])[0].tokens == 100
-    assert read(CHAT, [HI | {"usage": usage | {"total_tokens": 0}}])[0].tokens == 72
-    counts = {"promptTokenCount": 32, "toolUsePromptTokenCount": 60, "totalTokenCount": 92}
-    said = {"content": {"parts": [{"text": "Hi"}]}, "finishReason": "STOP"}
-    assert read(GEMINI, [{"candidates": [said], "usageMetadata": counts}])[0].tokens == 92
+    assert (seen[-1].message.endswith(UNVERIFIED), len(up.requests)) == (True, 5)
 
 
 @pytest.mark.parametrize("depth", [150, 600, 900])

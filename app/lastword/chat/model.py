@@ -28,10 +28,10 @@ from lastword_auditor.wire import (
     Outcome,
     Result,
     ResultKind,
+    Tokens,
     assumed_dialect,
 )
 from lastword_harness import HarnessError
-from lastword_harness.events import Usage
 from lastword_harness.long_work import run_work
 from lastword_harness.models import windows
 from lastword_harness.models.answers import judged
@@ -60,17 +60,6 @@ class UpstreamModel(Model):
         self._origin = origin
         self._loop = asyncio.get_running_loop()
 
-    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
-        if asyncio.get_running_loop() is not self._loop:
-            raise HarnessError("a hosted agent runs on the server's loop: use `await agent.ask(…)`")
-        upstream = self._upstreams[self._target.upstream]
-        while True:  # an upstream learns only once
-            this = _Round(request, upstream, self._target.model or "", on_delta)
-            reply = await self._ask(this, upstream)
-            if not this.has_learnt:
-                return reply
-            await on_delta("retry", "")
-
     async def context_tokens(self, request: ModelRequest) -> int:
         """The least of all that may answer, so that a long session too survives an outage."""
         sizes = []
@@ -84,8 +73,11 @@ class UpstreamModel(Model):
             sizes.append(await size)
         return min(sizes)
 
-    async def _ask(self, this: "_Round", upstream: Upstream) -> Reply:
-        metrics = self._service.metrics
+    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
+        if asyncio.get_running_loop() is not self._loop:
+            raise HarnessError("a hosted agent runs on the server's loop: use `await agent.ask(…)`")
+        upstream, metrics = self._upstreams[self._target.upstream], self._service.metrics
+        this = _Round(request, upstream, self._target.model or "", on_delta)
         try:
             call = await this.first_call()
         except FileRefused as refusal:
@@ -100,7 +92,6 @@ class UpstreamModel(Model):
         try:
             result = await driver.run(plan, this)
             outcome = this.reply.outcome
-            return this.final_reply(result, recorder.id)
         finally:
             under_way.discard(driver)
             if driver.is_stopped and outcome is Outcome.CANCELLED:
@@ -117,6 +108,8 @@ class UpstreamModel(Model):
                 error_type=last.error_type if last else None,
             )
             self._service.publish(record)
+        usage = sum((each.tokens for each in record.attempts if each.tokens), Tokens())
+        return replace(this.final_reply(result, record.id), usage=usage)
 
 
 class _Round:
@@ -126,7 +119,6 @@ class _Round:
     _reading: Reading
     _sent: Written
     _call: Call
-    has_learnt = False  # what to leave out, so the request is worth writing again
 
     def __init__(
         self, request: ModelRequest, upstream: Upstream, model: str, on_delta: OnDelta
@@ -138,7 +130,6 @@ class _Round:
         self._on_delta = on_delta
         self._written: dict[str, Written] = {}  # by source
         self._deltas: list[tuple[DeltaKind, str]] = []
-        self._usage, self._tokens = Usage(), 0
 
     async def first_call(self) -> Call:
         return await self._write(self._upstream, self._model, self._dialect)
@@ -185,8 +176,6 @@ class _Round:
         reply = self._reading.reply(result, result.ending.error_type or "")
         tolerate = self._call.upstream.audit_options.tolerate
         self.reply = reply = judged(reply, result, self._request, tolerate, self._sent.has_effects)
-        self._usage += reply.usage
-        self._tokens += reply.tokens
         return result.kind is ResultKind.ANSWER and bool(reply.failure and reply.failure.retryable)
 
     @property
@@ -198,12 +187,12 @@ class _Round:
         await self._on_delta("retry", "")
 
     def final_reply(self, result: Result, stream_id: str) -> Reply:
-        reply = replace(self.reply, usage=self._usage, tokens=self._tokens)
+        reply = self.reply
         if (failure := reply.failure) is None:
             return replace(reply, files_left_out=self._sent.files_left_out)
         upstream = self._call.upstream
-        if failure.refused == "summaries" and self._sent.profile["reasoning_summaries"]:
-            upstream.learnt["reasoning_summaries"], self.has_learnt = False, True
+        if failure.refused == "summaries":
+            upstream.learnt["reasoning_summaries"] = False
         message = without_keys(failure.message, [upstream.key or ""])
         # The provider's words may quote a part of our key, or its balance. A 404's name the model.
         if result.status == 403 or (result.kind is ResultKind.KEY_REFUSED and result.status != 404):
@@ -213,7 +202,7 @@ class _Round:
         is_own = upstream is self._upstream and self._call.info.model == self._model
         lasting = failure.lasting and is_own
         return replace(
-            reply, failure=replace(failure, message=message, can_pass=False, lasting=lasting)
+            reply, failure=replace(failure, message=message, retryable=False, lasting=lasting)
         )
 
     async def _write(self, upstream: Upstream, model: str, dialect: Dialect) -> Call:

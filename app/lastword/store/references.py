@@ -88,8 +88,7 @@ def swap_in_event(event: events.Event, swap: Swap) -> events.Event:
         case events.Message() if event.parts:
             return replace(event, parts=tuple(_swap_in_parts(event.parts, swap)))
         case events.ToolResult() if event.files:
-            swapped = replace(event, files=tuple(map(swap, event.files)))
-            return events.with_times(swapped, events.times_of(event))
+            return replace(event, files=tuple(map(swap, event.files)))
         case events.EarlierCalls():
             return replace(event, results=_swap_in_parts(event.results, swap))
         case events.Delegation():

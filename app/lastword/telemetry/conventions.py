@@ -61,7 +61,7 @@ def send_turn(span: Span, agent: str, session: str | None, outcome: Outcome) -> 
 
 def send_tool(turn: Span, agent: str, tool: str, call: events.ToolResult, result: str) -> None:
     """A call that did not run here, or not to its end, takes no time."""
-    began, ended = events.times_of(call) or (None, None)
+    began, ended = call.times or (None, None)
     span = turn.child("INTERNAL", {}, began)
     span.stop(ended)
     span.send(

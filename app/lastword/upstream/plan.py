@@ -10,7 +10,7 @@ from lastword.telemetry.metrics import Metrics
 from lastword.telemetry.summary import NotRetried
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
-from lastword_auditor.wire import ReplayLimits, Result, ResultKind, backoff
+from lastword_auditor.wire import ReplayLimits, Result, ResultKind, retry_wait
 
 # Gives the call for a fallback, and the model that the settings name there, if any. It gives None
 # for a fallback that can't serve the call, and raises `HttpError` if its key may not be used.
@@ -106,8 +106,10 @@ class Plan:
 
     def _retry(self, call: Call, result: Result) -> NextAttempt | None:
         upstream, settings = call.upstream, call.upstream.settings
-        wait = result.wait + backoff(settings.retry_backoff, self._retries + 1)
-        if result.wait > settings.max_retry_wait or monotonic() + wait > self._deadline:
+        wait = retry_wait(
+            self._retries + 1, result.wait, settings.retry_backoff, settings.max_retry_wait
+        )
+        if wait is None or monotonic() + wait > self._deadline:
             self._refuse(call, NotRetried.TOO_LATE)
             return None
         if not upstream.budget.allows_retry:

@@ -11,10 +11,17 @@ MAX_BACKOFF_SECONDS = 8.0
 MAX_RETRY_WAIT_SECONDS = 60  # by default, a provider that asks for more gets no retry
 
 
-def backoff(first: float, retry: int) -> float:
-    """Seconds before the `retry`th retry. The jitter keeps clients that failed together apart."""
+def retry_wait(
+    retry: int, asked: float, first: float, most_asked: float = MAX_RETRY_WAIT_SECONDS
+) -> float | None:
+    """Seconds before the `retry`th retry, or None if the provider has asked for too many.
+
+    The backoff doubles from `first`. Its jitter keeps clients that failed together apart.
+    """
+    if asked > most_asked:
+        return None
     longest = min(first * 2.0 ** min(retry - 1, 64), max(first, MAX_BACKOFF_SECONDS))
-    return longest * random.uniform(0.5, 1)
+    return asked + longest * random.uniform(0.5, 1)
 
 
 def asked_wait(headers: Iterable[tuple[bytes, bytes]], error: ProviderError, now: float) -> float:

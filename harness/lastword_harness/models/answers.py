@@ -22,7 +22,7 @@ def is_empty(reply: Reply) -> bool:
 
 def rejected(reply: Reply, why: str) -> Reply:
     failure = Failure(f"invalid: {why}", retryable=True)
-    return Reply(outcome=Outcome.INVALID, usage=reply.usage, tokens=reply.tokens, failure=failure)
+    return Reply(outcome=Outcome.INVALID, usage=reply.usage, failure=failure)
 
 
 def judged(

@@ -9,7 +9,6 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import assert_never
 
-from lastword_auditor.wire import Usage
 from lastword_harness.files import PDF, inline_data, inline_text
 from lastword_harness.json_writing import pieces
 from lastword_harness.messages import Attachment, Message, Part, attachments_of, calls_of, parts_of
@@ -92,10 +91,6 @@ class MessagesCodec(Codec):
             body=body | {"messages": conversation.messages},
             prefix=conversation.digest,
         )
-
-    def total_tokens(self, usage: Usage) -> int:
-        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
-        return super().total_tokens(usage) + cached
 
     def _conversation(
         self, request: ModelRequest, body: Json, source: str, profile: Profile

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from lastword_auditor.wire import ANSWERS, Outcome
@@ -52,37 +52,17 @@ class ModelOptions:
             raise HarnessError("stop must be a list of strings")
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@dataclass(frozen=True, slots=True)
 class Failure:
     """`message` is for people. Every decision comes from the other fields."""
 
     message: str
-    can_pass: bool = False  # the same as `retryable`
+    retryable: bool = False  # it is temporary, so the same request may well succeed
     wait: float | None = None  # seconds before the next try, if the model knows better than backoff
     too_long: bool = False  # the request did not fit the model's context
+    _: KW_ONLY
     refused: Refused | None = None
     lasting: bool = True  # what it teaches holds for later turns too, as an outage's words don't
-
-    def __init__(
-        self,
-        message: str,
-        can_pass: bool = False,
-        wait: float | None = None,
-        too_long: bool = False,
-        *,
-        retryable: bool | None = None,
-        refused: Refused | None = None,
-        lasting: bool = True,
-    ) -> None:
-        can_pass = can_pass if retryable is None else retryable
-        values = (message, can_pass, wait, too_long, refused, lasting)
-        for described, value in zip(fields(Failure), values, strict=True):
-            object.__setattr__(self, described.name, value)
-
-    @property
-    def retryable(self) -> bool:
-        """The failure is temporary, so the same request may well succeed."""
-        return self.can_pass
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,7 +93,6 @@ class Reply:
     thinking: str = ""
     native: Native | None = None
     usage: Usage = field(default_factory=Usage)
-    tokens: int = 0  # all that were read and written, however the provider splits them up
     failure: Failure | None = None  # set unless the outcome is the provider's honest word
     sources: Sequence[Source] = ()
     may_be_empty: bool = False  # if it has no text, that is as it should be

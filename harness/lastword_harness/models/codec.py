@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from lastword_auditor.wire import Endpoint, RequestInfo, dig, find_endpoint
-from lastword_auditor.wire import Usage as AuditedUsage
 from lastword_harness.json_writing import write
 from lastword_harness.messages import Message, Part, Source
 from lastword_harness.models.attachments import files_not_taken
@@ -76,8 +75,6 @@ class Codec(ABC):
     dialect: ClassVar[str]
     version: ClassVar[str] = "v1"  # the path's first segment, unless the base URL has one
     assembler: ClassVar[type[Assembler]]
-    # Where an event gives all its tokens, which can be more than the sum of its other counts.
-    total_at: ClassVar[tuple[str, str]] = ("usage", "total_tokens")
     thinking_at: ClassVar[tuple[tuple[str, ...], ...]]  # where a body can turn it on or off
     files: ClassVar[Sequence[FileKind]] = ALL_FILES  # those that it has a part for
 
@@ -110,9 +107,6 @@ class Codec(ABC):
     def _encode(
         self, request: ModelRequest, model: str, source: str, stream: bool, profile: Profile
     ) -> WireRequest: ...
-
-    def total_tokens(self, usage: AuditedUsage) -> int:
-        return (usage.input_tokens or 0) + (usage.output_tokens or 0)
 
     def native_items(self, message: Message, source: str) -> list[Any] | None:
         native = message.get("native")

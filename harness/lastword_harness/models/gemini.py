@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import assert_never
 from urllib.parse import quote
 
-from lastword_auditor.wire import Usage
 from lastword_harness.files import PDF, inline_data
 from lastword_harness.messages import Attachment, Message, Part, calls_of, parts_of
 from lastword_harness.models.attachments import file_as_text
@@ -27,7 +26,6 @@ class GeminiCodec(Codec):
     dialect = "gemini"
     version = "v1beta"
     assembler = GeminiAssembler
-    total_at = ("usageMetadata", "totalTokenCount")
     thinking_at = (
         ("generationConfig", "thinkingConfig", "thinkingLevel"),
         ("generationConfig", "thinkingConfig", "thinkingBudget"),
@@ -61,9 +59,6 @@ class GeminiCodec(Codec):
             query="alt=sse" if stream else "",
             body=with_extra(body, options.extra),
         )
-
-    def total_tokens(self, usage: Usage) -> int:
-        return super().total_tokens(usage) + (usage.reasoning_tokens or 0)
 
     def _contents(self, request: ModelRequest, source: str, profile: Profile) -> Iterator[Json]:
         def in_result(file: Attachment) -> bool:

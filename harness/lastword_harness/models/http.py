@@ -14,7 +14,6 @@ import httpx
 
 from lastword_auditor.wire import (
     DIALECTS,
-    MAX_RETRY_WAIT_SECONDS,
     PROVIDERS,
     Audit,
     AuditorError,
@@ -24,7 +23,10 @@ from lastword_auditor.wire import (
     Provider,
     RequestInfo,
     Timeouts,
+    Tokens,
+    billed_tokens,
     conclude,
+    prompt_tokens,
 )
 from lastword_harness.errors import HarnessError
 from lastword_harness.inflating import BOUNDED, inflated
@@ -110,24 +112,12 @@ class HttpModel(Model):
         self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, httpx.AsyncClient]
         self._clients = WeakKeyDictionary()
 
-    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
-        profile = self._profile
-        reply = await self._ask(request, profile, on_delta)
-        if (
-            reply.failure
-            and reply.failure.refused == "summaries"
-            and profile["reasoning_summaries"]
-        ):
-            self._profile = profile | Profile(reasoning_summaries=False)
-            await on_delta("retry", "")
-            return await self._ask(request, self._profile, on_delta)
-        return reply
-
     async def context_tokens(self, request: ModelRequest) -> int:
         url = str(self._url)
         return await windows.context_tokens(request, self._profile, self.name, url, self._provider)
 
-    async def _ask(self, request: ModelRequest, profile: Profile, on_delta: OnDelta) -> Reply:
+    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
+        profile = self._profile
         try:
             wire, body, asked = await run_work(
                 "turn", request.is_long, self._write, request, profile
@@ -165,13 +155,16 @@ class HttpModel(Model):
         report = audit.finish(ending.cause, status)
         result = conclude(audit, report, ending, status, head, on_server_key=True, now=time.time())
         has_effects = result.was_sent and self._dialect.replay_limits(wire.body).has_effects
-        reply = reading.reply(result, why)
+        billed, _ = billed_tokens(audit, result, prompt_tokens(body))
+        reply = replace(reading.reply(result, why), usage=billed or Tokens())
         reply = judged(reply, result, request, self._options.tolerate, has_effects)
         if (failure := reply.failure) is None:
             return replace(reply, files_left_out=wire.files_left_out)
-        retryable = failure.retryable and not has_effects and result.wait <= MAX_RETRY_WAIT_SECONDS
+        if failure.refused == "summaries":
+            self._profile = profile | Profile(reasoning_summaries=False)
+        retryable = failure.retryable and not has_effects
         message = without_keys(failure.message, self._keys())
-        return replace(reply, failure=replace(failure, message=message, can_pass=retryable))
+        return replace(reply, failure=replace(failure, message=message, retryable=retryable))
 
     async def aclose(self) -> None:
         if client := self._clients.pop(asyncio.get_running_loop(), None):

@@ -15,11 +15,8 @@ from lastword_auditor.wire import (
     Report,
     Result,
     ResultKind,
-    dig,
     error_message,
 )
-from lastword_auditor.wire import Usage as AuditedUsage
-from lastword_harness.events import Usage, with_uniform
 from lastword_harness.json_size import MAX_DEPTH, values_in
 from lastword_harness.messages import Native, calls_of, text_of
 from lastword_harness.models.base import DeltaKind, Failure, Reply
@@ -55,7 +52,6 @@ class Reading:
     ) -> None:
         """`choices` is how many the request asked for."""
         self._tool_names = tool_names or {}
-        self._total_tokens = 0
         self._first_event = b""  # an error's body, if it is in no shape that the auditor knows
         self._codec = codec
         self._source = source
@@ -88,15 +84,7 @@ class Reading:
         """`cause` is what broke the connection."""
         if (report := result.report) is None:
             return Reply(outcome=Outcome.INVALID, failure=Failure("the reply was only a receipt"))
-        counts = report.usage or AuditedUsage()
-        usage = Usage(
-            counts.input_tokens or 0,
-            counts.output_tokens or 0,
-            counts.cache_write_tokens or 0,
-            counts.cache_read_tokens or 0,
-        )
-        usage = with_uniform(usage, report.tokens)
-        tokens, outcome = max(self._codec.total_tokens(counts), self._total_tokens), report.outcome
+        outcome = report.outcome
         is_answer = outcome in ANSWERS and result.kind is not ResultKind.BROKEN  # as a loop is
         if is_answer and (whole := self._finish(outcome, result.is_empty)):
             native = whole.native and Native(
@@ -111,8 +99,6 @@ class Reading:
                 parts=whole.parts,
                 thinking=whole.thinking,
                 native=native or None,
-                usage=usage,
-                tokens=tokens,
                 sources=tuple(whole.sources),
             )
         retryable = result.retryable
@@ -126,7 +112,7 @@ class Reading:
             words = error_message(self._first_event) or ""
         message = ": ".join(filter(None, (outcome, cause, words)))
         failure = failure_of(result, words, message, retryable)
-        return Reply(outcome=outcome, usage=usage, tokens=tokens, failure=failure)
+        return Reply(outcome=outcome, failure=failure)
 
     def _assemble(self, data: bytes) -> list[tuple[DeltaKind, str]]:
         if self.is_too_large:
@@ -134,10 +120,7 @@ class Reading:
         elif self._unreadable is None:
             try:
                 self._count(data)
-                event = decode(data)
-                if type(total := dig(event, *self._codec.total_at)) is int:
-                    self._total_tokens = total
-                return list(self._assembler.take(event))
+                return list(self._assembler.take(decode(data)))
             except Exception as error:
                 self._note_fault(error)
         return []

@@ -9,7 +9,7 @@ from typing import Any
 
 from lastword_harness.errors import HarnessError
 from lastword_harness.models.base import ToolSpec
-from lastword_harness.tools.schemas import input_problems, schema_problems
+from lastword_harness.tools.schemas import schema_problems
 
 ApprovalRule = bool | Callable[[dict[str, Any]], Any]  # a function decides from the call's input
 
@@ -61,10 +61,6 @@ class Tool:
     @property
     def spec(self) -> ToolSpec:
         return ToolSpec(self.name, self.description, {"type": "object", **self.input_schema})
-
-    def problems_with(self, given: Any) -> list[str]:
-        """In the caller's thread, and with no deadline. A turn uses `checker` instead."""
-        return input_problems(self.input_schema, given)
 
 
 class UncheckedTool(Tool):

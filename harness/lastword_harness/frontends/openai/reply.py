@@ -136,8 +136,7 @@ def _citation(source: Source, offset: int) -> dict[str, Any]:
     }
 
 
-def _usage(usage: events.Usage) -> dict[str, Any]:
-    tokens = events.uniform(usage)
+def _usage(tokens: events.Usage) -> dict[str, Any]:
     cached = {"cached_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write}
     return {
         "prompt_tokens": tokens.input,
