@@ -102,7 +102,7 @@ def records(count: int, end: float) -> Iterator[Record]:
                 request_id=request_id(number, attempt),
                 report=reports[ending],
                 error_type=None,
-                fault=Blame.NONE if ending in ANSWERS else Blame.UPSTREAM,
+                blame=Blame.NOBODY if ending in ANSWERS else Blame.PROVIDER,
                 first_content_seconds=rng.random(),
                 longest_gap_seconds=rng.random(),
                 duration_seconds=10 * rng.random(),
@@ -126,6 +126,7 @@ def records(count: int, end: float) -> Iterator[Record]:
             error_type=None,
             duration_seconds=attempts[-1].duration_seconds,
             attempts=attempts,
+            blame=attempts[-1].blame,
         )
 
 

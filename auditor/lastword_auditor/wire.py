@@ -3,7 +3,7 @@
 from lastword_auditor.attempts.billing import billed_tokens, prompt_tokens
 from lastword_auditor.attempts.deadlines import Deadlines, Timeouts
 from lastword_auditor.attempts.endings import OWN_ENDINGS, Ending
-from lastword_auditor.attempts.result import Blame, Party, Result, ResultKind, conclude, is_accepted
+from lastword_auditor.attempts.result import Blame, Result, ResultKind, conclude, is_accepted
 from lastword_auditor.attempts.waits import MAX_RETRY_WAIT_SECONDS, retry_wait
 from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.auditor import StreamAuditor
@@ -66,7 +66,6 @@ __all__ = [
     "Kind",
     "Options",
     "Outcome",
-    "Party",
     "Provider",
     "ReplayLimits",
     "Report",

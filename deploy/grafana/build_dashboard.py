@@ -170,7 +170,7 @@ PACE = [
     ),
     graph(
         "Tokens a second",
-        "As the providers report them. A reply that broke before its usage arrived adds nothing.",
+        "Counted alike for all providers, with estimates. Input and output include the rest.",
         "short",
         {
             "{{kind}}": rate(series("tokens_total"), "kind"),
@@ -232,10 +232,10 @@ COST_GRAPHS = [
         stack=True,
     ),
     graph(
-        "Billed tokens a second",
-        "Counted alike for all providers, with estimates. Input and output include the rest.",
+        "Estimated tokens a second",
+        "Those that the provider did not report, as in a reply that broke.",
         "short",
-        {"{{kind}}": rate(series("billed_tokens_total"), "kind")},
+        {"{{kind}}": rate(series("tokens_total", 'estimated="true"'), "kind")},
     ),
 ]
 CAUSES = [

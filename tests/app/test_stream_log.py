@@ -46,7 +46,7 @@ def record(age=0, outcomes=("completed",), upstream="openai", model="m", caller=
             request_id=f"{name}-{number}",
             report=report(Outcome(outcome)),
             error_type=None,
-            fault=Blame.UPSTREAM if outcome in ("error", "timeout") else Blame.NONE,
+            blame=Blame.PROVIDER if outcome in ("error", "timeout") else Blame.NOBODY,
             first_content_seconds=None,
             longest_gap_seconds=None,
             duration_seconds=0,
@@ -70,6 +70,7 @@ def record(age=0, outcomes=("completed",), upstream="openai", model="m", caller=
         error_type=None,
         duration_seconds=0,
         attempts=attempts,
+        blame=attempts[-1].blame,
     )
 
 

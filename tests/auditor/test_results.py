@@ -10,7 +10,6 @@ from lastword_auditor.wire import (
     Audit,
     Ending,
     Options,
-    Party,
     ResultKind,
     assumed_dialect,
     conclude,
@@ -58,7 +57,7 @@ def in_stream(**fields):
 )
 def test_each_way_that_an_attempt_ends(status, body, ending, kind, fault, retryable):
     result = result_of(status, body, ending)
-    assert (result.kind, result.fault, result.retryable) == (kind, fault, retryable)
+    assert (result.kind, result.blame.fault, result.retryable) == (kind, fault, retryable)
     assert result.fails_over == (fault == "upstream")
 
 
@@ -80,8 +79,8 @@ def test_each_way_that_an_attempt_ends(status, body, ending, kind, fault, retrya
 def test_a_refused_key_is_the_fault_of_whoever_holds_it(status, body):
     ours, theirs = result_of(status, body), result_of(status, body, on_server_key=False)
     assert (ours.kind, ours.retryable) == (theirs.kind, theirs.retryable) == ("key_refused", False)
-    assert (ours.fault, ours.fails_over, ours.loses_answer) == ("upstream", True, True)
-    assert (theirs.fault, theirs.fails_over, theirs.loses_answer) == ("client", False, False)
+    assert (ours.blame.fault, ours.fails_over, ours.loses_answer) == ("upstream", True, True)
+    assert (theirs.blame.fault, theirs.fails_over, theirs.loses_answer) == ("client", False, False)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +100,7 @@ def test_a_refused_key_is_the_fault_of_whoever_holds_it(status, body):
 )
 def test_a_bad_request_is_the_clients_fault_on_any_key(status, body):
     result = result_of(status, body)
-    assert (result.kind, result.fault) == ("bad_request", "client")
+    assert (result.kind, result.blame.fault) == ("bad_request", "client")
     assert not (result.retryable or result.fails_over or result.loses_answer)
 
 
@@ -116,7 +115,11 @@ def test_a_client_that_leaves_an_unjudged_reply_loses_no_answer():
     audit.give_up("unknown_encoding", "it can't be inflated")
     report = audit.finish(Ending.CLIENT_LEFT.cause, 200)
     result = conclude(audit, report, Ending.CLIENT_LEFT, 200, [], on_server_key=False, now=0)
-    assert (result.kind, result.fault, result.loses_answer) == ("client_left", "client", False)
+    assert (result.kind, result.blame.fault, result.loses_answer) == (
+        "client_left",
+        "client",
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -195,8 +198,8 @@ def test_who_must_act_for_every_kind_of_result():
             conclude(blind, report, ended, 200, (), on_server_key=False, now=0),
         ],
     }
-    assert {party: {r.must_act for r in each} for party, each in results.items()} == {
-        party: {party} for party in Party
+    assert {party: {r.blame.must_act for r in each} for party, each in results.items()} == {
+        party: {party} for party in results
     }
     assert {result.kind for each in results.values() for result in each} == set(ResultKind)
 
@@ -214,4 +217,5 @@ def test_who_must_act_for_every_kind_of_result():
     ],
 )
 def test_who_must_act_where_nothing_is_judged(status, ending, party):
-    assert conclude(None, None, ending, status, (), on_server_key=False, now=0).must_act == party
+    result = conclude(None, None, ending, status, (), on_server_key=False, now=0)
+    assert result.blame.must_act == party

@@ -112,7 +112,10 @@ def test_the_servers_tool_runs_and_no_session_is_kept(ask, client, chat, up):
     (choice,) = completion.choices
     assert (choice.message.content, choice.finish_reason) == ("It is you.", "stop")
     assert (choice.message.tool_calls, completion.model) == (None, "default")
-    assert completion.usage.total_tokens == 11
+    # The second reply reports no usage, so it is estimated at four bytes a token.
+    estimate = len(up.requests[-1].body) // 4, 3
+    usage = completion.usage
+    assert (usage.prompt_tokens, usage.completion_tokens) == (10 + estimate[0], 1 + estimate[1])
     sub = jwt.decode(client.api_key, SECRET, ["HS256"])["sub"]
     assert sent(up)["messages"][-1]["content"] == sub
     assert "locate" not in offered(up)  # no page is there to run it

@@ -114,6 +114,23 @@ def test_the_clients_fault_neither_fails_over_nor_alerts(ask, up, service, reply
     assert service.total("lost_answers_total") == before
 
 
+@pytest.mark.parametrize("code", ["context_length_exceeded", "insufficient_quota"])
+def test_nor_is_it_the_upstreams_for_coming_inside_a_200(ask, up, service, code):
+    def counts():
+        return [
+            service.total("outcomes_total", fault="client"),
+            service.total("outcomes_total", fault="upstream"),
+            service.total("silent_failures_total"),
+        ]
+
+    clients, upstreams, silent = counts()
+    up.script(Reply([event({"error": {"code": code}})]))
+    record = service.record(ask("alone", headers={"authorization": "Bearer sk-theirs"}))
+    assert (record["attempts"][0]["status"], record["attempts"][0]["fault"]) == (200, "client")
+    assert (record["fault"], record["must_act"]) == ("client", "caller")
+    assert counts() == [clients + 1, upstreams, silent]
+
+
 def test_a_cap_is_not_the_upstreams_fault(ask, up, service):
     up.script(Reply([WORD] * 20))
     record = service.record(ask("small", headers={"x-lastword-mode": "hold"}))

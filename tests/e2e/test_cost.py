@@ -141,7 +141,7 @@ def test_the_worked_examples(service, up, ask, dialect):
     eventually(lambda: service.total("cost_dollars_total", caller=caller) == record["cost_dollars"])
     marks = {"outcome": "completed", "retried": "false", "estimated": "false"}
     assert sample.labels == {"upstream": upstream, "model": model, "caller": caller} | marks
-    counted = service.samples("billed_tokens_total", model=model)
+    counted = service.samples("tokens_total", model=model)
     assert {s.labels["kind"]: s.value for s in counted}.items() <= record["tokens"].items()
     assert len(counted) == 4 + bool(written)
 

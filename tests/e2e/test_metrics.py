@@ -24,12 +24,12 @@ from tests.e2e.conftest import (
     reply_on,
     unique,
 )
-from tests.support.service import Service
+from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
 
-NAMES = ("counted", "crowded")
+NAMES = ("counted", "crowded", "tokens")
 # These grow a batch at a time, after the reply. test_cost.py waits for them.
-COSTS = ("lastword_billed_tokens", "lastword_cost_dollars", "lastword_unpriced")
+COSTS = ("lastword_tokens", "lastword_cost_dollars", "lastword_unpriced")
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_diagnostics(growth):
     assert growth(Reply([WORD]))["diagnostics_total"] == [(labels, 1)]
 
 
-def test_tokens_are_the_latest_totals_under_their_outcome(growth):
+def test_tokens_are_the_latest_totals_under_their_outcome(run, service):
     usage = {
         "prompt_tokens": 11,
         "completion_tokens": 7,
@@ -139,10 +139,17 @@ def test_tokens_are_the_latest_totals_under_their_outcome(growth):
         "completion_tokens_details": {"reasoning_tokens": 2},
     }
     early = chunk("Hi", usage={"prompt_tokens": 11, "completion_tokens": 1})
-    grown = growth(Reply([early, chunk(finish="length", usage=usage), DONE]))["tokens_total"]
-    counts = {labels.pop("kind"): amount for labels, amount in grown}
-    assert counts == {"input": 11, "output": 7, "cache_read": 3, "reasoning": 2}
-    assert all(labels == WHO | {"outcome": "incomplete"} for labels, _ in grown)
+    run(Reply([early, chunk(finish="length", usage=usage), DONE]), "tokens")
+    cut = run(Reply([chunk("abc " * 375)]), "tokens")
+
+    def counted(**labels):
+        samples = service.samples("tokens_total", upstream="tokens", **labels)
+        return {sample.labels["kind"]: sample.value for sample in samples}
+
+    estimate = {"input": cut["tokens"]["input"], "output": 375}
+    eventually(lambda: counted(outcome="transport_closed", estimated="true") == estimate)
+    reported = {"input": 11, "output": 7, "cache_read": 3, "reasoning": 2}
+    assert counted(outcome="incomplete", estimated="false") == reported
 
 
 @pytest.mark.parametrize("count", [-5, 10**400, "many"], ids=["negative", "vast", "text"])

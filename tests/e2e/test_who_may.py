@@ -261,17 +261,38 @@ def test_a_decision_that_was_stored_is_reported_though_its_turn_breaks(user, sit
     assert decided["status"] == customer.said("s")[2][0]["status"] == "unknown"
 
 
-def test_what_a_native_request_says_in_vain_is_named(user, service, up):
+def test_an_agent_that_is_not_the_sessions_is_named_as_ignored(user, service, up):
     up.script(says("Hi."))
     ann = user()
     assert "x-lastword-warning" not in ann.ask("s", agent="shop", message="x").headers
     assert "x-lastword-warning" not in ann.ask("s", agent="shop", message="x").headers
-    reply = ann.ask("s", agent="front", regenerate=True, images=["http://a"], **{"é\r\n": 1})
+    reply = ann.ask("s", agent="front", regenerate=True)
     warning = reply.headers["x-lastword-warning"]
-    assert warning.endswith(r"'?agent=front', '\xe9\r\n', 'images'")
+    assert warning.endswith("'?agent=front'")
     assert (reply.status_code, ann.session("s")["agent"]) == (200, "shop")
     eventually(lambda: warning in service.stderr)
-    body = {"message": "x", "session_id": "s", "stream": False, "files": [{"url": PDF, "nam": ""}]}
-    reply = ann.post("/api/chat?agnet=shop", json=body)
-    assert reply.headers["x-lastword-warning"].endswith("'session_id', 'files.nam', '?agnet'")
-    assert reply.json()["sessionId"] != "s"
+
+
+@pytest.mark.parametrize(
+    ("query", "body", "words"),
+    [
+        ("", {"message": "x", "session_id": "s"}, "session_id: there is no such field"),
+        ("", {"message": "x", "é\r\n": 1}, "é\r\n: there is no such field"),
+        ("", {"message": "x", "files": [{"url": PDF, "nam": ""}]}, "nam: there is no such field"),
+        ("", {"toolResult": {"id": "c", "output": "", "error": 1}}, "error: there is no such"),
+        ("", {"toolResult": [{"id": "c", "output": "", "error": 1}]}, "error: there is no such"),
+        ("", {"approval": [{"id": "c", "approved": True, "if": 1}]}, "if: there is no such field"),
+        ("", {"regenerate": True, "images": ["http://a"]}, "images need a message"),
+        ("", {"regenerate": True, "messageId": "m"}, "messageId needs a message"),
+        ("", {"workflow": "w", "replaces": "m"}, "replaces needs a message"),
+        ("", {"message": "x", "input": 1}, "input needs a workflow"),
+        ("?agnet=shop", {"message": "x"}, "?agnet: the query takes only agent and files"),
+    ],
+)
+@pytest.mark.parametrize("path", ["/api/chat", "/api/chat/events"])
+def test_what_a_native_request_would_say_in_vain_is_refused(user, up, path, query, body, words):
+    ann = user()
+    reply = ann.post(path + query, json=body)
+    assert (reply.status_code, up.requests) == (400, [])
+    assert words in reply.json()["error"]["message"]
+    assert ann.get("/api/sessions").json()["sessions"] == []

@@ -35,7 +35,7 @@ SESSION_HEADER = "x-lastword-session-id"
 AgentName = Annotated[
     str | None, Query(description="The agent of a new session, if not `default`.")
 ]
-_QUERY = ("agent", "files")
+_QUERY = {"agent", "files"}
 _UNKNOWN_CLIENT = (
     "message: expected a string. Or send what a known client does: threadId and runId, "
     "messages with parts, or provider and messages"
@@ -70,6 +70,8 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
     async def converse(
         request: Request, user: User, asked: ChatRequest, agent: str | None, form: FileForm
     ) -> Response:
+        if isinstance(asked, NativeRequest) and (unknown := request.query_params.keys() - _QUERY):
+            raise HarnessError(f"?{min(unknown):.200}: the query takes only agent and files")
         started = await host.start(config_of(request), user, asked, agent, share_of(request))
         session_id = started.view.session["id"]
         is_long = share_of(request).is_long
@@ -77,8 +79,6 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         ignored = [*started.ignored, *dropped]
         if agent and agent != started.agent:
             ignored.insert(0, f"?agent={agent}")
-        if isinstance(asked, NativeRequest):
-            ignored += (f"?{name}" for name in request.query_params if name not in _QUERY)
         headers = _naming(session_id) | warner.warn(ignored)
         files = file_delivery(host, request, user, session_id, form)
         batches = started.events and files.events(started.events)

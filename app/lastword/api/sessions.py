@@ -89,7 +89,7 @@ def session_routes(host: Host) -> APIRouter:
     ) -> Response:
         """For a frontend that replays a running turn whole, that turn's replies are left out."""
         user = await identify(request)
-        if (kind := FRONTENDS.get("events" if format == "native" else format)) is None:
+        if (kind := FRONTENDS.get(format)) is None:
             raise HarnessError(f"format: expected one of {', '.join(FRONTENDS)}")
         await make_room(host, request, user, id)
         stored = await require_session(host, request, user, id)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from lastword.store.stream_tables import UNAUDITED
 from lastword.telemetry.labels import OTHER
 from lastword.telemetry.record import Record
-from lastword_auditor.wire import ANSWERS, Party
+from lastword_auditor.wire import ANSWERS, Blame
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 MAX_FAILING_MODELS = 100  # in an hour, that no upstream has answered for
@@ -65,7 +65,7 @@ class Tallier:
     def _model_of(self, record: Record, upstream: str, moment: int) -> str | None:
         """A name that only ever fails gets a row too, unless that may be a mistake in the name."""
         model = self._known_model(upstream, record.model)
-        is_trouble = record.model and record.must_act in (Party.PROVIDER, Party.OPERATOR)
+        is_trouble = record.model and record.blame not in (Blame.NOBODY, Blame.CALLER)
         if model == OTHER and is_trouble and self._failing.admits((upstream, record.model), moment):
             return without_nul(record.model)
         return without_nul(model)
@@ -96,5 +96,5 @@ def _share(record: Record) -> tuple[float, ...]:
         summary.cost_dollars or 0.0,
         sum([a.cost_dollars or 0.0 for a in summary.attempts if a.estimated], 0.0),
         sum([a.cost_dollars or 0.0 for a in summary.attempts[:-1]], 0.0),
-        record.must_act is Party.CALLER and record.outcome not in ANSWERS,
+        record.blame is Blame.CALLER and record.outcome not in ANSWERS,
     )

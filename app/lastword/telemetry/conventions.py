@@ -100,7 +100,7 @@ def _ending(summary: Stream | AttemptSummary) -> Attributes:
         "error.type": error,
         "lastword.upstream": summary.upstream,
         "lastword.outcome": outcome and outcome.value,
-        "lastword.fault": summary.fault and str(summary.fault),
+        "lastword.fault": summary.fault,
         "lastword.kind": summary.kind and summary.kind.value,
         "lastword.cost_dollars": summary.cost_dollars,
         "lastword.estimated": summary.estimated,

@@ -24,11 +24,12 @@ _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")
 _ANSWERS = tuple(outcome for outcome in Outcome if outcome in ANSWERS)
 _FAILURES = tuple(outcome for outcome in Outcome if outcome not in _ANSWERS)
 _ENDINGS = (
-    *((outcome, Blame.NONE) for outcome in _ANSWERS),
-    *((outcome, Blame.UPSTREAM) for outcome in _FAILURES),
-    (Outcome.ERROR, Blame.CLIENT),
-    (Outcome.CANCELLED, Blame.CLIENT),
+    *((outcome, Blame.NOBODY) for outcome in _ANSWERS),
+    *((outcome, Blame.PROVIDER) for outcome in _FAILURES),
+    (Outcome.ERROR, Blame.CALLER),
+    (Outcome.CANCELLED, Blame.CALLER),
     (Outcome.ERROR, Blame.LASTWORD),
+    (Outcome.INVALID, Blame.LASTWORD),
 )
 
 
@@ -81,12 +82,9 @@ class Metrics:
         self._errors = counter("errors_total", "Errors and timeouts, by type.", "upstream type")
         self._diagnostics = counter("diagnostics_total", "The auditor's findings.", "upstream code")
         self._tokens = counter(
-            "tokens_total", "Tokens, as the provider counted them.", "upstream model kind outcome"
-        )
-        self._billed_tokens = counter(
-            "billed_tokens_total",
+            "tokens_total",
             "Tokens, counted alike in every dialect. Input and output include the other kinds.",
-            "upstream model kind estimated",
+            "upstream model kind outcome estimated",
         )
         self._dollars = counter(
             "cost_dollars_total",
@@ -135,8 +133,7 @@ class Metrics:
         if self._folder is None:
             return b"".join(each.text(each.rows()) for each in self.families)
         rows = self._folder.added_up(self.families)
-        ours = b"".join(each.text(rows[each.name]) for each in self.families)
-        return ours + self._folder.exposition_of_others()
+        return b"".join(each.text(rows[each.name]) for each in self.families)
 
     def mend_files(self) -> None:
         """With workers, call it now and then: a scrape reaches only one of them."""
@@ -199,7 +196,7 @@ class Metrics:
             model = self.known_model(upstream, model)
             for kind in _TOKEN_KINDS:
                 if tokens := sum([getattr(each.tokens, kind) for each in attempts]):
-                    self._billed_tokens(upstream, model, kind, _flag(estimated)).inc(tokens)
+                    self._tokens(upstream, model, kind, outcome, _flag(estimated)).inc(tokens)
             prices = [each.cost_dollars for each in attempts if each.cost_dollars is not None]
             if len(prices) < len(attempts):
                 self._unpriced(upstream, model).inc(len(attempts) - len(prices))
@@ -230,8 +227,8 @@ class Metrics:
         model = self._model_label(upstream, attempt.model, attempt.accepted)
         self._start_outcomes(upstream, report.dialect, model, record.source)
         series = (upstream, report.dialect, model, _flag(record.streamed), record.source)
-        self._outcomes(*series, outcome, attempt.fault).inc(1)
-        if attempt.accepted and attempt.fault is Blame.UPSTREAM:
+        self._outcomes(*series, outcome, attempt.blame.fault).inc(1)
+        if attempt.is_silent_failure:
             self._silent_failures(upstream, model, outcome).inc(1)
         if attempt.left_in_silence:
             self._left_in_silence(upstream, model).inc(1)
@@ -239,9 +236,6 @@ class Metrics:
             self._errors(upstream, self._error_types.admit(attempt.error_type or "unknown")).inc(1)
         for diagnostic in report.diagnostics:
             self._diagnostics(upstream, diagnostic.code).inc(1)
-        for kind in _TOKEN_KINDS if report.usage else ():
-            if tokens := getattr(report.usage, f"{kind}_tokens"):
-                self._tokens(upstream, model, kind, outcome).inc(tokens)
         self._duration.observe(attempt.duration_seconds, upstream, model)
         if attempt.first_content_seconds is not None:
             self._first_content.observe(attempt.first_content_seconds, upstream, model)
@@ -273,9 +267,9 @@ class Metrics:
 
     def _start_outcomes_at_zero(self, upstream: str, dialect: str, model: str, source: str) -> None:
         self._left_in_silence(upstream, model)
-        for outcome, fault in _ENDINGS:
+        for outcome, blame in _ENDINGS:
             for streamed in ("true", "false"):
-                self._outcomes(upstream, dialect, model, streamed, source, outcome, fault)
+                self._outcomes(upstream, dialect, model, streamed, source, outcome, blame.fault)
         for outcome in _FAILURES:
             self._silent_failures(upstream, model, outcome)
             for silent in ("true", "false"):

@@ -16,7 +16,6 @@ from lastword_auditor.wire import (
     Blame,
     Diagnostic,
     Outcome,
-    Party,
     Report,
     ResultKind,
     Tokens,
@@ -33,7 +32,7 @@ class AttemptRecord(msgspec.Struct, frozen=True, kw_only=True):
     request_id: str | None  # the provider's
     report: Report | None  # None if the reply was relayed unjudged
     error_type: str | None
-    fault: Blame | None
+    blame: Blame
     first_content_seconds: float | None
     longest_gap_seconds: float | None
     duration_seconds: float
@@ -48,6 +47,10 @@ class AttemptRecord(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def accepted(self) -> bool:
         return is_accepted(self.status)
+
+    @property
+    def is_silent_failure(self) -> bool:
+        return self.blame.fault == "upstream" and self.accepted and self.report is not None
 
     @property
     def is_empty(self) -> bool:
@@ -70,7 +73,7 @@ class AttemptRecord(msgspec.Struct, frozen=True, kw_only=True):
             request_id=self.request_id,
             outcome=report.outcome if report else None,
             error_type=self.error_type,
-            fault=self.fault,
+            fault=self.blame.fault,
             kind=self.kind,
             diagnostic_codes=list(dict.fromkeys([d.code for d in found])) if found else (),
             duration_seconds=round(self.duration_seconds, 4),
@@ -98,7 +101,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     duration_seconds: float
     attempts: tuple[AttemptRecord, ...]
     is_lost: bool = False  # no answer, neither by the client's fault nor by a shutdown
-    must_act: Party | None = None
+    blame: Blame
     not_retried: NotRetried | None = None
     client: str | None = None  # the program
     trace_id: str | None = None
@@ -111,7 +114,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def silent_failures(self) -> int:
-        return sum([a.fault is Blame.UPSTREAM and a.accepted for a in self.attempts])
+        return sum([attempt.is_silent_failure for attempt in self.attempts])
 
     @property
     def rescued(self) -> bool:
@@ -153,14 +156,15 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             outcome=self.outcome,
             error_type=self.error_type,
             rescued=self.rescued,
-            must_act=self.must_act,
+            must_act=self.blame.must_act,
+            fault=self.blame.fault,
             not_retried=self.not_retried,
             duration_seconds=round(self.duration_seconds, 4),
             attempts=[each.summary(each.dollars(self.started_at)) for each in self.attempts],
         )
         if self.attempts:
             last = self.attempts[-1]
-            summary.fault, summary.kind, summary.request_id = last.fault, last.kind, last.request_id
+            summary.kind, summary.request_id = last.kind, last.request_id
             summary.first_content_seconds = _rounded(last.first_content_seconds)
             summary.longest_gap_seconds = _rounded(last.longest_gap_seconds)
             summary.left_in_silence = last.left_in_silence

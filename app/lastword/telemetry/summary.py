@@ -6,7 +6,7 @@ from enum import StrEnum
 
 import msgspec
 
-from lastword_auditor.wire import Diagnostic, FinishCause, Outcome, Party, ResultKind, Tokens, Usage
+from lastword_auditor.wire import Diagnostic, FinishCause, Outcome, ResultKind, Tokens, Usage
 
 
 class NotRetried(StrEnum):
@@ -38,7 +38,7 @@ class AttemptSummary(msgspec.Struct, kw_only=True, gc=False):
 
 
 class Stream(msgspec.Struct, kw_only=True, gc=False):
-    """One client request. From `fault` to `left_in_silence` it tells of the last attempt."""
+    """One client request. From `kind` to `left_in_silence` it tells of the last attempt."""
 
     time: datetime
     id: str
@@ -58,7 +58,7 @@ class Stream(msgspec.Struct, kw_only=True, gc=False):
     outcome: Outcome | None
     error_type: str | None
     rescued: bool
-    must_act: Party | None = None
+    must_act: str | None = None
     not_retried: NotRetried | None = None
     fault: str | None = None
     kind: ResultKind | None = None

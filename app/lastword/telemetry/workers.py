@@ -11,18 +11,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
-from prometheus_client import generate_latest
 from prometheus_client.mmap_dict import MmapedDict
-from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.values import MultiProcessValue
 
 from lastword.telemetry.families import Family, Rows, Value
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # where prometheus-client makes its files
-_OURS = "lastword"  # in the names of our files
+_OURS = "lastword"  # in the names of our files, since users' tools may keep metrics here too
 _KEY = msgspec.json.Decoder(tuple[str, int, dict[str, str], str])  # of a value in those
 
 
@@ -73,12 +70,6 @@ class SharedFolder:
             name, place, labels, _ = _KEY.decode(key)
             rows[name].setdefault(labels["labels"], [0.0] * widths[name])[place] = total
         return dict(rows)
-
-    def exposition_of_others(self) -> bytes:
-        """Of the metrics that users' tools define, which the library keeps in the same folder."""
-        files = [file for file in self.path.glob("*.db") if _OURS not in file.name]
-        metrics = MultiProcessCollector.merge(files)  # type: ignore[no-untyped-call]
-        return generate_latest(SimpleNamespace(collect=lambda: metrics))
 
     def ensure(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -15,10 +15,8 @@ from lastword_auditor.wire import (
     Ending,
     Endpoint,
     Outcome,
-    Party,
     RequestInfo,
     Result,
-    ResultKind,
     billed_tokens,
 )
 
@@ -81,7 +79,7 @@ class Recorder:
             error_type=error_type,
             duration_seconds=time.monotonic() - self._started,
             attempts=records,
-            must_act=_must_act(attempts, outcome, status, error_type),
+            blame=_blame(last, outcome, status, error_type),
             not_retried=attempts[-1].not_retried if attempts else None,
             evidence=self._evidence(attempts),
             # The outcomes differ if the client left while it waited for a retry.
@@ -96,16 +94,16 @@ class Recorder:
         ]
 
 
-def _must_act(
-    attempts: Sequence[Attempt], outcome: Outcome | None, status: int | None, error_type: str | None
-) -> Party:
-    """The last result's decision, but for what happened outside any attempt."""
+def _blame(
+    last: Result | None, outcome: Outcome | None, status: int | None, error_type: str | None
+) -> Blame:
+    """The last result's, but for what happened outside any attempt."""
     if error_type in (Ending.SHUTDOWN, Ending.UNAUDITED_STREAM):
-        return Party.OPERATOR
-    if not attempts:
-        return Party.OPERATOR if status and status >= 500 else Party.CALLER
-    party = attempts[-1].result.must_act
-    return Party.CALLER if party is Party.NOBODY and outcome is Outcome.CANCELLED else party
+        return Blame.LASTWORD
+    if last is None:
+        return Blame.LASTWORD if status and status >= 500 else Blame.CALLER
+    has_left = last.blame is Blame.NOBODY and outcome is Outcome.CANCELLED
+    return Blame.CALLER if has_left else last.blame
 
 
 def _record_of(attempt: Attempt) -> AttemptRecord:
@@ -121,7 +119,7 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
         report=report,
         kind=result.kind,
         error_type=result.error_type,
-        fault=_fault_label(result) if report or result.fault is not Blame.NONE else None,
+        blame=result.blame,
         first_content_seconds=attempt.deadlines.first_content,
         longest_gap_seconds=attempt.deadlines.longest_gap if call.info.streamed else None,
         duration_seconds=attempt.duration,
@@ -132,9 +130,3 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
         asked_model=call.info.model,
         span=attempt.span,
     )
-
-
-def _fault_label(result: Result) -> Blame:
-    """Dashboards rely on `upstream` for any error inside a 200, and for an unjudged reply."""
-    is_inside_a_200 = result.accepted and result.has_failed
-    return Blame.UPSTREAM if is_inside_a_200 or result.kind is ResultKind.UNJUDGED else result.fault

@@ -4,7 +4,7 @@ Retries, failover, the client's error, metrics and the pages all read that decis
 """
 
 from collections.abc import Sequence
-from enum import StrEnum
+from enum import Enum, StrEnum
 
 import msgspec
 
@@ -15,22 +15,18 @@ from lastword_auditor.dialects.provider_errors import ProviderError
 from lastword_auditor.report import ANSWERS, FinishCause, Outcome, Report
 
 
-class Blame(StrEnum):
-    """Who must act."""
+class Blame(Enum):
+    """Whose a failure is. Users read it as `fault`, the side that failed, and as `must_act`."""
 
-    NONE = "none"
-    CLIENT = "client"
-    UPSTREAM = "upstream"
-    LASTWORD = "lastword"
+    NOBODY = "none", "nobody"
+    CALLER = "client", "caller"
+    PROVIDER = "upstream", "provider"
+    SERVERS_KEY = "upstream", "operator"  # the provider refused a key that Lastword holds
+    LASTWORD = "lastword", "operator"
 
-
-class Party(StrEnum):
-    """Who can keep it from happening again."""
-
-    NOBODY = "nobody"
-    CALLER = "caller"
-    PROVIDER = "provider"
-    OPERATOR = "operator"  # whoever runs Lastword
+    def __init__(self, fault: str, must_act: str) -> None:
+        self.fault = fault
+        self.must_act = must_act
 
 
 class ResultKind(StrEnum):
@@ -55,24 +51,18 @@ _FAILURES = _KEYS_FAILURES | {
     ResultKind.BROKEN,
 }
 _BLAME = {
-    ResultKind.ANSWER: Blame.NONE,
+    ResultKind.ANSWER: Blame.NOBODY,
     ResultKind.UNJUDGED: Blame.LASTWORD,
     ResultKind.STOPPED: Blame.LASTWORD,
-    ResultKind.CLIENT_LEFT: Blame.CLIENT,
-    ResultKind.BAD_REQUEST: Blame.CLIENT,
-}
-_PARTIES = {
-    Blame.NONE: Party.NOBODY,
-    Blame.CLIENT: Party.CALLER,
-    Blame.UPSTREAM: Party.PROVIDER,
-    Blame.LASTWORD: Party.OPERATOR,
+    ResultKind.CLIENT_LEFT: Blame.CALLER,
+    ResultKind.BAD_REQUEST: Blame.CALLER,
 }
 _NO_ERROR = ProviderError()
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
     kind: ResultKind
-    fault: Blame
+    blame: Blame
     retryable: bool = False  # the same request, at the same upstream, may well succeed
     wait: float = 0  # the seconds that the provider asks for before that
     ending: Ending
@@ -110,7 +100,7 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def fails_over(self) -> bool:
         """One client's bad request or spent quota must not spend a fallback's key."""
-        is_upstreams = self.kind in _FAILURES and self.fault is Blame.UPSTREAM
+        is_upstreams = self.has_failed and self.blame is not Blame.CALLER
         return is_upstreams or self.ending is Ending.SIGNING_FAILED
 
     @property
@@ -122,18 +112,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def loses_answer(self) -> bool:
         """If no attempt follows, whoever is on call should hear of it."""
-        is_ours = self.fault is Blame.LASTWORD and self.ending is not Ending.SHUTDOWN
-        return is_ours or self.fault is Blame.UPSTREAM
-
-    @property
-    def must_act(self) -> Party:
-        if self.kind is ResultKind.STOPPED:
-            return Party.OPERATOR
-        if self.report is None:
-            return _party_by_http(self.ending, self.status)
-        if self.kind in _KEYS_FAILURES and self.fault is Blame.UPSTREAM:  # the key is the server's
-            return Party.OPERATOR
-        return _PARTIES[self.fault]
+        if self.blame is Blame.LASTWORD:
+            return self.ending is not Ending.SHUTDOWN
+        return self.blame in (Blame.PROVIDER, Blame.SERVERS_KEY)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -173,17 +154,19 @@ def conclude(
     is_no_answer = audit is not None and (audit.is_receipt or audit.is_foreign)
     if audit is None or report is None or (is_no_answer and is_accepted(status)):
         kind = ResultKind.STOPPED if ending in OWN_ENDINGS else ResultKind.UNJUDGED
-        fault = Blame.LASTWORD if ending is Ending.SIGNING_FAILED else Blame.NONE
+        blame = Blame.LASTWORD if ending in OWN_ENDINGS else _blame_by_http(ending, status)
         return Result(
-            kind=kind, fault=fault, ending=ending, status=status, report=None, details=details
+            kind=kind, blame=blame, ending=ending, status=status, report=None, details=details
         )
     kind, error = _kind(audit, report, ending, status), audit.error
-    is_clients_key = kind in _KEYS_FAILURES and not on_server_key
     failed, is_stall = kind in _FAILURES, in_silence and kind is ResultKind.CLIENT_LEFT
-    fault = Blame.UPSTREAM if is_stall else _BLAME.get(kind, Blame.UPSTREAM)
+    if kind in _KEYS_FAILURES:
+        blame = Blame.SERVERS_KEY if on_server_key else Blame.CALLER
+    else:
+        blame = Blame.PROVIDER if is_stall else _BLAME.get(kind, Blame.PROVIDER)
     return Result(
         kind=kind,
-        fault=Blame.CLIENT if is_clients_key else fault,
+        blame=blame,
         retryable=failed and _is_retryable(status, headers, error),
         wait=asked_wait(headers, error, now) if failed else 0,
         ending=ending,
@@ -196,13 +179,13 @@ def conclude(
     )
 
 
-def _party_by_http(ending: Ending, status: int | None) -> Party:
+def _blame_by_http(ending: Ending, status: int | None) -> Blame:
     """For a reply that is not judged, such as embeddings."""
     if ending.cause is FinishCause.CANCELLED:
-        return Party.CALLER
+        return Blame.CALLER
     if ending is not Ending.END_OF_BODY or status is None or status >= 500:
-        return Party.PROVIDER
-    return Party.CALLER if status >= 400 else Party.NOBODY
+        return Blame.PROVIDER
+    return Blame.CALLER if status >= 400 else Blame.NOBODY
 
 
 def _kind(audit: Audit, report: Report, ending: Ending, status: int | None) -> ResultKind:

@@ -162,7 +162,9 @@ class Wire(pydantic.BaseModel):
         except pydantic.ValidationError as error:
             problem = error.errors()[0]
             where = ".".join(map(str, problem["loc"])) or "the body"
-            raise HarnessError(f"{where}: {problem['msg'].removeprefix('Value error, ')}") from None
+            is_unknown = problem["type"] == "extra_forbidden"
+            why = "there is no such field" if is_unknown else problem["msg"]
+            raise HarnessError(f"{where:.200}: {why.removeprefix('Value error, ')}") from None
 
 
 class OpenWire(Wire):

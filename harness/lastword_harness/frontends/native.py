@@ -1,7 +1,7 @@
 """Lastword's own protocol: the harness's events, one to an SSE event, each with an id."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 
@@ -15,7 +15,6 @@ from lastword_harness.frontends.base import (
     Id,
     Items,
     Note,
-    OpenWire,
     Resume,
     RunWorkflow,
     Send,
@@ -39,11 +38,13 @@ _FORM_IS_GONE = "the server has no such conversation, so it can't take its form.
 INTERNAL_EVENTS = (events.Delegation, events.Remember, events.Carry)
 
 
-class Ruling(Wire):
-    """A field that it would ignore could be a condition of the approval."""
+class _Closed(Wire):
+    """The protocol is ours, so an unknown field is a mistake, or a condition that we would miss."""
 
     model_config = pydantic.ConfigDict(extra="forbid")
 
+
+class Ruling(_Closed):
     approved: bool
     reason: str = pydantic.Field("", description="For a denial. The model is told of it.")
     input: dict[str, Any] | None = pydantic.Field(None, description="Replaces the call's, whole.")
@@ -59,25 +60,31 @@ class Decision(Ruling):
     id: Id
 
 
-class BrowserResult(OpenWire):
+class BrowserResult(_Closed):
     id: Id
     output: Any
     is_error: bool = False
 
 
-class NamedFile(OpenWire):
+class NamedFile(_Closed):
     url: str
     name: str | None = None
     media_type: str | None = None
 
 
-class NativeRequest(ChatRequest):
+def _one_or_more(kind: Any) -> pydantic.BeforeValidator:
+    """A union would report a mistake in a list as "this is no object"."""
+    return pydantic.BeforeValidator(
+        lambda given: [given] if isinstance(given, dict) else given, kind | list[kind] | None
+    )
+
+
+class NativeRequest(ChatRequest, _Closed):
     """Exactly one of message, clientMessage, approval, toolResult, regenerate and workflow."""
 
     frontend = "events"
     resumes_by_id = True
     stops_by_leaving = False
-    model_config = OpenWire.model_config
 
     session_id: SessionId | None = None
     message: str | None = None
@@ -86,8 +93,8 @@ class NativeRequest(ChatRequest):
     message_id: Id | None = None
     replaces: Id | None = None
     client_message: dict[str, Any] | None = None
-    approval: Decision | Items[Decision] | None = None
-    tool_result: BrowserResult | Items[BrowserResult] | None = None
+    approval: Annotated[Items[Decision] | None, _one_or_more(Decision)] = None
+    tool_result: Annotated[Items[BrowserResult] | None, _one_or_more(BrowserResult)] = None
     regenerate: bool | None = None
     workflow: str | None = None
     input: Any = None
@@ -100,8 +107,19 @@ class NativeRequest(ChatRequest):
         asked = [self.message, self.client_message, self.approval, self.tool_result, self.workflow]
         if sum(ask is not None for ask in asked) + bool(self.regenerate) != 1:
             raise ValueError(f"expected exactly one of {', '.join(_ASKS)}")
-        if self.files and self.message is None:
-            raise ValueError("files need a message, which may be empty")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _has_nothing_without_effect(self) -> Self:
+        is_message, is_workflow = self.message is not None, self.workflow is not None
+        if (self.files or self.images) and not is_message:
+            raise ValueError("files and images need a message, which may be empty")
+        if self.message_id and not (is_message or is_workflow or self.client_message is not None):
+            raise ValueError("messageId needs a message, a clientMessage or a workflow")
+        if self.replaces and not (is_message or self.regenerate):
+            raise ValueError("replaces needs a message, or regenerate")
+        if self.input is not None and not is_workflow:
+            raise ValueError("input needs a workflow")
         return self
 
     @classmethod
@@ -119,22 +137,6 @@ class NativeRequest(ChatRequest):
     @property
     def heard_until(self) -> int | None:
         return self.last_event_id
-
-    def ignored(self) -> Sequence[str]:
-        names = list(self.model_extra or ())
-        inner = {"toolResult": self.tool_result, "files": self.files}
-        for field, given in inner.items():
-            keys = (key for each in _listed(given) for key in getattr(each, "model_extra", ()))
-            names += (f"{field}.{key}" for key in dict.fromkeys(keys))
-        is_message = self.message is not None
-        misplaced = {
-            "images": self.images and not is_message,
-            "messageId": self.message_id
-            and not (is_message or self.client_message or self.workflow),
-            "replaces": self.replaces and not (is_message or self.regenerate),
-            "input": self.input is not None and self.workflow is None,
-        }
-        return names + [name for name in misplaced if misplaced[name]]
 
     def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action:
         if self.message is not None:
@@ -163,12 +165,12 @@ class NativeRequest(ChatRequest):
         if self.regenerate:
             return again(session, self.replaces)
         return Resume(
-            approvals={d.id: d.approved or d.reason or False for d in _listed(self.approval)},
+            approvals={d.id: d.approved or d.reason or False for d in self.approval or ()},
             results={
                 r.id: Exception(r.output) if r.is_error else r.output
-                for r in _listed(self.tool_result)
+                for r in self.tool_result or ()
             },
-            inputs={d.id: d.input for d in _listed(self.approval) if d.input is not None},
+            inputs={d.id: d.input for d in self.approval or () if d.input is not None},
         )
 
     def encoder(self, view: SessionView) -> Encoder:
@@ -268,7 +270,3 @@ def _public_round(round: Pending, view: SessionView) -> dict[str, Any]:
 
 def _upload(file: NamedFile | str) -> Upload:
     return Upload(file) if isinstance(file, str) else Upload(file.url, file.name, file.media_type)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]

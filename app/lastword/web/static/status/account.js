@@ -106,7 +106,7 @@ function ending(stream, last) {
   const after = `after ${duration(last.duration_seconds)}`;
   const { outcome, stop_reason: reason } = stream;
   if (stream.error_type === "shutdown") return `Lastword shut down ${after}.`;
-  if (last.fault === "lastword") return `Lastword ended the reply ${after}${code(stream.error_type)}.`;
+  if (last.fault === "lastword" && last.kind !== "unjudged") return `Lastword ended the reply ${after}${code(stream.error_type)}.`;
   const left = `The client left after ${duration(stream.duration_seconds)}`;
   if (stream.left_in_silence) return `The provider was silent for ${duration(stream.longest_gap_seconds ?? last.duration_seconds)}. ${left}.`;
   if (outcome === "cancelled" && last.outcome === "cancelled") return last.fault === "upstream" ? `The provider cancelled ${after}.` : `${left}.`;

@@ -38,9 +38,9 @@ function ticket([upstream, text]) {
 
 function facts(stream) {
   const timed = (seconds) => (typeof seconds === "number" ? duration(seconds) : null);
-  const tokens = Object.entries(stream.usage ?? {})
+  const tokens = Object.entries(stream.tokens ?? stream.usage ?? {}) // an older record has only `usage`
     .filter(([, number]) => number)
-    .map(([kind, number]) => `${count(number)} ${kind.replace("_tokens", "").replace("_", " ")}`);
+    .map(([kind, number]) => `${count(number)} ${kind.replace("_tokens", "").replaceAll("_", " ")}`);
   return Object.entries({
     "Provider's request id": stream.request_id && copyable(stream.request_id, "the provider's request id"),
     "Stream id": copyable(stream.id, "the stream id"),
@@ -57,7 +57,7 @@ function facts(stream) {
     Duration: timed(stream.duration_seconds),
     "First content": timed(stream.first_content_seconds),
     "Longest gap": timed(stream.longest_gap_seconds),
-    Tokens: tokens.join(", "),
+    Tokens: [...tokens, ...(stream.estimated ? ["estimated"] : [])].join(", "),
     Cost: stream.unpriced ? "No price is known" : stream.cost_dollars && `${dollars(stream.cost_dollars)}${stream.estimated ? ", estimated" : ""}`,
   }).map(([name, fact]) => (fact ? el("div", {}, el("dt", {}, name), el("dd", {}, fact)) : null));
 }
