@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import msgspec
+from markdown_it import MarkdownIt
 from pydantic import BaseModel
 
 from lastword import cli
@@ -31,9 +32,10 @@ MODULES = ("lastword_auditor", "lastword_harness", "lastword_harness.testing")
 
 def _words_in_the_manuals_code():
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
-    text = "\n".join(page.read_text("utf-8") for page in pages)
-    code = " ".join(re.findall(r"(?ms)^```.*?^```|`[^`]+`|^    [^\n]+", text))
-    return {*re.findall(r"\w+", code), *re.findall(r"--?[\w-]+", code)}
+    blocks = [block for page in pages for block in MarkdownIt().parse(page.read_text("utf-8"))]
+    tokens = [token for block in blocks for token in (block, *(block.children or ()))]
+    code = " ".join(t.content for t in tokens if t.type in ("code_inline", "code_block", "fence"))
+    return {*re.findall(r"\b[a-zA-Z]\w*", code), *re.findall(r"--?[\w-]+", code)}
 
 
 SHOWN = _words_in_the_manuals_code()
