@@ -69,10 +69,11 @@ def test_workers_together_say_what_the_library_would(tmp_path, monkeypatch):
     assert parsed(text) == expected
 
 
-def test_a_metric_that_a_users_tool_defines_stands_beside_ours(tmp_path, monkeypatch):
+def test_a_metric_that_a_users_tool_defines_is_left_out_as_with_one_worker(tmp_path, monkeypatch):
     monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
     metrics = Metrics(["openai"], max_models=1)
     tool = "from prometheus_client import Counter; Counter('lookups', 'About.').inc(2)"
     subprocess.run([sys.executable, "-c", tool], check=True)
     lines = metrics.exposition().decode().splitlines()
-    assert {"lookups_total 2.0", 'lastword_unaudited_total{upstream="openai"} 0.0'} <= set(lines)
+    assert 'lastword_unaudited_total{upstream="openai"} 0.0' in lines
+    assert not [line for line in lines if "lookups" in line]

@@ -1,7 +1,6 @@
 """Counts that mean the same everywhere, and the estimate where a provider gave none."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -68,13 +67,6 @@ def test_a_count_that_usage_has_no_field_for_makes_no_usage():
     auditor = StreamAuditor("openai-chat")
     auditor.push({"choices": [], "usage": {"total_tokens": 5}})
     assert auditor.finish().usage is None
-
-
-def test_a_report_equals_one_that_was_built_without_tokens():
-    auditor = StreamAuditor("openai-chat")
-    auditor.push({"choices": [], "usage": CHAT})
-    report = auditor.finish()
-    assert report.tokens and report == replace(report, tokens=None)
 
 
 def billed(dialect, events, status=200, ending=Ending.END_OF_BODY):

@@ -17,8 +17,6 @@ from tests.support.postgres import DATABASES
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
 
-pytestmark = pytest.mark.slow
-
 KEY = "sk-the-clients-own-secret-key"
 CONFIG = """
 capture = "failures"

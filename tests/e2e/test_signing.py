@@ -17,8 +17,6 @@ from tests.support.service import Service, eventually
 from tests.support.sigv4 import checked, secret_of, session_token_of, signer_of
 from tests.support.upstream import Reply
 
-pytestmark = pytest.mark.slow
-
 TOKEN = "a/token+with/20240101/odd=characters"
 SERVER, CLIENT = "ASIASERVER", "ASIACLIENT"
 SERVERS_KEY = {

@@ -14,6 +14,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
+from tests.support import forking
 
 PATIENCE = 60
 
@@ -47,15 +48,12 @@ class Service:
         for name in BUILT_IN_UPSTREAMS:
             if not any(flag.startswith(f"{name}=") for flag in flags):
                 flags += ["--upstream", f"{name}={upstream}"]
-        self._command = [sys.executable, "-m", "lastword", "serve", "--port", "0", *flags]
         self._env = os.environ | (env or {}) | (tls.issue(self.folder) if tls else {})
         self._verify = tls.client_context() if tls else True
 
     def __enter__(self):
-        with (self.folder / "out").open("wb") as out, (self.folder / "err").open("wb") as err:
-            self.process = subprocess.Popen(
-                self._command, stdout=out, stderr=err, cwd=self.folder, env=self._env
-            )
+        words, folder = ["serve", "--port", "0", *self._flags], self.folder
+        self.process = forking.start(words, folder, self._env, folder / "out", folder / "err")
         try:
             self.url = eventually(self._announced_url)
             self._http = httpx.Client(base_url=self.url, timeout=PATIENCE, verify=self._verify)
