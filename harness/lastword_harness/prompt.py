@@ -9,12 +9,7 @@ from lastword_harness.calling import call_with_optional, within
 from lastword_harness.errors import HarnessError
 from lastword_harness.messages import well_formed
 from lastword_harness.models.base import PromptBlock
-
-
-@dataclass(frozen=True, slots=True)
-class TurnContext:
-    session_id: str
-    data: Any = None  # what the caller passed as `context`
+from lastword_harness.tools.base import TurnContext
 
 
 @dataclass(frozen=True, slots=True)

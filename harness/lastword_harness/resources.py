@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from lastword_harness.calling import call_with_optional
 from lastword_harness.errors import HarnessError
-from lastword_harness.prompt import Layer, TurnContext
-from lastword_harness.tools.base import Tool, ToolContext
+from lastword_harness.prompt import Layer
+from lastword_harness.tools.base import Tool, ToolContext, TurnContext
 from lastword_harness.tools.results import as_output
 
 _OWN_TAG = re.compile(r"<(?=[\s/]*resource\b)", re.IGNORECASE)

@@ -10,10 +10,9 @@ from lastword_harness.calling import call
 from lastword_harness.hosting import HOSTING
 from lastword_harness.limits import Limits
 from lastword_harness.obscured import Secrets, unseal
-from lastword_harness.prompt import TurnContext
 from lastword_harness.session import Session, open_rounds, unanswered
 from lastword_harness.spending import Spending
-from lastword_harness.tools.base import ApprovalRule, Tool
+from lastword_harness.tools.base import ApprovalRule, Tool, TurnContext
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from lastword_auditor.wire import Outcome
 from lastword_harness.files import label_of
 from lastword_harness.messages import Message, Part, parts_of, text_of, well_formed
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, Reply
-from lastword_harness.trimming import BYTES_PER_TOKEN
+from lastword_harness.sizes import BYTES_PER_TOKEN
 
 MAX_TOKENS = 4000  # of the summary, or a quarter of the budget if that is less
 MAX_CALLS = 8  # for one round. What is left over is summarised before the next

@@ -1,27 +1,14 @@
 """What of a session the model is sent. The session itself keeps everything."""
 
-import json
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import assert_never
 
-from lastword_harness.files import PDF
 from lastword_harness.messages import Message, Part, calls_of, parts_of, results_of
+from lastword_harness.sizes import estimate, part_tokens
 
-BYTES_PER_TOKEN = 3  # cautious for English, and about right for code and other scripts
-IMAGE_TOKENS = 1500
-# A PDF's size says little of its pages. Too low a guess is mended by the provider's refusal.
-PDF_BYTES_PER_TOKEN, LEAST_PDF_TOKENS, MOST_PDF_TOKENS = 50, 2000, 30_000
-MESSAGE_TOKENS = 8
 SHORTEST_RESULT = 200  # bytes
 NOTE_BYTES = 60  # room for the note that says what was cut
-
-
-def estimate(message: Message) -> int:
-    """Tokens, roughly."""
-    thinking = _tokens(message.get("thinking", "")) if "native" in message else 0
-    return MESSAGE_TOKENS + thinking + sum(map(_part_tokens, parts_of(message)))
 
 
 def trim_oldest(messages: Sequence[Message], budget: int) -> list[Message]:
@@ -77,36 +64,15 @@ def _shortened(view: list[Message], excess: int) -> list[Message]:
     results = results_of(parts_of(view[-1]))
     if excess <= 0 or not results:
         return view
-    share = max(0, 1 - excess / sum(map(_part_tokens, results)))
+    share = max(0, 1 - excess / sum(map(part_tokens, results)))
     shorter: list[Part] = []
     for result in results:
-        text, room = result["content"], _part_tokens(result) * share
+        text, room = result["content"], part_tokens(result) * share
         data = text.encode(errors="replace")
         if (keep := max(SHORTEST_RESULT, int(len(data) * share) - NOTE_BYTES)) < len(data):
             kept = data[:keep].decode(errors="ignore")
             text = f"{kept}\n[Cut to fit: {len(text) - len(kept)} more characters.]"
-        if (files := result.get("files")) and sum(map(_part_tokens, files)) > room:
+        if (files := result.get("files")) and sum(map(part_tokens, files)) > room:
             result, text = {**result, "files": []}, f"{text}\n[Its files were left out, to fit.]"
         shorter.append({**result, "content": text})
     return [*view[:-1], {**view[-1], "content": shorter}]
-
-
-def _part_tokens(part: Part) -> int:
-    if part["type"] == "text":
-        return _tokens(part["text"]) + 1
-    if part["type"] == "image":
-        return IMAGE_TOKENS
-    if part["type"] == "file":
-        size = part.get("size", 0)
-        if part["mediaType"] != PDF:
-            return MESSAGE_TOKENS + size // BYTES_PER_TOKEN
-        return min(max(size // PDF_BYTES_PER_TOKEN, LEAST_PDF_TOKENS), MOST_PDF_TOKENS)
-    if part["type"] == "tool_use":
-        return MESSAGE_TOKENS + _tokens(json.dumps(part["input"], ensure_ascii=False))
-    if part["type"] == "tool_result":
-        return _tokens(part["content"]) + 1 + sum(map(_part_tokens, part.get("files", ())))
-    assert_never(part)
-
-
-def _tokens(text: str) -> int:
-    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN

@@ -20,8 +20,9 @@ from lastword_harness.long_work import run_work
 from lastword_harness.messages import Memory, Message, Part, TextPart, files_in, parts_of
 from lastword_harness.models.base import Failure, Model, ModelRequest, Reply
 from lastword_harness.omissions import NOTE_TOKENS, Omissions
+from lastword_harness.sizes import BYTES_PER_TOKEN, estimate
 from lastword_harness.transcript import Transcript
-from lastword_harness.trimming import BYTES_PER_TOKEN, acceptable, estimate, trim_oldest
+from lastword_harness.trimming import acceptable, trim_oldest
 
 Trim = Callable[[Sequence[Message], int], Any]
 

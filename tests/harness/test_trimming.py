@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from lastword_auditor import Outcome
 from lastword_harness import Agent, Tool, TurnError, trim_oldest
 from lastword_harness.models.base import Failure, Reply
+from lastword_harness.sizes import estimate
 from lastword_harness.testing import Say, ScriptedModel
-from lastword_harness.trimming import estimate
 from tests.harness.turns import ADD, assert_paired, parts, play, roles, scripted
 
 

@@ -14,6 +14,12 @@ from lastword_harness.tools.schemas import schema_problems
 ApprovalRule = bool | Callable[[dict[str, Any]], Any]  # a function decides from the call's input
 
 
+@dataclass(frozen=True, slots=True)
+class TurnContext:
+    session_id: str
+    data: Any = None  # what the caller passed as `context`
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolContext:
     session_id: str

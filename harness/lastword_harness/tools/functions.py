@@ -15,8 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, NotRunError
-from lastword_harness.prompt import TurnContext
-from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext
+from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext, TurnContext
 from lastword_harness.tools.results import giving_output, invalid_input
 
 Function = Callable[..., Any]
