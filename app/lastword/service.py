@@ -14,9 +14,8 @@ from lastword.shutdown import SINKS_SECONDS, Shutdown, run_together
 from lastword.standard_output import log_descriptor
 from lastword.store.capture_log import CaptureLog
 from lastword.store.stream_log import StreamLog
-from lastword.telemetry.cost_meter import CostMeter
 from lastword.telemetry.log import ReplyLog
-from lastword.telemetry.metrics import Metrics
+from lastword.telemetry.metrics import CostMeter, Metrics
 from lastword.telemetry.origin import Origin
 from lastword.telemetry.otel_variables import wants_traces
 from lastword.telemetry.record import Record

@@ -2,14 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
 from lastword_auditor.wire import Outcome, retry_wait
-from lastword_harness import output
-from lastword_harness.deltas import DeltaEmitter
+from lastword_harness import events, output
+from lastword_harness.events import Event, Stage
 from lastword_harness.json_size import MAX_DEPTH, excess
 from lastword_harness.messages import Message, parts_of, text_of, well_formed
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
@@ -18,6 +18,16 @@ from lastword_harness.models.history import is_paused
 from lastword_harness.spending import Spending
 from lastword_harness.transcript import Transcript
 from lastword_harness.view import Trim, View, Viewer
+
+Emit = Callable[[Event], Awaitable[None]]
+
+_STAGES: dict[DeltaKind, Stage] = {
+    "start": "started",
+    "thinking": "reasoning",
+    "text": "content",
+    "call": "content",
+    "end": "validating",
+}
 
 
 class Rounds:
@@ -69,7 +79,7 @@ class Rounds:
         return retry_wait(retries + 1, failure.wait or 0, self.limits.retry_backoff)
 
     async def _try(self, request: ModelRequest) -> Reply:
-        deltas = DeltaEmitter(self._emit)
+        deltas = _DeltaEmitter(self._emit)
         await deltas.begin(is_first=not self._count)
         self._count += 1
         reply = await self._model.reply(request, deltas.on_delta)
@@ -115,3 +125,45 @@ async def _ask_unseen(model: Model, spending: Spending, request: ModelRequest) -
     reply = await model.reply(request, ignore)
     spending.add(reply)
     return reply
+
+
+class _DeltaEmitter:
+    """Shows a model's deltas as events, and withdraws them if its reply does not pass."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._texts: list[str] = []
+        self._shown: set[Stage] = set()
+        self._halves: dict[DeltaKind, str] = {}
+
+    async def begin(self, is_first: bool) -> None:
+        if not is_first:
+            await self._emit(events.Progress("retry"))
+        await self._emit(events.Progress("sent"))
+
+    async def on_delta(self, kind: DeltaKind, text: str) -> None:
+        if kind == "retry":
+            await self.withdraw()
+            await self.begin(is_first=False)
+            return
+        if (stage := _STAGES[kind]) not in self._shown:
+            self._shown.add(stage)
+            await self._emit(events.Progress(stage))
+        if not text.isascii() or kind in self._halves:  # a surrogate pair may come in two deltas
+            text = self._halves.pop(kind, "") + text
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self._halves[kind] = text[:-1], text[-1]
+            text = well_formed(text)
+        if text and kind == "text":
+            self._texts.append(text)
+            await self._emit(events.Text(text, (self._texts, len(self._texts) - 1)))
+        elif text and kind == "thinking":
+            await self._emit(events.Thinking(text))
+
+    async def withdraw(self) -> None:
+        if self._shown & {"reasoning", "content"}:
+            if self._texts:
+                # Its empty snapshot clears the npm package's draft.
+                await self._emit(events.Text(""))
+            await self._emit(events.Discard())
+        self._texts, self._shown, self._halves = [], set(), {}

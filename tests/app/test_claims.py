@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.auth.claims import meets
+from lastword.auth.users import meets
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,6 @@ async def test_only_the_latest_schemas_that_passed_are_spared(monkeypatch):
 
     monkeypatch.setattr(page_tools, "check_schema", noting)
     monkeypatch.setattr(page_tools, "REMEMBERED_SCHEMAS", 2)
-    monkeypatch.setattr(page_tools, "_passed", type(page_tools._passed)())
     for title in "abacab":
         await declare(title)
     for _ in range(2):

@@ -13,7 +13,7 @@ import pytest
 from lastword_harness import HarnessError, McpServer, events
 from lastword_harness.errors import NoResultError, NotRunError
 from lastword_harness.files import inline_text
-from lastword_harness.tools import optional
+from lastword_harness.tools import mcp_connection
 from tests.harness.tool_turns import agent_calling, events_of, only, results_of
 from tests.support.upstream import eventually
 
@@ -238,13 +238,13 @@ async def test_an_optional_server_is_left_out_while_it_is_down(caplog):
         finally:
             await server.aclose()
             shop.stop()
-    down, back = (r.message for r in caplog.records if r.name == optional.__name__)
+    down, back = (r.message for r in caplog.records if r.name == mcp_connection.__name__)
     assert ("are left out" in down, back) == (True, f"MCP server {server.name} is back")
 
 
 async def test_turns_stop_waiting_for_an_optional_server_that_hangs(monkeypatch):
-    monkeypatch.setattr(optional, "PATIENCE", 0.2)
-    monkeypatch.setattr(optional, "PATIENCE_WHILE_DOWN", 0.1)
+    monkeypatch.setattr(mcp_connection, "PATIENCE", 0.2)
+    monkeypatch.setattr(mcp_connection, "PATIENCE_WHILE_DOWN", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         server = McpServer(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", optional=True)
         assert await asyncio.gather(*(offered(server) for _ in range(5))) == [False] * 5

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from lastword.auth.access import Access
-from lastword.auth.claims import meets
 from lastword.auth.credentials import cookie_tokens, credentials, keys
 from lastword.http.errors import HttpError
 from lastword.http.request import Request
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from lastword.auth.jwts import Verifier
 
 MAX_CHECKED_JWTS = 4  # in one request. Any further one is taken for a user's
+_SPACE_SEPARATED = ("scope", "scp")  # OAuth writes a list in one string
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,3 +76,26 @@ class Users:
         found = list({key: None for key in keys(request) if key.count(b".") == 2})
         checked = [each for each in found[:MAX_CHECKED_JWTS] if await verifier.is_a_users(each)]
         return checked + found[MAX_CHECKED_JWTS:]
+
+
+def meets(claims: Any, rule: Mapping[str, Any]) -> bool:
+    """Each claim that the rule names must have, or be a list with, one of the rule's values."""
+    return isinstance(claims, Mapping) and all(
+        meets(claims.get(name), wanted)
+        if isinstance(wanted, Mapping)
+        else _has_one_of(_values(name, claims.get(name)), _listed(wanted))
+        for name, wanted in rule.items()
+    )
+
+
+def _has_one_of(given: list[Any], wanted: list[Any]) -> bool:
+    # To Python, True is 1.
+    return any(type(one) is type(other) and one == other for one in given for other in wanted)
+
+
+def _values(name: str, claim: Any) -> list[Any]:
+    return claim.split() if name in _SPACE_SEPARATED and isinstance(claim, str) else _listed(claim)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 
 from lastword.store import session_tables as tables
-from lastword.store.branch_rows import read_branches, write_branches
 from lastword.store.files import write_files
 from lastword.store.json_text import dump, load
 from lastword.store.references import NewFiles, swap_in_messages
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
+from lastword_harness.branches import Branch
 from lastword_harness.frontends.base import Note
 from lastword_harness.messages import Message, SurfaceLine, calls_of, files_in, parts_of, text_of
 from lastword_harness.open_rounds import RoundEvent, closing_results
@@ -72,7 +72,7 @@ def read_session(connection: sql.Connection, row: sql.Row[Any]) -> Stored:
     session = with_rounds(Session(id=row.id, messages=messages), row)
     if row.memory:
         session["memory"] = load(row.memory)
-    if branches := read_branches(connection, row.key):
+    if branches := _read_branches(connection, row.key):
         session["branches"] = branches
     if row.replaced:
         session["replaced"] = load(row.replaced)
@@ -129,7 +129,7 @@ def write_change(
             values["turn_start"] = turn_start(session)
     _write_notes(connection, key, change)
     if session is not None and change.moves_branches:
-        write_branches(connection, key, session.get("branches", {}))
+        _write_branches(connection, key, session.get("branches", {}))
     if change.ends_turn:
         values |= {"lease_until": None, "stop_reason": None, "turn_start": None}
     connection.execute(tables.sessions.update().where(tables.sessions.c.key == key).values(values))
@@ -262,3 +262,33 @@ def _title(message: Message) -> str:
     text = text_of(parts_of(message)).strip() or ", ".join(filter(None, names))
     words = " ".join(text[: 4 * MAX_TITLE_LENGTH].replace("\0", " ").split())
     return words[:MAX_TITLE_LENGTH].encode(errors="replace").decode()
+
+
+def _read_branches(connection: sql.Connection, session: str) -> dict[str, Branch]:
+    branches = tables.branches
+    query = sql.select(branches.c.key, branches.c.body).where(branches.c.session == session)
+    rows = connection.execute(query.order_by(branches.c.number))
+    return {load(key): load(body) for key, body in rows}
+
+
+def _write_branches(connection: sql.Connection, session: str, now: dict[str, Branch]) -> None:
+    """An exchange takes its notes along, as it leaves the path and comes back.
+
+    A branch does not change while it is one, so only those that came or went are written.
+    """
+    branches, notes = tables.branches, tables.notes
+    query = sql.select(branches.c.key, branches.c.number).where(branches.c.session == session)
+    stored = {row.key: row.number for row in connection.execute(query)}
+    wanted = {dump(key): branch for key, branch in now.items()}
+    own_notes = notes.update().where(notes.c.session == session)
+    new = (key for key in wanted if key not in stored)
+    for number, key in enumerate(new, max(stored.values(), default=0) + 1):
+        branch = wanted[key]
+        row = {"session": session, "key": key, "number": number, "body": dump(branch)}
+        connection.execute(branches.insert(), row)
+        its = notes.c.position.between(branch["at"] + 1, branch["at"] + len(branch["messages"]))
+        connection.execute(own_notes.where(notes.c.branch.is_(None), its), {"branch": key})
+    for key in stored.keys() - wanted.keys():
+        named = (branches.c.session == session, branches.c.key == key)
+        connection.execute(branches.delete().where(*named))
+        connection.execute(own_notes.where(notes.c.branch == key), {"branch": None})

@@ -9,6 +9,7 @@ from typing import Any
 from lastword.telemetry.families import Family, Kind, Value, in_memory
 from lastword.telemetry.labels import OTHER, LabelSet, without_account
 from lastword.telemetry.record import AttemptRecord, Record
+from lastword.telemetry.sink import Sink
 from lastword.telemetry.summary import AttemptSummary, Stream
 from lastword.telemetry.workers import SharedFolder
 from lastword_auditor.wire import ANSWERS, Blame, Outcome, Report
@@ -300,3 +301,16 @@ def _caller_label(admitted: LabelSet, upstream: str, model: str, caller: str | N
 
 def _flag(value: bool) -> str:
     return "true" if value else "false"
+
+
+class CostMeter(Sink):
+    """Counts tokens and dollars. It is a sink, so that the event loop never waits for a price."""
+
+    batch_seconds = 0.25
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        super().__init__(metrics.dropped_records("cost").inc)
+
+    def write(self, batch: list[Record]) -> None:
+        self._metrics.count_costs(record.summary for record in batch)

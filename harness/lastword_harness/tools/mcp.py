@@ -18,18 +18,24 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar, assert_never
 from urllib.parse import urlsplit
 
 from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, NoResultError, NotRunError, ToolError
+from lastword_harness.files import File
+from lastword_harness.messages import Attachment
 from lastword_harness.redaction import hidden_from_logs, redact, secrets_of
 from lastword_harness.tools.base import Tool, ToolContext, ToolSource, check_timeout
 from lastword_harness.tools.endpoints import DOUBT, check_request
-from lastword_harness.tools.mcp_connection import Connection, reason, was_not_sent, was_refused
-from lastword_harness.tools.mcp_results import output_of
-from lastword_harness.tools.optional import OptionalListing
-from lastword_harness.tools.results import ToolOutput, redacted
+from lastword_harness.tools.mcp_connection import (
+    Connection,
+    OptionalListing,
+    reason,
+    was_not_sent,
+    was_refused,
+)
+from lastword_harness.tools.results import ToolOutput, as_output, mention, redacted
 
 if TYPE_CHECKING:
     from mcp import Client, types
@@ -225,7 +231,7 @@ class McpServer(ToolSource):
                 raise ToolError(words) from None
             raise NoResultError(f"{words} {DOUBT}") from None
         # It may decode large files.
-        output: ToolOutput = await call(lambda: redacted(output_of(result), self._secrets))
+        output: ToolOutput = await call(lambda: redacted(_output_of(result), self._secrets))
         if result.is_error:
             raise ToolError(output.text or "The tool failed, and gave no reason.")
         return output
@@ -274,3 +280,36 @@ def _valid_name(name: str) -> str:
     if valid == name and len(name) <= 64:
         return name
     return f"{valid[:57]}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def _output_of(result: "types.CallToolResult") -> ToolOutput:
+    """As a model reads it."""
+    files: list[Attachment] = []
+    lines = [_in_words(block, files) for block in result.content]
+    if result.structured_content is not None and all(b.type != "text" for b in result.content):
+        lines.append(as_output(result.structured_content).text)
+    return ToolOutput("\n".join(lines), tuple(files))
+
+
+def _in_words(block: "types.ContentBlock", files: list[Attachment]) -> str:
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        return f"[Link to {block.name}: {block.uri}]"
+    if block.type == "image":
+        return _attached(block.data, block.mime_type, None, files)
+    if block.type == "audio":
+        return f"[Not shown: {block.mime_type}]"
+    if block.type == "resource":
+        held = block.resource
+        if hasattr(held, "text"):
+            return held.text
+        return _attached(held.blob, held.mime_type, str(held.uri), files)
+    assert_never(block)
+
+
+def _attached(data: str, media_type: str | None, name: str | None, files: list[Attachment]) -> str:
+    try:
+        return mention(File(f"data:;base64,{data}", name=name, media_type=media_type).part, files)
+    except HarnessError:
+        return f"[Not shown: {name or media_type}]"
