@@ -18,8 +18,7 @@ from lastword.config import build_config
 from lastword.main import Application
 from lastword.relay.routes import is_relayed
 from lastword.service import Service
-from lastword.serving.protocol import HttpProtocol
-from lastword.serving.shared import SHARED, Shared
+from lastword.serving.protocol import SHARED, HttpProtocol, Shared
 from lastword.settings import Settings
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
 from tests.fuzz.inputs import run

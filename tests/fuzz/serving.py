@@ -18,8 +18,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from lastword.asgi.bridge import call_asgi
-from lastword.serving.protocol import MAX_PIPELINED_REQUESTS, HttpProtocol
-from lastword.serving.shared import SHARED, Shared
+from lastword.serving.protocol import MAX_PIPELINED_REQUESTS, SHARED, HttpProtocol, Shared
 from lastword.settings import Settings
 from tests.fuzz.inputs import chunked, run, split
 
@@ -157,7 +156,7 @@ async def connected(server):
 
 
 async def answers(server, chunks):
-    """All that it wrote, with a refusal cut down to its status, and whether it then closed."""
+    """What it wrote, undated and with a refusal cut down to its status, and whether it closed."""
     log = BufferingHandler(1000)
     with patch.object(logging.root, "handlers", [log]):
         async with connected(server) as client:
@@ -165,7 +164,8 @@ async def answers(server, chunks):
                 await client.send(chunk)
     if server.func is HttpProtocol:
         assert not [record for record in log.buffer if record.exc_info]
-    return re.sub(rb"(?s)(HTTP/1.1 400 ).*", rb"\1", client.received), client.is_closed
+    undated = re.sub(rb"\r\ndate: [^\r]*", b"", client.received)
+    return re.sub(rb"(?s)(HTTP/1.1 400 ).*", rb"\1", undated), client.is_closed
 
 
 def statuses(received):

@@ -1,1 +1,1 @@
-"""Between ASGI and `http/`, both ways: `bridge` calls an ASGI app, and `downstream` is in one."""
+"""How FastAPI answers a `Request`: `bridge` calls it, and `downstream` is for its routes."""

@@ -1,24 +1,32 @@
 """Has an ASGI application answer a `Request`, through its `Downstream`."""
 
 import asyncio
+import re
 from typing import Any
 
 from starlette.types import ASGIApp, Message
 
+from lastword.asgi.downstream import REQUEST, SUCCESSOR
 from lastword.http.downstream import ClientLeft, Downstream
+from lastword.http.headers import Headers, date_header
 from lastword.http.request import Request
+
+_ORIGIN = re.compile(rb"^https?://[^/]*(?=/[^/]|/$)")
 
 
 async def call_asgi(
-    app: ASGIApp, request: Request, downstream: Downstream, state: dict[str, Any]
+    app: ASGIApp, request: Request, downstream: Downstream, state: dict[str, Any], root: str = ""
 ) -> None:
+    """`root` is the path below which it is served, and which `request` no longer has."""
+    state = {**state, REQUEST: request}
     scope = {
         "type": "http",
         "asgi": {"version": "3.0", "spec_version": "2.3"},
         "http_version": request.http_version,
         "method": request.method,
         "scheme": request.scheme,
-        "path": request.path,
+        "root_path": root,
+        "path": root + request.path,
         "raw_path": request.raw_path,
         "query_string": request.query,
         "headers": request.headers,
@@ -26,6 +34,8 @@ async def call_asgi(
     }
     channel = _Channel(downstream)
     await app(scope, channel.receive, channel.send)
+    if successor := state.pop(SUCCESSOR, None):
+        await successor(downstream)
 
 
 class _Channel:
@@ -50,7 +60,7 @@ class _Channel:
         downstream, is_last = self._downstream, False
         if message["type"] == "http.response.start":
             headers = [(name.lower(), value) for name, value in message.get("headers", ())]
-            downstream.start(message["status"], headers)
+            downstream.start(message["status"], [*_without_origin(headers), date_header()])
         else:
             downstream.write(message.get("body", b""))
             if is_last := not message.get("more_body"):
@@ -58,3 +68,10 @@ class _Channel:
         await downstream.drain()
         if is_last:
             self._is_over.set()
+
+
+def _without_origin(headers: Headers) -> Headers:
+    """FastAPI's redirects name the scheme and host that it sees, and a proxy's may be others."""
+    return [
+        (name, _ORIGIN.sub(b"", value) if name == b"location" else value) for name, value in headers
+    ]

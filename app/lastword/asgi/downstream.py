@@ -1,26 +1,20 @@
-"""A `Request` and a `Downstream` from ASGI's scope, receive and send."""
+"""What a route may have of its client: the plain request, word that it left, or its connection."""
 
-import asyncio
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope
 
-from lastword.http.downstream import ClientLeft
-from lastword.http.headers import Headers
+from lastword.http.downstream import Downstream
 from lastword.http.request import Request
+
+# Keys in the scope's state.
+REQUEST = "lastword.request"
+SUCCESSOR = "lastword.successor"
 
 
 def request_of(scope: Scope) -> Request:
-    return Request(
-        method=scope["method"],
-        path=scope["path"],
-        raw_path=scope["raw_path"],
-        query=scope["query_string"],
-        headers=scope["headers"],
-        http_version=scope["http_version"],
-        scheme=scope.get("scheme", "http"),
-    )
+    request: Request = scope["state"][REQUEST]
+    return request
 
 
 async def until_disconnect(receive: Receive) -> None:
@@ -28,50 +22,6 @@ async def until_disconnect(receive: Receive) -> None:
         pass
 
 
-class AsgiDownstream:
-    """Every write waits for `drain`, so each token wakes a task."""
-
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self._receive = receive
-        self._send = send
-        self._queue: deque[Message] = deque()
-        self._has_more_body = True
-        self._watcher: asyncio.Task[None] | None = None
-
-    async def read(self) -> bytes | None:
-        if not self._has_more_body:
-            return None
-        message = await self._receive()
-        if message["type"] == "http.disconnect":
-            raise ClientLeft
-        self._has_more_body = message.get("more_body", False)
-        piece: bytes = message.get("body", b"")
-        return piece
-
-    def watch(self, on_gone: Callable[[], None]) -> None:
-        self._watcher = self._watcher or asyncio.create_task(self._watch(on_gone))
-
-    def start(self, status: int, headers: Headers) -> None:
-        self._queue.append({"type": "http.response.start", "status": status, "headers": headers})
-
-    def write(self, data: bytes) -> bool:
-        self._queue.append({"type": "http.response.body", "body": data, "more_body": True})
-        return False
-
-    def end(self) -> None:
-        if self._queue and "body" in self._queue[-1]:
-            self._queue[-1]["more_body"] = False
-        else:
-            self._queue.append({"type": "http.response.body"})
-
-    async def drain(self) -> None:
-        while self._queue:
-            await self._send(self._queue.popleft())
-
-    def close(self) -> None:
-        if self._watcher is not None:
-            self._watcher.cancel()
-
-    async def _watch(self, on_gone: Callable[[], None]) -> None:
-        await until_disconnect(self._receive)
-        on_gone()
+def hand_over(scope: Scope, successor: Callable[[Downstream], Awaitable[None]]) -> None:
+    """In place of a reply. Once FastAPI has returned, `successor` answers, with no ASGI between."""
+    scope["state"][SUCCESSOR] = successor

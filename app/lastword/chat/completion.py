@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from lastword.asgi.downstream import AsgiDownstream
+from lastword.asgi.downstream import hand_over
 from lastword.auth.lending import lent
 from lastword.bodies.memory import Share
 from lastword.bodies.reader import SMALL_BYTES
@@ -48,7 +48,7 @@ class Completion(Response):
         self._intake = _WrittenIntake(request, config, call)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await Exchange(self._service, self._intake, AsgiDownstream(receive, send)).run()
+        hand_over(scope, lambda downstream: Exchange(self._service, self._intake, downstream).run())
 
 
 class _WrittenIntake(Intake):

@@ -1,1 +1,1 @@
-"""HTTP as the relay sees it, whatever server is in front: a request, and a way to answer."""
+"""HTTP as the relay sees it, apart from its socket: a request, and a way to answer."""

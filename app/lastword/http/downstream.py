@@ -17,6 +17,8 @@ class Downstream(Protocol):
     the last chunk, and every HTTP client raises.
     """
 
+    amend_headers: Callable[[Headers], Headers] | None  # of the reply, whoever starts it
+
     async def read(self) -> bytes | None:
         """The next piece of the request's body, or None after the last. Raises `ClientLeft`."""
 
@@ -32,6 +34,3 @@ class Downstream(Protocol):
 
     async def drain(self) -> None:
         """Send what is queued. It waits while the client is behind."""
-
-    def close(self) -> None:
-        """Stop watching."""

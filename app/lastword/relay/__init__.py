@@ -4,6 +4,5 @@
                                                  ▲ ▼
                                                delivery
 
-This is the hot path: one task and one timer for each reply. Under ASGI, a second task waits for the
-client to leave.
+This is the hot path: one task and one timer for each reply.
 """

@@ -85,7 +85,6 @@ class Client(httpx.AsyncByteStream):
         await self.downstream.drain()
 
     def close(self) -> None:
-        self.downstream.close()
         del self._on_gone  # it refers back to us, and would leave the request to the collector
 
     def _give_up(self) -> None:

@@ -3,18 +3,21 @@
 import asyncio
 import io
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Protocol
 
 from lastword.http.downstream import ClientLeft
 from lastword.http.headers import Headers, encode_fields
 from lastword.http.request import Request
-from lastword.serving.replies import CONTINUE, STATUS_LINES
 
+_PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
+STATUS_LINES = {n: b"HTTP/1.1 %d %b\r\n" % (n, _PHRASES.get(n, b"")) for n in range(100, 600)}
+_CONTINUE = STATUS_LINES[100] + b"\r\n"
 _LAST_CHUNK = b"0\r\n\r\n"
 _MAX_COPIED_BYTES = 1 << 20  # to save a write. A longer copy would hold the event loop
 
 
-class Connection(Protocol):
+class ClientConnection(Protocol):
     loop: asyncio.AbstractEventLoop
     transport: asyncio.Transport
     caught_up: asyncio.Event | None  # only while the client is behind
@@ -27,7 +30,9 @@ class Connection(Protocol):
 class Cycle:
     """A `Downstream`, whose docstrings say what its methods do."""
 
-    def __init__(self, connection: Connection, request: Request, keeps_alive: bool) -> None:
+    amend_headers: Callable[[Headers], Headers] | None = None
+
+    def __init__(self, connection: ClientConnection, request: Request, keeps_alive: bool) -> None:
         self.request = request
         self.keeps_alive = keeps_alive
         self.unread = 0  # bytes of the body
@@ -67,7 +72,7 @@ class Cycle:
     async def read(self) -> bytes | None:
         if self._owes_continue and not (self.is_over or self._transport.is_closing()):
             self._owes_continue = False
-            self._transport.write(CONTINUE)
+            self._transport.write(_CONTINUE)
         while self._body is None and self._has_more_body and not self.is_over:
             self._reader = self._connection.loop.create_future()
             await self._reader
@@ -84,6 +89,8 @@ class Cycle:
 
     def start(self, status: int, headers: Headers) -> None:
         self._owes_continue = False
+        if self.amend_headers is not None:
+            headers = self.amend_headers(headers)
         head, fields = STATUS_LINES[status] + encode_fields(headers), dict(headers)
         if b"close" in fields.get(b"connection", b""):
             self.keeps_alive = False

@@ -2,25 +2,49 @@
 
 import asyncio
 import logging
+import ssl
+from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import Any, cast
 from urllib.parse import unquote
 
 import httptools
+import msgspec
 from uvicorn.server import ServerState
 
+from lastword.http.downstream import Downstream
 from lastword.http.errors import LimitError
-from lastword.http.headers import Headers
+from lastword.http.headers import Headers, date_header
 from lastword.http.request import Request
-from lastword.serving.cycle import Cycle
-from lastword.serving.replies import refusal
-from lastword.serving.shared import SHARED, Shared
+from lastword.interrupts import TimeoutQueue
+from lastword.serving.cycle import STATUS_LINES, Cycle
+from lastword.settings import Settings
 
+SHARED = "lastword.shared"  # the key of `Shared` in the lifespan's state
 MAX_HEADER_FIELDS = 1000
 MAX_PIPELINED_REQUESTS = 100
 MAX_UNREAD_BYTES = 64 << 10  # of a body. Reading then pauses, until its handler has taken them
 _REFUSED_SECONDS = 1  # for a connection that is one too many to read why
 logger = logging.getLogger(__name__)
+
+
+class Shared:
+    """What all clients' connections share: their limits, and who answers their requests."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        handle: Callable[[Request, Downstream], Awaitable[None]],
+        note_refusal: Callable[[str], None],
+        tls: Callable[[], ssl.SSLContext | None] = lambda: None,
+    ) -> None:
+        self.max_connections = settings.max_connections
+        self.max_header_bytes = settings.max_header_bytes
+        self.awaited_heads = TimeoutQueue(settings.header_timeout)
+        self.idle_connections = TimeoutQueue(settings.idle_connection_timeout)
+        self.handle = handle
+        self.note_refusal = note_refusal
+        self.tls = tls  # a reload may bring a new certificate
 
 
 class HttpProtocol(asyncio.Protocol):
@@ -233,6 +257,15 @@ class HttpProtocol(asyncio.Protocol):
         for cycle in cycles:
             cycle.lose()
         self.resume_writing()
+
+
+def refusal(status: int, code: str, words: str) -> bytes:
+    """A whole reply, for a connection that will get no other."""
+    body = msgspec.json.encode({"error": {"message": f"Lastword: {words}", "code": code}})
+    return (
+        b"%bcontent-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n"
+        b"%b: %b\r\n\r\n%b" % (STATUS_LINES[status], len(body), *date_header(), body)
+    )
 
 
 def _at_limit(limit: str, status: int, words: str) -> LimitError:

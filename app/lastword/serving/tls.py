@@ -9,9 +9,7 @@ import asyncio
 import ssl
 from typing import Any, cast
 
-from lastword.serving.protocol import HttpProtocol
-from lastword.serving.replies import refusal
-from lastword.serving.shared import SHARED
+from lastword.serving.protocol import SHARED, HttpProtocol, refusal
 from lastword.transport.tls import TlsSession
 
 _HANDSHAKE_RECORD = b"\x16"
