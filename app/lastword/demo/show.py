@@ -17,8 +17,8 @@ from lastword.demo.traffic import (
     SECONDS_BETWEEN_CALLS,
     TOUR,
     UPSTREAMS,
-    Call,
-    Reply,
+    DemoCall,
+    DemoReply,
     everyday_calls,
     new_client,
     send,
@@ -68,7 +68,9 @@ async def show(keep_running: bool) -> None:
             await _table(client, url, proxy, islice(calls, ROWS_BETWEEN_REMINDERS))
 
 
-async def _table(client: httpx.AsyncClient, url: str, proxy: Child, calls: Iterable[Call]) -> None:
+async def _table(
+    client: httpx.AsyncClient, url: str, proxy: Child, calls: Iterable[DemoCall]
+) -> None:
     _say(_paint(_row("dialect", "what the drill did", "HTTP said", "Lastword's verdict"), BOLD))
     for call in calls:
         reply = await send(client, f"{url}/{UPSTREAMS[call.dialect]}", call)
@@ -84,7 +86,7 @@ def _row(dialect: str, deed: str, http: str, verdict: str) -> str:
     return f"  {dialect:<20}{deed:<24}{http:<16}{verdict}"
 
 
-def _deed(call: Call) -> str:
+def _deed(call: DemoCall) -> str:
     if call.fault is not Fault.NONE:
         return DEEDS[call.fault]
     if call.tool:
@@ -92,7 +94,7 @@ def _deed(call: Call) -> str:
     return DEEDS[call.fault] if call.streamed else "answered, not streamed"
 
 
-def _http(reply: Reply) -> str:
+def _http(reply: DemoReply) -> str:
     if reply.broke_off:
         return f"{reply.status}, broke off"
     return "200 OK" if reply.status == 200 else str(reply.status)

@@ -30,7 +30,7 @@ PATIENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Call:
+class DemoCall:
     dialect: str
     fault: Fault = Fault.NONE
     streamed: bool = True
@@ -41,39 +41,39 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Reply:
+class DemoReply:
     stream_id: str | None
     status: int
     broke_off: bool
 
 
 TOUR = (
-    Call(CHAT),
-    Call(RESPONSES),
-    Call(MESSAGES, tool=True),
-    Call(GEMINI),
-    Call(CHAT, Fault.CUT),
-    Call(MESSAGES, Fault.CUT_MID_EVENT),
-    Call(RESPONSES, Fault.QUIET_ERROR),
-    Call(CHAT, streamed=False),
-    Call(GEMINI, Fault.CUT),
-    Call(MESSAGES, Fault.ERROR_EVENT),
-    Call(RESPONSES, Fault.STALL),
-    Call(GEMINI, tool=True),
-    Call(CHAT, Fault.BAD_ARGUMENTS),
-    Call(RESPONSES, Fault.TOKEN_LIMIT),
-    Call(MESSAGES),
-    Call(GEMINI, Fault.REFUSAL),
-    Call(CHAT, Fault.RESET),
-    Call(MESSAGES, Fault.RATE_LIMIT),
+    DemoCall(CHAT),
+    DemoCall(RESPONSES),
+    DemoCall(MESSAGES, tool=True),
+    DemoCall(GEMINI),
+    DemoCall(CHAT, Fault.CUT),
+    DemoCall(MESSAGES, Fault.CUT_MID_EVENT),
+    DemoCall(RESPONSES, Fault.QUIET_ERROR),
+    DemoCall(CHAT, streamed=False),
+    DemoCall(GEMINI, Fault.CUT),
+    DemoCall(MESSAGES, Fault.ERROR_EVENT),
+    DemoCall(RESPONSES, Fault.STALL),
+    DemoCall(GEMINI, tool=True),
+    DemoCall(CHAT, Fault.BAD_ARGUMENTS),
+    DemoCall(RESPONSES, Fault.TOKEN_LIMIT),
+    DemoCall(MESSAGES),
+    DemoCall(GEMINI, Fault.REFUSAL),
+    DemoCall(CHAT, Fault.RESET),
+    DemoCall(MESSAGES, Fault.RATE_LIMIT),
 )
 
 
-def everyday_calls() -> Iterator[Call]:
+def everyday_calls() -> Iterator[DemoCall]:
     """Mostly sound calls, without end."""
     dice = random.Random()
     while True:
-        yield Call(
+        yield DemoCall(
             dialect=dice.choice(list(UPSTREAMS)),
             fault=dice.choice(PROMPT_FAULTS) if dice.random() < FAULTY_SHARE else Fault.NONE,
             streamed=dice.random() < 0.85,
@@ -88,7 +88,7 @@ def new_client() -> httpx.AsyncClient:
     return httpx.AsyncClient(trust_env=False, timeout=PATIENCE_SECONDS)
 
 
-async def send(client: httpx.AsyncClient, base_url: str, call: Call) -> Reply:
+async def send(client: httpx.AsyncClient, base_url: str, call: DemoCall) -> DemoReply:
     tool = STAND_IN_TOOL if call.tool else None
     path, body = DIALECTS[call.dialect].example(call.model, call.streamed, tool)
     headers = {
@@ -103,7 +103,7 @@ async def send(client: httpx.AsyncClient, base_url: str, call: Call) -> Reply:
             broke_off = False
         except httpx.TransportError:
             broke_off = True
-    return Reply(response.headers.get("x-lastword-stream-id"), response.status_code, broke_off)
+    return DemoReply(response.headers.get("x-lastword-stream-id"), response.status_code, broke_off)
 
 
 async def feed(proxy_url: str) -> None:
