@@ -6,7 +6,6 @@ import httpx
 import pytest
 
 from lastword.transport import make_ssl_context, open_transport
-from lastword.transport.proxied import ProxiedTransport
 from tests.support.tls import Authority
 
 URLS = [
@@ -21,7 +20,7 @@ URLS = [
 
 
 def is_proxied(url):
-    return isinstance(open_transport(httpx.URL(url), make_ssl_context(None)), ProxiedTransport)
+    return open_transport(httpx.URL(url), make_ssl_context(None)).is_proxied
 
 
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "https_proxy", "ALL_PROXY"])

@@ -17,6 +17,7 @@ import pytest
 from lastword.drill.answers import PROSE
 from lastword.drill.faults import Fault
 from lastword.transport import make_ssl_context, open_transport
+from lastword.transport.base import OutgoingRequest, ProtocolError
 from tests.e2e.conftest import PATHS
 from tests.support.drill import drill_request, running_drill
 from tests.support.service import Service, eventually
@@ -80,12 +81,15 @@ async def test_hold_with_three_retries_delivers_999_in_1000_whole():
 
         async def ask(dialect):
             request = httpx.Request(**drill_request(f"{service.url}/openai", dialect))
-            reply = await transport.handle_async_request(request)
+            target, headers = request.url.raw_path, request.headers.raw
+            reply = await transport.send(
+                OutgoingRequest("POST", target, headers, request.content), 10
+            )
             body = b""
-            with suppress(httpx.RemoteProtocolError):  # Gemini's error ends in a broken connection
-                async for chunk in reply.aiter_bytes():
+            with suppress(ProtocolError):  # Gemini's error ends in a broken connection
+                async for chunk in reply:
                     body += chunk
-            if reply.status_code >= 400:
+            if reply.status >= 400:
                 return "error" if "error" in json.loads(body) else body
             events = [line[5:] for line in body.splitlines() if line.startswith(b"data:")]
             if events and all(b'"error"' in event for event in events):

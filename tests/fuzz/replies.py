@@ -6,6 +6,7 @@ from unittest.mock import patch
 import httpx
 
 from lastword.transport import response as module
+from lastword.transport.base import TransportError
 from tests.fuzz.inputs import chunked, drill_replies, run, split
 
 # Small, so that short inputs reach them.
@@ -108,7 +109,7 @@ async def read(method, chunks, lazy, ending=None):
     try:
         async with asyncio.timeout(0):  # strikes only if it has to wait
             await reply.wait_for_head()
-    except httpx.TransportError as error:
+    except TransportError as error:
         if reader is not None:
             assert reader.exception() is error
         return 0, [], b"", error
@@ -122,6 +123,6 @@ async def read(method, chunks, lazy, ending=None):
     if isinstance(error, StopAsyncIteration):
         error = None
     else:
-        assert isinstance(error, httpx.TransportError)
+        assert isinstance(error, TransportError)
         assert not connection.released
     return reply.status, reply.headers, b"".join(pieces), error

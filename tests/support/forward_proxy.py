@@ -14,6 +14,8 @@ from tests.support.upstream import LoopbackServer
 class ForwardProxy(LoopbackServer):
     """Reaches loopback only, whatever host a request names, and passes resets on."""
 
+    established = b"HTTP/1.1 200 Connection established\r\n\r\n"
+
     def __init__(self, tls=None):
         super().__init__(tls)
         self.requests = []  # (request line, headers) of the first request on each connection
@@ -31,7 +33,7 @@ class ForwardProxy(LoopbackServer):
         with socket.create_connection(("127.0.0.1", port)) as upstream:
             upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if tunnel:
-                sock.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                sock.sendall(self.established)
             else:
                 upstream.sendall(_origin_form(received))
             _copy(sock, upstream, bytes if tunnel else _origin_form)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import httpx
 from msgspec.structs import replace
 
 from lastword.bodies.outline import outline_of
@@ -52,7 +51,7 @@ def write_call(
         path=path.encode(),
         query=query_of("", wire, profile).encode(),
         headers=headers,
-        body=httpx.ByteStream(body),
+        body=body,
         endpoint=endpoint,
         info=replace(asked, model=model),
         plain_body=body,

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Callable
 
-import httpx
 import msgspec
 
 from lastword.http.downstream import Downstream
@@ -14,7 +13,7 @@ from lastword_auditor.wire import Dialect
 _NO_BODY = (204, 304)
 
 
-class Client(httpx.AsyncByteStream):
+class Client:
     """Iterating it gives the request's body, as it arrives."""
 
     def __init__(self, stream_id: str, downstream: Downstream, on_gone: Callable[[], None]) -> None:

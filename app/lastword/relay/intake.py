@@ -5,7 +5,6 @@ import re
 from collections.abc import AsyncIterator
 from urllib.parse import unquote
 
-import httpx
 from msgspec.structs import replace
 
 from lastword.auth.lending import for_fallback, with_key
@@ -20,7 +19,7 @@ from lastword.relay.delivery.failure import unaudited_stream
 from lastword.relay.routes import prefix_of, route
 from lastword.settings.schema import MODES
 from lastword.telemetry.origin import origin_of
-from lastword.upstream.call import NO_BODY, NOT_GENERATION, Call
+from lastword.upstream.call import NOT_GENERATION, Call
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (
     DEFAULT_DIALECT,
@@ -174,14 +173,14 @@ class Intake:
             sent.append((b"transfer-encoding", b"chunked"))
         if not request.has_body:
             client.watch()
-        body = _ReadForSigns(client, self.signs) if self.signs else client
+        body = _read_for_signs(client, self.signs) if self.signs else client
         return Call(
             upstream=upstream,
             method=request.method,
             path=self._path_below,
             query=request.query,
             headers=sent,
-            body=body if request.has_body else NO_BODY,
+            body=body if request.has_body else b"",
         )
 
     async def _read_whole(self, upstream: Upstream, client: Client, share: Share) -> Call:
@@ -202,7 +201,7 @@ class Intake:
             path=self._path_below,
             query=request.query,
             headers=sent,
-            body=httpx.ByteStream(body.sent),
+            body=body.sent,
             endpoint=self.endpoint,
             info=self.info,
             plain_body=body.plain,
@@ -224,12 +223,7 @@ class Intake:
             signs.read(outline)
 
 
-class _ReadForSigns(httpx.AsyncByteStream):
-    def __init__(self, body: httpx.AsyncByteStream, signs: StreamSigns) -> None:
-        self._body = body
-        self._signs = signs
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for piece in self._body:
-            self._signs.read(piece)
-            yield piece
+async def _read_for_signs(client: Client, signs: StreamSigns) -> AsyncIterator[bytes]:
+    async for piece in client:
+        signs.read(piece)
+        yield piece

@@ -22,7 +22,7 @@ class Reader(Protocol):
         """The peer closed the connection (`None`), or it broke."""
 
 
-class Connection(asyncio.Protocol):
+class UpstreamConnection(asyncio.Protocol):
     """Hands what arrives to `receiver`. With none it is idle, and any byte closes it."""
 
     _transport: asyncio.Transport

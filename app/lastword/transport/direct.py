@@ -1,16 +1,16 @@
-"""The transport for an upstream that needs no proxy."""
+"""The transport on our own sockets. It writes a request, and sends it again where that is safe."""
 
+import asyncio
 import logging
-import ssl
 
-import httpx
-
-from lastword.transport.connection import Connection
-from lastword.transport.dial import dial
+from lastword.transport.base import InvalidRequestError, OutgoingRequest, ProtocolError, ReadError
+from lastword.transport.connection import UpstreamConnection
+from lastword.transport.dial import Route
 from lastword.transport.pool import Pool
-from lastword.transport.request import OutgoingRequest
 from lastword.transport.response import ResponseReader
 
+_WRITE_BYTES = 512 * 1024  # a long prompt goes out in one write
+_IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 _LOST_WHILE_IDLE = (
     "a request to %s failed on a connection that had been idle for %.0f s. If a firewall drops "
     "idle connections, set pool_idle_timeout lower"
@@ -18,61 +18,91 @@ _LOST_WHILE_IDLE = (
 logger = logging.getLogger(__name__)
 
 
-class DirectTransport(httpx.AsyncBaseTransport):
-    """HTTP/1.1 to one origin, on as many connections as there are requests."""
+class SocketTransport:
+    """A `Transport`, whose docstrings say what its methods do."""
 
-    def __init__(self, url: httpx.URL, ssl_context: ssl.SSLContext, idle_seconds: float) -> None:
-        self._origin = _origin(url)
-        self._host = url.raw_host.decode("ascii")
-        self._port = url.port or (443 if url.scheme == "https" else 80)
-        self._ssl_context = ssl_context if url.scheme == "https" else None
+    def __init__(self, route: Route, idle_seconds: float) -> None:
+        self.is_proxied = route.is_proxied
+        self._route = route
         self._pool = Pool(idle_seconds)
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        if _origin(request.url) != self._origin:
-            raise httpx.UnsupportedProtocol("this transport was opened for another origin")
-        assert isinstance(request.stream, httpx.AsyncByteStream)
-        target = request.extensions.get("target") or request.url.raw_path
-        outgoing = OutgoingRequest(request.method, target, request.headers.raw, request.stream)
-        reply = await self.send(outgoing, request.extensions.get("timeout", {}).get("connect"))
-        return httpx.Response(reply.status, headers=reply.headers, stream=reply)
-
-    async def send(self, outgoing: OutgoingRequest, timeout: float | None) -> ResponseReader:
-        """The same without httpx's objects, which are slow to make."""
+    async def send(self, request: OutgoingRequest, connect_timeout: float) -> ResponseReader:
         if pooled := self._pool.take():
             connection, age = pooled
-            reply = ResponseReader(connection, outgoing.method, self._pool.put)
+            reply = ResponseReader(connection, request.method, self._pool.put)
             try:
-                return await _exchange(connection, outgoing, reply)
-            except (httpx.ReadError, httpx.RemoteProtocolError):
+                return await self._exchange(connection, request, reply)
+            except (ReadError, ProtocolError):
                 if reply.has_begun:
                     raise
                 # The upstream closed it as idle just then, or took the request and failed.
                 may_have_arrived = not connection.crossed_close
                 if may_have_arrived and self._pool.note_failure(age):
-                    logger.warning(_LOST_WHILE_IDLE, self._host, age)
-                if not outgoing.is_repeatable(may_have_arrived):
+                    logger.warning(_LOST_WHILE_IDLE, self._route.host, age)
+                if not _is_repeatable(request, may_have_arrived):
                     raise
-        connection = await dial(self._host, self._port, self._ssl_context, timeout)
-        reply = ResponseReader(connection, outgoing.method, self._pool.put)
-        return await _exchange(connection, outgoing, reply)
+        connection = await self._route.dial(connect_timeout)
+        reply = ResponseReader(connection, request.method, self._pool.put)
+        return await self._exchange(connection, request, reply)
 
     async def aclose(self) -> None:
-        """Close the idle connections now, and the others when their replies end."""
         self._pool.close()
 
+    async def _exchange(
+        self, connection: UpstreamConnection, request: OutgoingRequest, reply: ResponseReader
+    ) -> ResponseReader:
+        head, body = self._route.head_of(request), request.body
+        try:
+            if isinstance(body, bytes) and request.length == len(body) <= _WRITE_BYTES:
+                reply.request_is_sent = True
+                connection.write(head + body)
+            else:
+                connection.write(head)
+                await _upload_until_answered(connection, request, reply)
+            await reply.wait_for_head()
+        except BaseException:
+            reply.abort()
+            raise
+        return reply
 
-async def _exchange(
-    connection: Connection, request: OutgoingRequest, reply: ResponseReader
-) -> ResponseReader:
+
+def _is_repeatable(request: OutgoingRequest, may_have_arrived: bool) -> bool:
+    """A POST that arrives twice may be paid for twice."""
+    is_harmless = request.method in _IDEMPOTENT or not may_have_arrived
+    return is_harmless and isinstance(request.body, bytes)
+
+
+async def _upload_until_answered(
+    connection: UpstreamConnection, request: OutgoingRequest, reply: ResponseReader
+) -> None:
+    """Return once all is written, or the upstream has refused it or finished its reply."""
+    # A deadline that the reply can set interrupts the upload with no second task.
+    interrupt = asyncio.timeout(None)
     try:
-        await request.send(connection, reply)
-        await reply.wait_for_head()
-    except BaseException:
-        reply.abort()
-        raise
-    return reply
+        async with interrupt:
+            reply.stop_upload = lambda: interrupt.reschedule(0)
+            await _upload(connection, request)
+            reply.request_is_sent = True
+    except TimeoutError:
+        if not interrupt.expired():
+            raise
+    finally:
+        reply.stop_upload = None
 
 
-def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
-    return url.scheme, url.raw_host, url.port
+async def _upload(connection: UpstreamConnection, request: OutgoingRequest) -> None:
+    length, size = request.length, 0
+    async for data in request.pieces():
+        size += len(data)
+        if length is not None and size > length:
+            raise InvalidRequestError("the body is longer than its Content-Length")
+        for start in range(0, len(data), _WRITE_BYTES):
+            piece = data[start : start + _WRITE_BYTES]
+            if length is None:
+                piece = b"%x\r\n%b\r\n" % (len(piece), piece)
+            await connection.drain()
+            connection.write(piece)
+    if length is None:
+        connection.write(b"0\r\n\r\n")
+    elif size < length:
+        raise InvalidRequestError("the body is shorter than its Content-Length")

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
-from lastword.transport.connection import Connection
+from lastword.transport.connection import UpstreamConnection
 
 MAX_IDLE_CONNECTIONS = 256
 # A firewall may forget an idle connection and tell nobody. Once a request has failed on an old one,
@@ -23,7 +23,7 @@ MARGIN_SECONDS = 1.0
 class _Idle:
     """A connection's receiver while it is in the pool."""
 
-    def __init__(self, connection: Connection, on_closed: Callable[[float], None]) -> None:
+    def __init__(self, connection: UpstreamConnection, on_closed: Callable[[float], None]) -> None:
         self.connection = connection
         self._on_closed = on_closed
         self._since = monotonic()
@@ -50,7 +50,7 @@ class Pool:
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
 
-    def take(self) -> tuple[Connection, float] | None:
+    def take(self) -> tuple[UpstreamConnection, float] | None:
         """The sound connection that was used last, if there is one, and how long it was idle."""
         while self._idle:
             idle = self._idle.pop()
@@ -66,7 +66,7 @@ class Pool:
             self._cautious_until = monotonic() + CAUTION_SECONDS
         return is_old
 
-    def put(self, connection: Connection) -> None:
+    def put(self, connection: UpstreamConnection) -> None:
         if self._closed:
             connection.close()
             return

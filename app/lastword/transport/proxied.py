@@ -1,4 +1,4 @@
-"""The transport for an upstream behind a forward proxy: stock httpx, held to our promises.
+"""The transport through a SOCKS or an https:// proxy: stock httpx, held to our promises.
 
 Each request borrows a stock transport that holds a single connection. Closing that transport is
 the only way to free a tunnel that failed or was cancelled half-built, and httpx's own pool slows
@@ -12,29 +12,42 @@ from typing import Any
 
 import httpx
 
+from lastword.http.headers import Headers
+from lastword.transport.base import (
+    ConnectError,
+    ConnectTimeoutError,
+    IncomingReply,
+    InvalidRequestError,
+    OutgoingRequest,
+    ProtocolError,
+    PulledBody,
+    ReadError,
+    TransportError,
+)
 from lastword.transport.dial import enable_tcp_keepalive
 from lastword.transport.pool import CAUTIOUS_IDLE_SECONDS, MAX_IDLE_CONNECTIONS
 
 
-class ProxiedTransport(httpx.AsyncBaseTransport):
-    def __init__(self, proxy: httpx.Proxy, ssl_context: ssl.SSLContext) -> None:
-        self._proxy = proxy
+class HttpxTransport:
+    """A `Transport`, whose docstrings say what its methods do."""
+
+    is_proxied = True
+
+    def __init__(self, url: httpx.URL, ssl_context: ssl.SSLContext, proxy: httpx.Proxy) -> None:
+        self._url = url
         self._ssl_context = ssl_context
+        self._proxy = proxy
         self._idle: list[httpx.AsyncHTTPTransport] = []
         self._closed = False
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+    async def send(self, request: OutgoingRequest, connect_timeout: float) -> IncomingReply:
         stock = self._idle.pop() if self._idle else self._open_stock()
         try:
-            response = await _send(stock, request)
+            response = await _send(stock, self._url, request, connect_timeout)
         except BaseException:
             await stock.aclose()
             raise
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        response.stream = _Body(response.stream, lambda: self._give_back(stock))
-        if "transfer-encoding" in response.headers:
-            response.headers.pop("content-length", None)
-        return response
+        return _HttpxReply(response, lambda: self._give_back(stock))
 
     async def aclose(self) -> None:
         self._closed = True
@@ -52,12 +65,10 @@ class ProxiedTransport(httpx.AsyncBaseTransport):
             self._idle.append(stock)
 
 
-async def _send(stock: httpx.AsyncHTTPTransport, request: httpx.Request) -> httpx.Response:
+async def _send(
+    stock: httpx.AsyncHTTPTransport, url: httpx.URL, request: OutgoingRequest, timeout: float
+) -> httpx.Response:
     """Send it, with all that comes before its first byte counted as connecting."""
-    target = request.extensions.get("target") or request.url.raw_path
-    if not target.startswith(b"/"):  # in absolute form it would become part of the host
-        raise httpx.LocalProtocolError("the target must start with /")
-    timeout = request.extensions.get("timeout", {}).get("connect")
     deadline = asyncio.timeout(timeout)
     connected = False
 
@@ -70,28 +81,29 @@ async def _send(stock: httpx.AsyncHTTPTransport, request: httpx.Request) -> http
             if connected and not deadline.expired():
                 deadline.reschedule(None)
 
+    upload, extensions = _HttpxUpload(request), {"trace": follow}
     outgoing = httpx.Request(
-        request.method,
-        request.url,
-        headers=request.headers,
-        stream=request.stream,
-        extensions={"trace": follow},
+        request.method, url, headers=request.headers, stream=upload, extensions=extensions
     )
-    outgoing.url = _ExactURL(request.url, target)
+    outgoing.url = _ExactURL(url, request.target)
     try:
         async with deadline:
             return await stock.handle_async_request(outgoing)
     except httpx.LocalProtocolError:
         # httpx's message quotes the header or target, which may hold a key.
-        raise httpx.LocalProtocolError("the request is not valid HTTP") from None
+        raise InvalidRequestError("the request is not valid HTTP") from None
     except (httpx.TransportError, OSError) as error:
         if deadline.expired():
-            raise httpx.ConnectTimeout(f"no connection through the proxy in {timeout} s") from None
+            raise ConnectTimeoutError(f"no connection through the proxy in {timeout} s") from None
         if not connected:
-            raise httpx.ConnectError(f"cannot connect through the proxy: {error}") from error
-        if isinstance(error, ssl.SSLError):
-            raise httpx.ReadError(str(error)) from error
-        raise
+            raise ConnectError(f"cannot connect through the proxy: {error}") from error
+        if isinstance(error, httpx.TransportError | ssl.SSLError):
+            raise _as_ours(error) from error
+        raise  # it is the upload's own
+
+
+def _as_ours(error: Exception) -> TransportError:
+    return (ProtocolError if isinstance(error, httpx.ProtocolError) else ReadError)(str(error))
 
 
 class _ExactURL(httpx.URL):
@@ -106,22 +118,35 @@ class _ExactURL(httpx.URL):
         return self._target
 
 
-class _Body(httpx.AsyncByteStream):
-    def __init__(
-        self, stream: httpx.AsyncByteStream, give_back: Callable[[], Awaitable[None]]
-    ) -> None:
-        self._stream = stream
-        self._give_back: Callable[[], Awaitable[None]] | None = give_back
+class _HttpxUpload(httpx.AsyncByteStream):
+    def __init__(self, request: OutgoingRequest) -> None:
+        self._request = request
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            async for data in self._stream:
-                yield data
-        except ssl.SSLError as error:  # httpx lets these through
-            raise httpx.ReadError(str(error)) from error
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._request.pieces()
+
+
+class _HttpxReply(PulledBody):
+    def __init__(self, response: httpx.Response, give_back: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(_chunks_of(response))
+        if "transfer-encoding" in response.headers:  # chunks overrule a length
+            response.headers.pop("content-length", None)
+        self.status = response.status_code
+        self.headers: Headers = response.headers.raw
+        self._response = response
+        self._give_back: Callable[[], Awaitable[None]] | None = give_back
 
     async def aclose(self) -> None:
         give_back, self._give_back = self._give_back, None
         if give_back is not None:
-            await self._stream.aclose()
+            await self._response.aclose()
             await give_back()
+
+
+async def _chunks_of(response: httpx.Response) -> AsyncIterator[bytes]:
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    try:
+        async for chunk in response.stream:
+            yield chunk
+    except (httpx.TransportError, ssl.SSLError) as error:  # httpx lets the latter through
+        raise _as_ours(error) from error

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Self
 
 import httptools
-import httpx
 
-from lastword.transport.connection import Connection
+from lastword.transport.base import ProtocolError, ReadError, TransportError
+from lastword.transport.connection import UpstreamConnection
 
 MAX_HEAD_BYTES = 128 * 1024  # also for all 1xx heads together, and for trailers
 MAX_BUFFERED_BYTES = 256 * 1024
@@ -20,17 +20,23 @@ MAX_PUSHED_BYTES = 16 * 1024
 MAX_TURN_BYTES = 32 * 1024  # of tiny events, as much as is audited in a few milliseconds
 
 
-class ResponseReader(httpx.AsyncByteStream):
+class ResponseReader:
+    """An `IncomingReply`, once `wait_for_head` has returned."""
+
     def __init__(
-        self, connection: Connection, method: str, release: Callable[[Connection], None]
+        self,
+        connection: UpstreamConnection,
+        method: str,
+        release: Callable[[UpstreamConnection], None],
     ) -> None:
         self.status = 0  # until the final head is whole
         self.headers: list[tuple[bytes, bytes]] = []
         self.has_begun = False
         self.request_is_sent = False
+        self.opens_tunnel = False  # only for our own CONNECT, never for one that we relay
         self.stop_upload: Callable[[], None] | None = None
 
-        self._connection: Connection | None = connection  # until the reply ends
+        self._connection: UpstreamConnection | None = connection  # until the reply ends
         self._release = release
         self._method = method
         self._loop = asyncio.get_running_loop()
@@ -45,7 +51,7 @@ class ResponseReader(httpx.AsyncByteStream):
         self._ends_at_close = False
         self._complete = False
         self._reusable = False
-        self._error: httpx.TransportError | None = None
+        self._error: TransportError | None = None
 
         self._parser = httptools.HttpResponseParser(self)
         # What stock httpx accepts too. The framing is never passed on, so none can be smuggled.
@@ -84,7 +90,7 @@ class ResponseReader(httpx.AsyncByteStream):
         return not self._complete or bool(self._pieces)
 
     async def push(self, take: Callable[[bytes], bool]) -> bool:
-        """As `PushedBody` says. While it waits, `take` is called from the socket's callback."""
+        """While it waits, `take` is called from the socket's callback."""
         self._take = take
         try:
             async for chunk in self:
@@ -99,7 +105,7 @@ class ResponseReader(httpx.AsyncByteStream):
 
     def abort(self) -> None:
         if self._connection is not None:
-            self._end(httpx.ReadError("the reply was closed before its end"))
+            self._end(ReadError("the reply was closed before its end"))
 
     # The connection's side.
 
@@ -111,13 +117,13 @@ class ResponseReader(httpx.AsyncByteStream):
                 self._overhead = MAX_HEAD_BYTES
                 self._parser.feed_data(data[:room])
                 if self._overhead:
-                    raise httpx.RemoteProtocolError(
+                    raise ProtocolError(
                         f"the reply's head or trailers exceed {MAX_HEAD_BYTES} bytes"
                     )
                 data, room = data[room:], MAX_HEAD_BYTES
             self._overhead += len(data)
             self._parser.feed_data(data)
-        except httpx.RemoteProtocolError as error:
+        except ProtocolError as error:
             self._reject(error)
         except httptools.HttpParserCallbackError as error:
             self._reject(error.__context__ or error)
@@ -136,12 +142,12 @@ class ResponseReader(httpx.AsyncByteStream):
 
     def feed_end(self, error: Exception | None) -> None:
         if error is not None:
-            self._end(httpx.ReadError(f"the connection to the upstream broke: {error}"))
+            self._end(ReadError(f"the connection to the upstream broke: {error}"))
         elif self._ends_at_close:
             self._end(None)
         else:
             when = "in the middle of its reply" if self.has_begun else "without a reply"
-            self._end(httpx.RemoteProtocolError(f"the upstream closed the connection {when}"))
+            self._end(ProtocolError(f"the upstream closed the connection {when}"))
 
     # The parser's callbacks. An exception stops it.
 
@@ -163,7 +169,10 @@ class ResponseReader(httpx.AsyncByteStream):
         self._read_framing()
         self.status = status
         self._overhead = 0
-        if self._method == "HEAD" or status in (204, 304):
+        if self.opens_tunnel and status < 300:
+            # The tunnel begins here, whatever the head says of a body or of closing.
+            self._complete = self._reusable = True
+        elif self._method == "HEAD" or status in (204, 304):
             self.on_message_complete()
         if status >= 300:
             self._stop_upload()
@@ -177,7 +186,7 @@ class ResponseReader(httpx.AsyncByteStream):
         self._overhead = 0
 
     def on_message_complete(self) -> None:
-        if self.status:
+        if self.status and not self._complete:
             self._complete = True
             self._reusable = self._parser.should_keep_alive()
 
@@ -198,9 +207,9 @@ class ResponseReader(httpx.AsyncByteStream):
         if self._complete:  # junk after a whole reply spoils only the connection
             self._end(None)
         else:
-            self._end(httpx.RemoteProtocolError(f"the upstream sent invalid HTTP: {reason}"))
+            self._end(ProtocolError(f"the upstream sent invalid HTTP: {reason}"))
 
-    def _end(self, error: httpx.TransportError | None) -> None:
+    def _end(self, error: TransportError | None) -> None:
         connection, self._connection = self._connection, None
         assert connection is not None
         self._error = error

@@ -1,10 +1,8 @@
 """One try at one upstream. This loop owns the upstream's socket and the clock."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from time import monotonic, time
-
-import httpx
 
 from lastword.captures.recording import Recording
 from lastword.compression import Inflater, UnknownEncodingError
@@ -14,9 +12,18 @@ from lastword.memory import MemoryBudget
 from lastword.telemetry.metrics import Metrics
 from lastword.telemetry.span import Span
 from lastword.telemetry.summary import NotRetried
-from lastword.transport.pushing import PushedBody, pushed
+from lastword.transport.base import (
+    ConnectError,
+    ConnectTimeoutError,
+    IncomingReply,
+    ProtocolError,
+    PulledBody,
+    PushedBody,
+    RequestBody,
+    TransportError,
+)
 from lastword.upstream.aws.failures import SigningError, hint_at_signing
-from lastword.upstream.call import Call, Response
+from lastword.upstream.call import Call
 from lastword.upstream.receiver import Receiver, Stopped
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import (
@@ -70,21 +77,25 @@ class Attempt:
             with self._interrupt:
                 signature = await self._sign()
                 self._watch_deadlines()
-                response = await self.call.send(self._upload(), signature)
+                reply = await self.call.send(self._upload(), signature)
                 try:
-                    await self._read(response, receiver)
+                    await self._read(reply, receiver)
                     self._ending = Ending.END_OF_BODY
                 finally:
                     self._interrupt.disarm()
-                    await response.body.aclose()
+                    await reply.aclose()
         except TimeoutError:
             pass  # `stop` has said why
         except Stopped as stopped:
             self._ending = stopped.ending
         except SigningError as error:
             self._ending, self._details = Ending.SIGNING_FAILED, str(error)
-        except httpx.TransportError as error:
-            self._note_break(error)
+        except ConnectTimeoutError:
+            self._ending = Ending.CONNECT_TIMEOUT
+        except ConnectError as error:
+            self._ending, self._details = Ending.CONNECT_ERROR, str(error)[:200]
+        except TransportError:  # its words may quote the reply
+            self._ending = Ending.CONNECTION_RESET
         finally:
             if self._timer is not None:
                 self._timer.cancel()
@@ -106,18 +117,18 @@ class Attempt:
         call, signer = self.call, self.call.upstream.signer
         if signer is None or not call.on_server_key:
             return []
-        assert isinstance(call.body, httpx.ByteStream), "generation is read whole"
-        signature = await signer.sign(call.method, call.target, b"".join(call.body))
+        assert isinstance(call.body, bytes), "generation is read whole"
+        signature = await signer.sign(call.method, call.target, call.body)
         self.deadlines.listening_since = monotonic()  # that wait was not the upstream's
         return signature
 
-    def _upload(self) -> httpx.AsyncByteStream:
+    def _upload(self) -> RequestBody:
         body = self.call.body
-        return body if isinstance(body, httpx.ByteStream) else _TimedUpload(body, self.deadlines)
+        return body if isinstance(body, bytes) else _timed(body, self.deadlines)
 
-    async def _read(self, response: Response, receiver: Receiver) -> None:
+    async def _read(self, reply: IncomingReply, receiver: Receiver) -> None:
         deadlines, tap = self.deadlines, self.tap
-        body, hear = self._take_head(response)
+        body, hear = self._take_head(reply)
 
         def pass_on(chunk: bytes) -> bool:
             events = hear(chunk)
@@ -128,25 +139,27 @@ class Attempt:
                 raise Stopped(Ending.REPETITION)
             return is_ready
 
-        receiver.on_head(response.status, self.headers)
+        receiver.on_head(reply.status, self.headers)
         has_more = body.push_arrived(pass_on)  # so that it can share a packet with the head
         while has_more:
             await receiver.drain()
             deadlines.listening_since = monotonic()
             has_more = await body.push(pass_on)
 
-    def _take_head(self, response: Response) -> tuple[PushedBody, Callable[[bytes], list[Judged]]]:
+    def _take_head(
+        self, reply: IncomingReply
+    ) -> tuple[PushedBody, Callable[[bytes], list[Judged]]]:
         """Gives the body, and what finds the events in each of its chunks."""
-        if not 200 <= response.status < 600:
-            raise httpx.RemoteProtocolError(f"{response.status} is not a reply's status")
-        call, tap, stream = self.call, self.tap, response.body
-        self._status = response.status
-        self.headers = headers.to_client(response.headers)
+        if not 200 <= reply.status < 600:
+            raise ProtocolError(f"{reply.status} is not a reply's status")
+        call, tap = self.call, self.tap
+        self._status = reply.status
+        self.headers = headers.to_client(reply.headers)
         if self._status == 403 and call.is_client_signed:
             self.headers += hint_at_signing(call.upstream.name, self.headers)
         self.deadlines.head_came(monotonic())
         if tap is None:
-            return pushed(stream), lambda chunk: []
+            return reply, lambda chunk: []
         # A 4xx is about the request, and often quotes it.
         if call.upstream.settings.capture == "failures" and not 300 <= self._status < 500:
             limit = call.upstream.settings.max_capture_bytes
@@ -155,16 +168,16 @@ class Attempt:
             dialect = tap.audit.dialect.name
             self._metrics.admit(call.upstream.name, dialect, call.info.model, call.source)
         if not (encoding := headers.find(self.headers, b"content-encoding")):
-            return pushed(stream), tap.hear
+            return reply, tap.hear
         try:
             inflater = Inflater(encoding)
         except UnknownEncodingError:
             tap.note_unknown_encoding()
-            return pushed(stream), tap.hear
+            return reply, tap.hear
         if not call.inflates_reply:
-            return pushed(tap.heard_ahead(stream, inflater)), tap.recall
+            return PulledBody(tap.heard_ahead(reply, inflater)), tap.recall
         self.headers = headers.without(self.headers, b"content-encoding", b"content-length")
-        return pushed(tap.inflated(stream, inflater)), tap.hear
+        return PulledBody(tap.inflated(reply, inflater)), tap.hear
 
     def _is_evidence(self) -> bool:
         result = self.result
@@ -177,15 +190,6 @@ class Attempt:
         else:
             wait = min(left, self.call.upstream.timeouts.shortest)
             self._timer = asyncio.get_running_loop().call_later(wait, self._watch_deadlines)
-
-    def _note_break(self, error: httpx.TransportError) -> None:
-        if isinstance(error, httpx.TimeoutException):
-            self._ending = Ending.CONNECT_TIMEOUT  # the transport keeps no other deadline
-        elif isinstance(error, httpx.ConnectError | httpx.ProxyError):
-            # Only these are sure not to quote the request or the reply.
-            self._ending, self._details = Ending.CONNECT_ERROR, str(error)[:200]
-        else:
-            self._ending = Ending.CONNECTION_RESET
 
     def _conclude(self) -> Result:
         tap, now = self.tap, monotonic()
@@ -227,17 +231,11 @@ def _begin_span(parent: Span, call: Call) -> Span:
     return span
 
 
-class _TimedUpload(httpx.AsyncByteStream):
+async def _timed(body: AsyncIterable[bytes], deadlines: Deadlines) -> AsyncIterator[bytes]:
     """An upload that is moving renews the first-byte deadline, however long it takes."""
-
-    def __init__(self, body: httpx.AsyncByteStream, deadlines: Deadlines) -> None:
-        self._body = body
-        self._deadlines = deadlines
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        self._deadlines.wait_for_client(monotonic())
-        async for piece in self._body:
-            self._deadlines.listening_since = monotonic()
-            yield piece
-            self._deadlines.wait_for_client(monotonic())
-        self._deadlines.listening_since = monotonic()
+    deadlines.wait_for_client(monotonic())
+    async for piece in body:
+        deadlines.listening_since = monotonic()
+        yield piece
+        deadlines.wait_for_client(monotonic())
+    deadlines.listening_since = monotonic()

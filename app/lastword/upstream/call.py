@@ -1,26 +1,17 @@
 """What is asked of an upstream. One call can take several attempts."""
 
 import math
+from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
-
-import httpx
+from typing import Any
 
 from lastword.bodies.scanner import is_long
 from lastword.http.headers import Headers, find
-from lastword.transport.direct import DirectTransport
-from lastword.transport.request import OutgoingRequest
+from lastword.transport.base import IncomingReply, OutgoingRequest, RequestBody
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import Audit, Dialect, Endpoint, RequestInfo, parse
 
-NO_BODY = httpx.ByteStream(b"")
 NOT_GENERATION = RequestInfo(model=None, streamed=False)
-
-
-class Response(NamedTuple):
-    status: int
-    headers: Headers
-    body: httpx.AsyncByteStream
 
 
 @dataclass(slots=True, kw_only=True)
@@ -30,7 +21,7 @@ class Call:
     path: bytes  # below the upstream's base path, as the client wrote it
     query: bytes
     headers: Headers  # with the body's framing, and without Host
-    body: httpx.AsyncByteStream
+    body: RequestBody
     endpoint: Endpoint | None = None  # set for generation
     info: RequestInfo = NOT_GENERATION
     plain_body: bytes = b""  # of a generation request, inflated
@@ -91,23 +82,15 @@ class Call:
 
     def drop_body(self) -> None:
         """For when no attempt will send it again: its reply may stream for minutes."""
-        self.body, self.plain_body, self.outline, self.written_from = NO_BODY, b"", b"", b""
+        self.body = self.plain_body = self.outline = self.written_from = b""
 
     @property
     def target(self) -> bytes:
         path = (self.upstream.base_path + self.path) or b"/"
         return b"%s?%s" % (path, self.query) if self.query else path
 
-    async def send(self, body: httpx.AsyncByteStream, signature: Headers) -> Response:
-        upstream, timeout = self.upstream, self.upstream.settings.connect_timeout
-        target, sent = self.target, [(b"host", upstream.host), *self.headers, *signature]
-        if isinstance(transport := upstream.transport, DirectTransport):
-            reply = await transport.send(OutgoingRequest(self.method, target, sent, body), timeout)
-            return Response(reply.status, reply.headers, reply)
-        # An httpx.URL would normalise the path.
-        extensions = {"target": target, "timeout": {"connect": timeout}}
-        request = httpx.Request(
-            self.method, upstream.url, headers=sent, stream=body, extensions=extensions
-        )
-        got = await transport.handle_async_request(request)
-        return Response(got.status_code, got.headers.raw, cast(httpx.AsyncByteStream, got.stream))
+    def send(self, body: RequestBody, signature: Headers) -> Awaitable[IncomingReply]:
+        upstream = self.upstream
+        sent = [(b"host", upstream.host), *self.headers, *signature]
+        request = OutgoingRequest(self.method, self.target, sent, body)
+        return upstream.transport.send(request, upstream.settings.connect_timeout)

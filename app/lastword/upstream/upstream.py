@@ -10,7 +10,6 @@ from lastword.interrupts import TimeoutQueue
 from lastword.settings import UpstreamSettings
 from lastword.telemetry.prices import Prices
 from lastword.transport import make_ssl_context, open_transport
-from lastword.transport.proxied import ProxiedTransport
 from lastword.upstream.address import Address
 from lastword.upstream.health import Breaker, RetryBudget
 from lastword_auditor.wire import DIALECTS, Dialect, Options, Timeouts
@@ -46,7 +45,7 @@ class Upstream:
         self.breaker = Breaker(settings.skip_after, settings.skip_for)
         self._trust = make_ssl_context(settings.ca_file)
         self.transport = open_transport(self.url, self._trust, settings.pool_idle_timeout)
-        is_proxied = isinstance(self.transport, ProxiedTransport)
+        is_proxied = self.transport.is_proxied
         self.address = Address(self.url.raw_host.decode(), settings.connect_timeout, is_proxied)
         self.needed_headers = frozenset(name.encode() for name in settings.forward_headers)
         self.audit_options = Options(
