@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-import httpx
 import msgspec
 
 from lastword.auth.access import Access
@@ -150,7 +149,7 @@ def _redirected(call: Call, upstream: Upstream, model: str | None) -> Call:
         path=path,
         query=b"&".join(pairs),
         headers=sent,
-        body=httpx.ByteStream(body),
+        body=body,
         plain_body=body,
         info=msgspec.structs.replace(call.info, model=model),
         on_server_key=True,  # or on none: either way, a refused key is not the client's
