@@ -64,7 +64,6 @@ class View:
         self._history = list(request.messages)
         self._fixed_tokens = 0
         self._shrinks = 0
-        self._lacks_summaries = False
         self._lessons: Memory = {}
         self._are_lessons_lasting = True
 
@@ -97,9 +96,6 @@ class View:
 
     async def lessen(self, failure: Failure) -> bool:
         """Leaves out what may have caused a refusal. False if there is nothing of the kind."""
-        if failure.refused == "summaries":  # the model has learnt to leave those out itself
-            was_asked_again, self._lacks_summaries = self._lacks_summaries, True
-            return not was_asked_again
         self._are_lessons_lasting &= failure.lasting
         return await (self._shrink() if failure.too_long else self._withhold_files(failure))
 

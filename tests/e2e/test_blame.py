@@ -131,6 +131,21 @@ def test_nor_is_it_the_upstreams_for_coming_inside_a_200(ask, up, service, code)
     assert counts() == [clients + 1, upstreams, silent]
 
 
+def test_an_empty_reply_that_an_agent_rejects_is_a_lost_answer(turn, up, service):
+    before, logged = service.total("lost_answers_total", outcome="invalid"), len(service.records())
+    up.script(says())
+    assert ending(turn("default")) == ("error", "invalid")
+    (record,) = eventually(
+        lambda: [
+            r
+            for r in service.records()[logged:]
+            if r["caller"] == "default" and r["outcome"] == "invalid"
+        ]
+    )
+    assert (record["fault"], record["must_act"]) == ("upstream", "provider")
+    assert service.total("lost_answers_total", outcome="invalid") == before + 1
+
+
 def test_a_cap_is_not_the_upstreams_fault(ask, up, service):
     up.script(Reply([WORD] * 20))
     record = service.record(ask("small", headers={"x-lastword-mode": "hold"}))

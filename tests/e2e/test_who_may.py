@@ -278,7 +278,7 @@ def test_an_agent_that_is_not_the_sessions_is_named_as_ignored(user, service, up
     [
         ("", {"message": "x", "session_id": "s"}, "session_id: there is no such field"),
         ("", {"message": "x", "é\r\n": 1}, "é\r\n: there is no such field"),
-        ("", {"message": "x", "files": [{"url": PDF, "nam": ""}]}, "nam: there is no such field"),
+        ("", {"message": "x", "files": [{"url": PDF, "nam": ""}]}, "files.0.nam: there is no such"),
         ("", {"toolResult": {"id": "c", "output": "", "error": 1}}, "error: there is no such"),
         ("", {"toolResult": [{"id": "c", "output": "", "error": 1}]}, "error: there is no such"),
         ("", {"approval": [{"id": "c", "approved": True, "if": 1}]}, "if: there is no such field"),

@@ -78,7 +78,7 @@ async def test_an_unverified_organisation_is_asked_for_summaries_once(up):
         assert ["summary" in r.json()["reasoning"] for r in up.requests] == [True, False, False]
         up.script(refusal(400, {"error": {"message": UNVERIFIED}}))
         seen = [event async for event in agent.send(agent.create_session(), "Hi")]
-    assert (seen[-1].message.endswith(UNVERIFIED), len(up.requests)) == (True, 5)
+    assert (seen[-1].message.endswith(UNVERIFIED), len(up.requests)) == (True, 4)
 
 
 @pytest.mark.parametrize("depth", [150, 600, 900])

@@ -17,6 +17,7 @@ from unittest import mock
 import msgspec
 from markdown_it import MarkdownIt
 from pydantic import BaseModel
+from pydantic.alias_generators import to_snake
 
 from lastword import cli
 from lastword.settings import Settings
@@ -35,7 +36,8 @@ def _words_in_the_manuals_code():
     blocks = [block for page in pages for block in MarkdownIt().parse(page.read_text("utf-8"))]
     tokens = [token for block in blocks for token in (block, *(block.children or ()))]
     code = " ".join(t.content for t in tokens if t.type in ("code_inline", "code_block", "fence"))
-    return {*re.findall(r"\b[a-zA-Z]\w*", code), *re.findall(r"--?[\w-]+", code)}
+    words = re.findall(r"\b[a-zA-Z]\w*", code)
+    return {*words, *map(to_snake, words), *re.findall(r"--?[\w-]+", code)}
 
 
 SHOWN = _words_in_the_manuals_code()
@@ -51,6 +53,10 @@ def libraries():
         yield from _described(f"{events.__name__}.{kind.__name__}", kind)
     for name in ("Usage", "from_json", "to_json"):
         yield from _described(f"{events.__name__}.{name}", getattr(events, name))
+    usage = events.to_json(events.Done("", events.Usage(*[1] * 6), "stop"))["usage"]
+    yield from (f"event done.usage.{key}" for key in usage)
+    errors = import_module("lastword_harness.errors")
+    yield from (f"{errors.__name__}.{name}" for name in SHOWN.intersection(vars(errors)))
 
 
 def _described(name, value):

@@ -76,8 +76,16 @@ class UpstreamModel(Model):
     async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
         if asyncio.get_running_loop() is not self._loop:
             raise HarnessError("a hosted agent runs on the server's loop: use `await agent.ask(…)`")
-        upstream, metrics = self._upstreams[self._target.upstream], self._service.metrics
+        upstream = self._upstreams[self._target.upstream]
         this = _Round(request, upstream, self._target.model or "", on_delta)
+        reply = await self._ask(this, upstream)
+        if not this.has_learnt:  # which an upstream does only once
+            return reply
+        await on_delta("retry", "")
+        return await self.reply(request, on_delta)
+
+    async def _ask(self, this: "_Round", upstream: Upstream) -> Reply:
+        metrics = self._service.metrics
         try:
             call = await this.first_call()
         except FileRefused as refusal:
@@ -119,6 +127,7 @@ class _Round:
     _reading: Reading
     _sent: Written
     _call: Call
+    has_learnt = False  # what to leave out, so the request is worth writing again
 
     def __init__(
         self, request: ModelRequest, upstream: Upstream, model: str, on_delta: OnDelta
@@ -191,8 +200,8 @@ class _Round:
         if (failure := reply.failure) is None:
             return replace(reply, files_left_out=self._sent.files_left_out)
         upstream = self._call.upstream
-        if failure.refused == "summaries":
-            upstream.learnt["reasoning_summaries"] = False
+        if failure.refused == "summaries" and self._sent.profile["reasoning_summaries"]:
+            upstream.learnt["reasoning_summaries"], self.has_learnt = False, True
         message = without_keys(failure.message, [upstream.key or ""])
         # The provider's words may quote a part of our key, or its balance. A 404's name the model.
         if result.status == 403 or (result.kind is ResultKind.KEY_REFUSED and result.status != 404):

@@ -62,6 +62,7 @@ class Recorder:
         audit = attempts[-1].audit if attempts else None
         if info.is_foreign or (audit and audit.is_foreign and last and last.report is None):
             endpoint = None
+        blame = _blame(last, outcome, status, error_type)
         return Record(
             id=self.id,
             started_at=self._started_at,
@@ -82,11 +83,10 @@ class Recorder:
             error_type=error_type,
             duration_seconds=time.monotonic() - self._started,
             attempts=records,
-            blame=_blame(last, outcome, status, error_type),
+            blame=blame,
             not_retried=attempts[-1].not_retried if attempts else None,
             evidence=self._evidence(attempts),
-            # The outcomes differ if the client left while it waited for a retry.
-            is_lost=last is not None and last.loses_answer and last.outcome is outcome,
+            is_lost=last is not None and _is_lost(last, outcome, blame),
         )
 
     def _evidence(self, attempts: Sequence[Attempt]) -> Sequence[Evidence]:
@@ -105,8 +105,18 @@ def _blame(
         return Blame.LASTWORD
     if last is None:
         return Blame.LASTWORD if status and status >= 500 else Blame.CALLER
-    has_left = last.blame is Blame.NOBODY and outcome is Outcome.CANCELLED
-    return Blame.CALLER if has_left else last.blame
+    if last.blame is not Blame.NOBODY:
+        return last.blame
+    if outcome is Outcome.INVALID:  # the audit passed it, but an agent could not use it
+        return Blame.PROVIDER
+    return Blame.CALLER if outcome is Outcome.CANCELLED else Blame.NOBODY
+
+
+def _is_lost(last: Result, outcome: Outcome | None, blame: Blame) -> bool:
+    if last.blame is Blame.NOBODY:
+        return blame is Blame.PROVIDER
+    # The outcomes differ if the client left while it waited for a retry.
+    return last.loses_answer and last.outcome is outcome
 
 
 def _record_of(attempt: Attempt) -> AttemptRecord:

@@ -57,6 +57,7 @@ _BLAME = {
     ResultKind.CLIENT_LEFT: Blame.CALLER,
     ResultKind.BAD_REQUEST: Blame.CALLER,
 }
+_NOT_THE_CALLERS = (407, 408)  # our forward proxy wants credentials, or the upstream timed out
 _NO_ERROR = ProviderError()
 
 
@@ -183,7 +184,9 @@ def _blame_by_http(ending: Ending, status: int | None) -> Blame:
     """For a reply that is not judged, such as embeddings."""
     if ending.cause is FinishCause.CANCELLED:
         return Blame.CALLER
-    if ending is not Ending.END_OF_BODY or status is None or status >= 500:
+    if ending is not Ending.END_OF_BODY or status is None:
+        return Blame.PROVIDER
+    if status >= 500 or status in _NOT_THE_CALLERS:
         return Blame.PROVIDER
     return Blame.CALLER if status >= 400 else Blame.NOBODY
 
@@ -213,7 +216,7 @@ def _kind(audit: Audit, report: Report, ending: Ending, status: int | None) -> R
 def _kind_of_error(status: int, error: ProviderError) -> ResultKind:
     """Inside a 200, only the error's own words can tell."""
     accepted = is_accepted(status)
-    if not (accepted or 400 <= status < 500) or status == 408:
+    if not (accepted or 400 <= status < 500) or status in _NOT_THE_CALLERS:
         return ResultKind.PROVIDER_ERROR
     if error.is_about_key(status):
         return ResultKind.KEY_REFUSED

@@ -72,10 +72,15 @@ class NamedFile(_Closed):
     media_type: str | None = None
 
 
+_OR_ITS_URL = pydantic.BeforeValidator(
+    lambda given: {"url": given} if isinstance(given, str) else given, NamedFile | str
+)
+
+
 def _one_or_more(kind: Any) -> pydantic.BeforeValidator:
     """A union would report a mistake in a list as "this is no object"."""
     return pydantic.BeforeValidator(
-        lambda given: [given] if isinstance(given, dict) else given, kind | list[kind] | None
+        lambda given: given if isinstance(given, list | None) else [given], kind | list[kind] | None
     )
 
 
@@ -89,7 +94,7 @@ class NativeRequest(ChatRequest, _Closed):
     session_id: SessionId | None = None
     message: str | None = None
     images: Items[str] = []
-    files: Items[NamedFile | str] = []
+    files: Items[Annotated[NamedFile, _OR_ITS_URL]] = []
     message_id: Id | None = None
     replaces: Id | None = None
     client_message: dict[str, Any] | None = None
@@ -144,7 +149,7 @@ class NativeRequest(ChatRequest, _Closed):
                 text=self.message,
                 files=[
                     *(Upload(url, is_image=True) for url in self.images),
-                    *map(_upload, self.files),
+                    *(Upload(file.url, file.name, file.media_type) for file in self.files),
                 ],
                 message_id=self.message_id,
                 replaces=self.replaces,
@@ -266,7 +271,3 @@ def _public_round(round: Pending, view: SessionView) -> dict[str, Any]:
         "decidedBy": view.names_deciders and round.get("decidedBy"),
     }
     return shown | {key: value for key, value in people.items() if value}
-
-
-def _upload(file: NamedFile | str) -> Upload:
-    return Upload(file) if isinstance(file, str) else Upload(file.url, file.name, file.media_type)

@@ -118,6 +118,15 @@ class HttpModel(Model):
 
     async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
         profile = self._profile
+        reply = await self._ask(request, profile, on_delta)
+        refused = reply.failure and reply.failure.refused
+        if refused != "summaries" or not profile["reasoning_summaries"]:
+            return reply
+        self._profile = profile | Profile(reasoning_summaries=False)
+        await on_delta("retry", "")
+        return await self._ask(request, self._profile, on_delta)
+
+    async def _ask(self, request: ModelRequest, profile: Profile, on_delta: OnDelta) -> Reply:
         try:
             wire, body, asked = await run_work(
                 "turn", request.is_long, self._write, request, profile
@@ -160,8 +169,6 @@ class HttpModel(Model):
         reply = judged(reply, result, request, self._options.tolerate, has_effects)
         if (failure := reply.failure) is None:
             return replace(reply, files_left_out=wire.files_left_out)
-        if failure.refused == "summaries":
-            self._profile = profile | Profile(reasoning_summaries=False)
         retryable = failure.retryable and not has_effects
         message = without_keys(failure.message, self._keys())
         return replace(reply, failure=replace(failure, message=message, retryable=retryable))
