@@ -1,11 +1,12 @@
 """One audit: frames go to the dialect's tracker, and the rules that all dialects share are here."""
 
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 import msgspec
 
-from lastword_auditor.dialects.base import Dialect, Kind
+from lastword_auditor.dialects.base import FAILED, Dialect, Kind, LastWord
 from lastword_auditor.dialects.enveloped import PINGS
 from lastword_auditor.dialects.provider_errors import ProviderError, flat_error
 from lastword_auditor.endpoints import streams_in_lines
@@ -44,6 +45,21 @@ _WITHOUT_LAST_WORD = {
 }
 
 
+class Phase(Enum):
+    """OPENING, if there is one, leads to READING. The rest are ends, and read nothing more."""
+
+    OPENING = auto()  # the body has yet to show that it is a reply, in a form that was asked for
+    READING = auto()
+    FOREIGN = auto()  # it is not in this dialect
+    STOPPED = auto()  # at a loop
+    CLOSED = auto()
+    CLOSED_MID_EVENT = auto()
+
+
+# Looking up an enum's member is slow before Python 3.12.
+OPENING, READING, FOREIGN, STOPPED = Phase.OPENING, Phase.READING, Phase.FOREIGN, Phase.STOPPED
+
+
 class Audit:
     """`tracker`, `findings` and `body` are for this package alone.
 
@@ -75,38 +91,34 @@ class Audit:
         self.saw_done = False
         self.blind = False  # we skipped something, and it may have been the last word
         self.broken_at: int | None = None  # the offset of the first event that broke the protocol
-        self.has_stopped = False
-        self.is_foreign = False
+        self._phase = OPENING if readable or may_be_foreign else READING
         self._options = options
         self._readable = readable
         self._may_be_foreign = may_be_foreign
-        self._is_opening = bool(readable) or may_be_foreign  # it has yet to show what it is
         self._stops_at_loop = stops_at_loop
-        self._ends_mid_event = False
         self._decode = self.tracker.decoder.decode
         self._saw_stray = False
-        self._closing = False
         self._flat_error: ProviderError | None = None
         self._name, self._name_as_text = b"", ""
 
     def feed(self, chunk: bytes) -> list[Judged]:
         judged: list[Judged] = []
-        if self.is_foreign:
+        if self._phase is not READING and self._phase is not OPENING:
             return judged
         body, findings = self.body, self.findings
         start = body.decoder.settled
         for name, data, end in body.decoder.feed(chunk) if body.framing else self._begin(chunk):
-            if self._is_opening:
+            if self._phase is READING:
+                judged.append((self._judge(name, data), end, data))
+            else:
                 judged.append((self._judge_opening(name, data), end, data))
                 if self.is_foreign:
                     return []
-            else:
-                judged.append((self._judge(name, data), end, data))
-            if findings.broken:
+            if findings.faults:
                 if self.broken_at is None:
                     self.broken_at = start
-                if findings.is_looping and self._stops_at_loop:
-                    self.has_stopped = self._closing = True
+                if self.is_looping and self._stops_at_loop:
+                    self._phase = STOPPED
                     break
             start = end
         self.tracker.source = b""
@@ -137,14 +149,14 @@ class Audit:
 
     def close(self) -> list[Judged]:
         """Take the event, if any, that the body ended in."""
-        if self._closing or self.is_foreign:
+        if self._phase not in (OPENING, READING):
             return []
-        self._closing = True
-        was_in_event = self.in_event
+        judge = self._judge_opening if self._phase is OPENING else self._judge
+        self._phase, was_in_event = Phase.CLOSED, self.in_event
         frames: list[Frame] = self.body.close()
-        judge = self._judge_opening if self._is_opening else self._judge
         judged = [(judge(name, data), end, data) for name, data, end in frames]
-        self._ends_mid_event = was_in_event and all(kind is Kind.PING for kind, _, _ in judged)
+        if was_in_event and not self.is_foreign and all(event[0] is Kind.PING for event in judged):
+            self._phase = Phase.CLOSED_MID_EVENT
         if not self.tracker.recognised:
             self._note_flat_error(judged)
         if self.findings.event_count == 1 and not frames:
@@ -175,13 +187,22 @@ class Audit:
         return self.tracker.recognised
 
     @property
+    def is_foreign(self) -> bool:
+        return self._phase is FOREIGN
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._phase is STOPPED
+
+    @property
     def is_undecided(self) -> bool:
         """The reply may yet turn out to be a stranger's."""
         return self._may_be_foreign and not (self.tracker.recognised or self.is_foreign)
 
     @property
     def is_broken(self) -> bool:
-        return self.findings.broken
+        """A stranger's body breaks no rule of ours."""
+        return bool(self.findings.faults) and self._phase is not FOREIGN
 
     @property
     def is_receipt(self) -> bool:
@@ -191,7 +212,7 @@ class Audit:
     @property
     def fell_short(self) -> bool:
         """The auditor passed a limit or failed, and had found nothing wrong until then."""
-        return self.findings.limited and not (self.findings.broken or self.tracker.failed)
+        return bool(self.findings.limits_passed) and not (self.is_broken or self.tracker.failed)
 
     @property
     def error(self) -> ProviderError:
@@ -200,7 +221,7 @@ class Audit:
     @property
     def claim(self) -> Outcome | None:
         """What the provider's last word says, or None while it has not had one."""
-        return Outcome.ERROR if self.tracker.failed else self.tracker.ending
+        return Outcome.ERROR if self.tracker.last_word is FAILED else self.tracker.ending
 
     @property
     def is_provisional(self) -> bool:
@@ -210,25 +231,25 @@ class Audit:
     @property
     def is_looping(self) -> bool:
         """`fail_on` rejects the answer as a loop, even if a token limit then ended it."""
-        return self.findings.is_looping
+        return "repetition" in self.findings.faults
 
     @property
     def is_over(self) -> bool:
         """The last word has come, and nothing that follows can take it back."""
-        tracker = self.tracker
-        is_final = tracker.final and not tracker.owes_usage
-        return is_final or tracker.failed or (self.saw_done and tracker.ending is not None)
+        if self.tracker.last_word in (LastWord.FINAL, FAILED):
+            return True
+        return self.saw_done and self.tracker.ending is not None
 
     @property
     def in_doubt(self) -> bool:
         """As things stand, the reply will not pass for the provider's honest answer."""
         claim = self.claim
         if claim is None:
-            return self.findings.broken or self.saw_done
+            return self.is_broken or self.saw_done
         if claim not in SUCCESSES:
             return claim not in ANSWERS or self.is_looping
         fails_on = self.findings.fails_on
-        return self.findings.broken or any(fails_on(code) for code, _ in self._guesses(claim))
+        return self.is_broken or any(fails_on(code) for code, _ in self._guesses(claim))
 
     @property
     def has_content(self) -> bool:
@@ -249,7 +270,7 @@ class Audit:
             dialect=self.dialect.name,
             outcome=outcome,
             successful=outcome in SUCCESSES,
-            protocol_complete=self.claim is not None and not (findings.broken or findings.limited),
+            protocol_complete=self.claim is not None and findings.is_sound,
             stop_reason=tracker.stop_reason,
             terminal_event=tracker.terminal_event if self.claim else None,
             finish_cause=cause,
@@ -267,9 +288,10 @@ class Audit:
 
     def _conclude(self, cause: FinishCause) -> Outcome:
         findings, tracker = self.findings, self.tracker
-        is_cut = cause is not FinishCause.ITERATOR_END or self._ends_mid_event
+        is_cut = cause is not FinishCause.ITERATOR_END or self._phase is Phase.CLOSED_MID_EVENT
         if is_cut and self.is_provisional and tracker.may_go_on(cause is FinishCause.CANCELLED):
-            tracker.ending = tracker.stop_reason = None
+            tracker.reach(LastWord.NONE, None)
+            tracker.stop_reason = None
         for text in tracker.texts:
             text.read()
         tracker.conclude()
@@ -277,15 +299,14 @@ class Audit:
             return Outcome.INVALID if self.has_stopped else self._conclude_without_last_word(cause)
         for code, details in self._guesses(claim):
             findings.warning(code, details)
-        return worst(claim, Outcome.INVALID) if findings.broken or findings.limited else claim
+        return claim if findings.is_sound else worst(claim, Outcome.INVALID)
 
     def _guesses(self, claim: Outcome) -> Iterator[tuple[str, str]]:
         """What only a finished answer can show."""
         tracker, findings = self.tracker, self.findings
         if not tracker.calls_a_tool and any(text.has_markup for text in tracker.texts):
             yield "leaked_tool_call", "the text has a tool call's markup, and no tool was called"
-        is_sound = not (findings.broken or findings.limited)
-        if claim is Outcome.COMPLETED and is_sound and not tracker.answered:
+        if claim is Outcome.COMPLETED and findings.is_sound and not tracker.answered:
             yield "empty_answer", "the model finished without saying anything"
 
     def _conclude_without_last_word(self, cause: FinishCause) -> Outcome:
@@ -355,10 +376,11 @@ class Audit:
             if self._may_be_foreign and is_telling:
                 self._stand_down()
         elif not self._readable:
-            self._is_opening = False
+            self._end_opening()
         elif framing is not None and not tracker.failed:
             is_second_document = framing is JSON and was_recognised and kind is not Kind.PING
-            self._is_opening = is_readable and framing is JSON and not is_second_document
+            if is_second_document or not (is_readable and framing is JSON):
+                self._end_opening()
             if is_second_document or not is_readable:
                 asked = "a stream" if self._readable[0].is_stream else "one JSON reply"
                 why = (
@@ -367,13 +389,16 @@ class Audit:
                 self.findings.error("unexpected_form", why)
         return kind
 
+    def _end_opening(self) -> None:
+        if self._phase is OPENING:  # the body's last event is judged once it is closed
+            self._phase = READING
+
     def _note_flat_error(self, judged: list[Judged]) -> None:
         if judged and self.body.framing is JSON and self.findings.event_count == 1:
             self._flat_error = self._flat_error or flat_error(judged[0][2])
 
     def _stand_down(self) -> None:
-        self.is_foreign = self.blind = True
-        self.findings.broken = False
+        self._phase, self.blind = FOREIGN, True
 
     def _judge(self, name: bytes, data: bytes) -> Kind:
         if name in _SPECIAL_NAMES:
@@ -425,7 +450,7 @@ class Audit:
         event = parse(data)
         if data == b"null":
             return self._take_null(name)
-        if event is None and self._closing:
+        if event is None and self._phase is Phase.CLOSED:
             self.findings.event_type = None
             self.findings.warning("truncated_event", "the body ends inside an event")
             return Kind.PING

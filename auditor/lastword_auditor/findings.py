@@ -25,17 +25,19 @@ class Findings:
         self.event_types: dict[str, int] = {}
         self.diagnostics: list[Diagnostic] = []
         self.dropped = 0
-        # The verdict reads these flags, never the list, which may have been too short.
-        self.broken = False
-        self.limited = False
-        self.is_loose = False  # some looseness has been excused
-        self.is_looping = False  # `fail_on` has made an error of a loop
+        # The verdict reads these codes, never the list, which may have been too short.
+        self.faults: set[str] = set()  # the provider's
+        self.limits_passed: set[str] = set()  # the auditor's
+        self.excused: set[str] = set()  # looseness that was let through
         self.lacks_proof = False  # the event in hand concerns something that we don't know
         self._options = options
         self._max_events = options.max_events
         self._lowered: set[str] = set()
         self._unexcused: set[str] = set()  # looseness that a setting rejects, until it is reported
-        self._limits_passed: set[str] = set()
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.faults or self.limits_passed)
 
     def count(self, event_type: str) -> None:
         counts = self.event_types
@@ -64,9 +66,8 @@ class Findings:
             self._unexcused.remove(code)
             details += f" ({'fail_on' if self.fails_on(code) else 'strict'} makes this an error)"
         # Past a limit we have lost track of something, and would blame the provider for it.
-        if not self.limited:
-            self.broken = True
-            self.is_looping = self.is_looping or code == "repetition"
+        if not self.limits_passed:
+            self.faults.add(code)
             self._add("error", code, details)
 
     def error(self, code: str, details: str) -> None:
@@ -95,7 +96,7 @@ class Findings:
         if self.rejects(code):
             self._unexcused.add(code)
             return False
-        self.is_loose = True
+        self.excused.add(code)
         self._lower(code, details)
         return True
 
@@ -111,14 +112,13 @@ class Findings:
 
     def limit(self, code: str, details: str) -> None:
         """The auditor, not the provider, fell short."""
-        self.limited = True
-        if code not in self._limits_passed:
-            self._limits_passed.add(code)
+        if code not in self.limits_passed:
+            self.limits_passed.add(code)
             self._add("error", code, details)
 
     def _lower(self, code: str, details: str) -> None:
         """Once for each code: a server's habit shows in every event, and would fill the list."""
-        if not (self.limited or code in self._lowered):
+        if not (self.limits_passed or code in self._lowered):
             self._lowered.add(code)
             self._add("warning", code, details)
 

@@ -120,7 +120,7 @@ class Arguments:
         if self._held + len(data) > self._limit:
             details = f"more than {self._limit} bytes of tool arguments are open"
             self._findings.limit("max_argument_bytes", details)
-        elif not self._findings.limited:
+        elif not self._findings.limits_passed:
             self._held += len(data)
             buffer += data
 
@@ -131,7 +131,7 @@ class Arguments:
     def are_whole(self, buffer: bytearray) -> bool:
         """For arguments that may yet grow: a server can claim to finish after every fragment."""
         unclosed = buffer[:1] == b"{" and bytes(buffer[-64:]).rstrip()[-1:] not in (b"}", b"")
-        if unclosed or self._findings.limited:
+        if unclosed or self._findings.limits_passed:
             return False
         if parses(buffer):
             return True

@@ -37,7 +37,7 @@ class WholeEvents:
             len(events) == 1
             and events[0][0] is CONTENT
             and until - given == len(chunk)
-            and not (self.waiting or audit.findings.broken)
+            and not (self.waiting or audit.findings.faults)
         ):
             self.given, self._tail, self.has_begun = until, chunk, True
             return chunk
@@ -122,7 +122,7 @@ class WholeEvents:
     def _sound_until(self, events: list[Judged]) -> int:
         audit = self._audit
         settled = audit.body.decoder.settled
-        if audit.blind and not (audit.findings.broken or audit.tracker.failed):
+        if audit.blind and not (audit.is_broken or audit.tracker.failed):
             # We can't tell where its events end, and that is not the client's problem.
             return self.given + len(self.waiting)
         if not audit.in_doubt:

@@ -58,6 +58,19 @@ def kind_of(delta: Any) -> Kind:
     return CONTENT if delta and not (type(delta) is str and delta.isspace()) else FILLER
 
 
+class LastWord(Enum):
+    """How far a reply has got with its last word."""
+
+    NONE = auto()
+    PROVISIONAL = auto()  # a finish reason, which more content takes back
+    OWES_USAGE = auto()  # final, but an event with the usage follows it
+    FINAL = auto()
+    FAILED = auto()  # the provider reported an error, which nothing takes back
+
+
+FAILED = LastWord.FAILED
+
+
 class Wire(msgspec.Struct, gc=False):
     """Only the fields that the audit reads. The decoder skips the rest without copying it."""
 
@@ -80,10 +93,8 @@ class Tracker(ABC, Generic[E]):
         self.options = options
         self.request = request
         self.arguments = Arguments(findings, options)
-        self.ending: Outcome | None = None  # what the last word says, once it has come
-        self.final = False  # no later event may take the last word back
-        self.owes_usage = False  # an event of its own, which follows the last word
-        self.failed = False  # the provider reported an error, which nothing takes back
+        self.last_word = LastWord.NONE
+        self.ending: Outcome | None = None  # what it says. `reach` sets both
         self.recognised = False  # some event was of this dialect
         self.answered = False  # there was more than reasoning and white space
         self.calls_a_tool = False
@@ -127,10 +138,19 @@ class Tracker(ABC, Generic[E]):
         """The wire event behind one that an SDK yields, or None if the SDK made it up."""
         return event
 
+    def reach(self, last_word: LastWord, ending: Outcome | None) -> None:
+        self.ending = ending
+        if not self.failed:
+            self.last_word = last_word
+
+    @property
+    def failed(self) -> bool:
+        return self.last_word is FAILED
+
     def fail(self, payload: Any) -> Kind:
         """Take an error, flat or nested under `error`."""
         error = dig(payload, "error") or payload
-        self.failed = self.recognised = True
+        self.recognised = True
         self.terminal_event = self.findings.event_type
         self._note_error(read_error(error))
         return Kind.ERROR
@@ -198,12 +218,12 @@ class Tracker(ABC, Generic[E]):
                 f'if {word} means a whole answer, set stop_reasons = {{ "{word}" = "completed" }}',
             )
         elif known is Outcome.ERROR:
-            self.failed = True
             self._note_error(read_error({"code": self.name_of_reason(reason)}))
         return known or Outcome.INCOMPLETE
 
     def _note_error(self, error: ProviderError) -> None:
         """The first error that has a name stands."""
+        self.last_word = FAILED
         if self.error.type is None:
             self.error = error
 

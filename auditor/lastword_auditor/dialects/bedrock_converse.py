@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, Wire
+from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, LastWord, Wire
 from lastword_auditor.dialects.bedrock_common import BedrockDialect
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.requests import (
@@ -113,7 +113,8 @@ class ConverseTracker(BlocksTracker[Event]):
         if name == "metadata":
             self.findings.count(name)
             self.note_usage(event.usage)
-            self.owes_usage = False
+            if self.last_word is LastWord.OWES_USAGE:
+                self.reach(LastWord.FINAL, self.ending)
             return FILLER
         self.excused = self.excused or name == self.whole_event
         return self.dispatch(event, name)
@@ -162,8 +163,10 @@ class ConverseTracker(BlocksTracker[Event]):
 
     def stop_message(self, event: Event) -> Kind:
         self.take_reason(event.stop_reason)
-        self.owes_usage = self.usage is None
-        return self.stop()
+        kind = self.stop()
+        if self.usage is None:
+            self.reach(LastWord.OWES_USAGE, self.ending)
+        return kind
 
     handlers = MappingProxyType(
         {

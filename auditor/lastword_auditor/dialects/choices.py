@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from lastword_auditor.answer_text import AnswerText
-from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, Tracker
+from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, LastWord, Tracker
 from lastword_auditor.dialects.enveloped import PINGS
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -102,14 +102,15 @@ class ChoicesTracker(Tracker[E]):
             return None
         choice = self.choices[index] = Choice(index, self.new_text())
         self._unfinished += 1
-        self.ending = None
+        self.reach(LastWord.NONE, None)
         return choice
 
     def go_on(self, choice: Choice) -> None:
         """Content has come for a choice that gave a reason before."""
         choice.scraps += 1
         if choice.said is not None:
-            choice.said = self.ending = None
+            choice.said = None
+            self.reach(LastWord.NONE, None)
             self._unfinished += 1
             self._went_on = True
 
@@ -201,4 +202,5 @@ class ChoicesTracker(Tracker[E]):
         self.stop_reason = reasons[ending]
         ends_them_all = ending in (Outcome.REFUSAL, Outcome.CANCELLED, Outcome.ERROR)
         if ends_them_all or len(self.choices) >= self._awaited:
-            self.ending, self.terminal_event = ending, self.findings.event_type
+            self.reach(LastWord.PROVISIONAL, ending)
+            self.terminal_event = self.findings.event_type

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, Tracker, kind_of
+from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, LastWord, Tracker, kind_of
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import Outcome, worst
@@ -81,7 +81,7 @@ class EnvelopedTracker(Tracker[E]):
         if (is_new or self._unknown) and (key := self.unit_of(event, event_type)):
             findings.lacks_proof = is_new or key in self._unknown
             self._note_unit(key, event_type, is_new)
-        if self.final:
+        if self.ending is not None:
             self.after_terminal(event_type)
         elif not self.started:
             self.before_start(event, event_type)
@@ -124,7 +124,7 @@ class EnvelopedTracker(Tracker[E]):
                 filter(name_of, islice(keys_of(self.source), MAX_FIELDS))
             )
             return Kind.PREAMBLE
-        is_echo = reply_id == self._start_id and not (self._had_content or self.final)
+        is_echo = reply_id == self._start_id and not (self._had_content or self.ending)
         report = self.findings.loose if is_echo else self.findings.error
         report("duplicate_start", f"a second {self.start_event}")
         return FILLER
@@ -136,12 +136,11 @@ class EnvelopedTracker(Tracker[E]):
                 if key in self._unknown:
                     unit.must_close, unit.arguments = False, None
             for key, unit in self.units.close_all(self.is_ended).items():
-                if unit.arguments is not None and not self.findings.broken:
+                if unit.arguments is not None and not self.findings.faults:
                     self.arguments.check(key, unit.arguments)
         self.text.read()
-        self.ending = worst(outcome, self.ending or outcome)
+        self.reach(LastWord.FINAL, worst(outcome, self.ending or outcome))
         self.terminal_event = self.findings.event_type
-        self.final = True
         return Kind.ERROR if outcome is Outcome.ERROR else Kind.LAST_WORD
 
     def end_without_reason(self) -> None:

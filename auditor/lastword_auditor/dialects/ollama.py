@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, Dialect, Kind, Tracker, Wire
+from lastword_auditor.dialects.base import CONTENT, FILLER, Dialect, Kind, LastWord, Tracker, Wire
 from lastword_auditor.dialects.stream_errors import FlatError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -72,7 +72,7 @@ class OllamaTracker(Tracker[Line]):
             return FILLER
         findings.count("done" if event.done else "delta")
         self.recognised = True
-        if self.final:
+        if self.ending is not None:
             code = "duplicate_terminal" if event.done else "event_after_terminal"
             findings.error(code, "it came after done")
         if self.model is None:
@@ -122,9 +122,9 @@ class OllamaTracker(Tracker[Line]):
             self.findings.error("missing_tool_call", "it stopped for a tool, and calls none")
             said = Outcome.COMPLETED
         said = worst(said, Outcome.TOOL_USE) if self.calls_a_tool else said
-        self.ending = worst(said, self.ending or said)
+        self.reach(LastWord.FINAL, worst(said, self.ending or said))
         self.stop_reason = self.stop_reason or self.name_of_reason(reason)
-        self.terminal_event, self.final = "done", True
+        self.terminal_event = "done"
         return Kind.ERROR if said is Outcome.ERROR else Kind.LAST_WORD
 
 

@@ -177,9 +177,9 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     def _take_generic_end(self, event: Event) -> Kind:
         response, details = event.response or Response(), f"the reply ends in {_GENERIC_END}"
-        if self.final and (response.error or response.status == "failed"):
+        if self.ending and (response.error or response.status == "failed"):
             return self.fail(response.error)
-        if self.final or not self.recognised or name_of(response.status) not in _STATUSES:
+        if self.ending or not self.recognised or name_of(response.status) not in _STATUSES:
             return FILLER
         if not self.findings.excuses("missing_terminal", details):
             return FILLER
@@ -238,7 +238,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             self._take_item(item)
             if not has_text:
                 self.say(self.text, item.text)
-            if item.type == "function_call" and not (streamed_calls or self.final):
+            if item.type == "function_call" and not (streamed_calls or self.ending):
                 self.arguments.check((_ITEM, index), bytearray(), item.arguments)
         self._unanswered |= streamed_calls
 
@@ -287,7 +287,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             self.say(self.text, text)
             return
         # The rules that were waived are those that would have shown a lost or doubled delta.
-        is_checked = self.findings.is_loose and not unit.adopted
+        is_checked = self.findings.excused and not unit.adopted
         # An emoji counts twice if it was split between two deltas.
         if is_checked and not _length(text) <= unit.text_length <= _length(text) + _pairs(text):
             details = f"the deltas of {describe(key)} do not add up to its text"
