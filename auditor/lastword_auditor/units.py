@@ -21,6 +21,7 @@ class Unit:
     full: bool = False  # its value has been declared whole, so no more deltas may come
     adopted: bool = False  # its start was not seen, as in a resumed stream
     followed: bool = False  # a later unit began, and this one has had nothing since
+    is_call: bool = False  # the client must run it
     kind: str | None = None  # the provider's type for it
     text_length: int = 0  # of its deltas
     arguments: bytearray | None = None  # set for a tool call whose arguments must be JSON

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from lastword_auditor.audit import Audit, Judged
-from lastword_auditor.dialects.base import CONTENT, Kind
+from lastword_auditor.dialects.base import OUTPUT, Kind
 from lastword_auditor.framing.json_lines import NDJSON
 from lastword_auditor.framing.sse import SSE, Sse, SseDecoder
 
@@ -25,7 +25,7 @@ class WholeEvents:
         self.waiting = bytearray()
         self.given = 0  # the offset in the body up to which it has been let through
         self.doubted_from: int | None = None
-        self.has_begun = False  # some event was content, be it only reasoning
+        self.has_begun = False  # some event was output, be it only reasoning
         self._audit = audit
         self._tail = b""  # the end of what has been let through
 
@@ -35,13 +35,13 @@ class WholeEvents:
         until = audit.body.decoder.settled
         if (
             len(events) == 1
-            and events[0][0] is CONTENT
+            and events[0][0] in OUTPUT
             and until - given == len(chunk)
             and not (self.waiting or audit.findings.faults)
         ):
             self.given, self._tail, self.has_begun = until, chunk, True
             return chunk
-        self.has_begun = self.has_begun or any(event[0] is CONTENT for event in events)
+        self.has_begun = self.has_begun or any(event[0] in OUTPUT for event in events)
         self.waiting += chunk
         self.given = until = max(given, self._sound_until(events))
         ready = bytes(memoryview(self.waiting)[: until - given])

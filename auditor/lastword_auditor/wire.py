@@ -9,7 +9,7 @@ from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.auditor import StreamAuditor
 from lastword_auditor.codes import mistake_in
 from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS, assumed_dialect
-from lastword_auditor.dialects.base import CONTENT, PING, Dialect, Kind, has_version
+from lastword_auditor.dialects.base import OUTPUT, PING, Dialect, Kind, has_version
 from lastword_auditor.dialects.openai_responses_events import is_client_call
 from lastword_auditor.dialects.provider_errors import error_message
 from lastword_auditor.endpoints import (
@@ -41,12 +41,12 @@ from lastword_auditor.whole_events import WholeEvents
 
 __all__ = [
     "ANSWERS",
-    "CONTENT",
     "DEFAULT_DIALECT",
     "DIALECTS",
     "ENDPOINTS",
     "MAX_NAME_LENGTH",
     "MAX_RETRY_WAIT_SECONDS",
+    "OUTPUT",
     "OWN_ENDINGS",
     "PING",
     "PROVIDERS",

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from lastword_auditor.attempts.endings import Ending
 from lastword_auditor.audit import Audit, Judged
-from lastword_auditor.dialects.base import CONTENT, FILLER, PING
+from lastword_auditor.dialects.base import FILLER, OUTPUT, PING
 
 # An unstreamed reply has no head until the model has finished.
 UNSTREAMED_FIRST_BYTE_SECONDS = 900
@@ -73,7 +73,7 @@ class Deadlines:
             self._unframed = 0
             if kind is not PING and kind is not FILLER:
                 if self.longest_gap is None:
-                    self._look_for_content(kind is CONTENT)
+                    self._look_for_content(kind in OUTPUT)
                 elif self._gap > self.longest_gap:
                     self.longest_gap = self._gap
                 self._gap = 0.0

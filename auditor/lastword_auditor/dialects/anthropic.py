@@ -12,7 +12,15 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, Wire
+from lastword_auditor.dialects.base import (
+    CONTENT,
+    FILLER,
+    PREAMBLE,
+    Dialect,
+    Kind,
+    Wire,
+    kind_of_all,
+)
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import MessagesError, StreamError
 from lastword_auditor.findings import Findings
@@ -142,12 +150,12 @@ class MessagesTracker(BlocksTracker[Event]):
         message = event.message if isinstance(event.message, Message) else Message()
         kind = self.start(message.id)
         # With programmatic tool calling the whole message can be in here.
-        return CONTENT if self._take_message(message) is CONTENT else kind
+        return kind_of_all([self._take_message(message)], kind)
 
     def whole_message(self, event: Event) -> Kind:
         self.is_whole_reply = event.content is not None
         self._take_message(event)
-        return self.stop() if self.said else CONTENT
+        return self.stop_whole()
 
     def start_block(self, event: Event) -> Kind:
         block = event.content_block or Block()
@@ -207,8 +215,7 @@ class MessagesTracker(BlocksTracker[Event]):
         self.note_model(message.model)
         self.note_usage(message.usage)
         self.take_reason(message.stop_reason or message.camel_reason)
-        kinds = {self._take_block(block) for block in message.content or ()}
-        return CONTENT if CONTENT in kinds else PREAMBLE
+        return kind_of_all({self._take_block(block) for block in message.content or ()})
 
     def _take_block(self, block: Block) -> Kind:
         if block.type in _THINKING_BLOCKS:

@@ -5,7 +5,7 @@ A `Dialect` holds the format's fixed facts. Its `Tracker` follows one reply.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -38,12 +38,13 @@ _REQUEST = msgspec.json.Decoder(RequestFields)
 
 
 class Kind(Enum):
-    """What an event is to whoever relays it."""
+    """What an event is to whoever relays it. Where several fit, it is the last of them."""
 
     PING = auto()  # a sign of life, not of progress
     FILLER = auto()  # part of the reply, but no progress: it is empty, white space or a repeat
     PREAMBLE = auto()  # structure or bookkeeping, with nothing in it to show or act on
-    CONTENT = auto()
+    CONTENT = auto()  # text, reasoning, media, or the work of a tool that the provider runs
+    CALL = auto()  # any part of a call that the client must run
     LAST_WORD = auto()
     ERROR = auto()
     DONE = auto()  # the `[DONE]` marker, after which OpenAI's SDKs read nothing
@@ -51,11 +52,18 @@ class Kind(Enum):
 
 # For code that runs on every event: looking up an enum's member is slow before Python 3.12.
 PING, FILLER, PREAMBLE, CONTENT = Kind.PING, Kind.FILLER, Kind.PREAMBLE, Kind.CONTENT
+CALL = Kind.CALL
+OUTPUT = (CONTENT, CALL)  # what the model has produced
 
 
-def kind_of(delta: Any) -> Kind:
+def kind_of(delta: Any, filled: Kind = CONTENT) -> Kind:
     """Of an event that carries nothing but this piece of reasoning, arguments or the like."""
-    return CONTENT if delta and not (type(delta) is str and delta.isspace()) else FILLER
+    return filled if delta and not (type(delta) is str and delta.isspace()) else FILLER
+
+
+def kind_of_all(kinds: Collection[Kind | None], otherwise: Kind = PREAMBLE) -> Kind:
+    """Of an event with several things in it."""
+    return CALL if CALL in kinds else CONTENT if CONTENT in kinds else otherwise
 
 
 class LastWord(Enum):

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, LastWord, Wire
+from lastword_auditor.dialects.base import FILLER, PREAMBLE, Dialect, Kind, LastWord, Wire
 from lastword_auditor.dialects.bedrock_common import BedrockDialect
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.requests import (
@@ -132,7 +132,7 @@ class ConverseTracker(BlocksTracker[Event]):
             self._take_block(block)
         self.note_usage(event.usage)
         self.take_reason(event.stop_reason)
-        return self.stop() if self.said else CONTENT
+        return self.stop_whole()
 
     def start_message(self, event: Event) -> Kind:
         return self.start(None)

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from lastword_auditor.dialects.base import CONTENT, PREAMBLE, Kind, kind_of
+from lastword_auditor.dialects.base import CALL, CONTENT, PREAMBLE, Kind, kind_of
 from lastword_auditor.dialects.enveloped import EnvelopedTracker, Typed
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -27,8 +27,7 @@ class BlocksTracker(EnvelopedTracker[E]):
         return unit.followed
 
     def open_block(self, key: Key, *, is_call: bool = False, must_close: bool = True) -> None:
-        """A call is one that the client must run."""
-        unit = Unit(must_close, arguments=bytearray() if is_call else None)
+        unit = Unit(must_close, is_call=is_call, arguments=bytearray() if is_call else None)
         if self.units.start(key, unit):
             if self._latest is not None:
                 self._latest.followed = True
@@ -42,7 +41,7 @@ class BlocksTracker(EnvelopedTracker[E]):
             return self.say(self.text, text if type(text) is str else text_of(text))
         if unit is not None and unit.arguments is not None:
             self.arguments.add(unit.arguments, text_of(arguments))
-            return kind_of(arguments or other)
+            return kind_of(arguments or other, CALL)
         return self.think(arguments or other)
 
     def close_block(self, key: Key) -> Kind:
@@ -61,13 +60,19 @@ class BlocksTracker(EnvelopedTracker[E]):
         self.calls += is_call
         self.may_hide_a_call = self.may_hide_a_call or is_unknown(named, self.known_types)
         self.calls_a_tool = self.calls_a_tool or is_call
-        return CONTENT
+        return CALL if is_call else CONTENT
 
     def take_reason(self, reason: str | None) -> None:
         if reason and self.is_reason(reason):
             said = self.meaning(reason)
             if worst(said, self.said or said) is said:
                 self.said, self.stop_reason = said, self.name_of_reason(reason)
+
+    def stop_whole(self) -> Kind:
+        """Take the end of a reply that is one event."""
+        if self.said:
+            return self.stop()
+        return CALL if self.calls_a_tool else CONTENT
 
     def stop(self) -> Kind:
         """Take the terminal event."""

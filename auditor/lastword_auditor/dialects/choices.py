@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from lastword_auditor.answer_text import AnswerText
-from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, LastWord, Tracker
+from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, OUTPUT, Kind, LastWord, Tracker
 from lastword_auditor.dialects.enveloped import PINGS
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -18,6 +18,7 @@ from lastword_auditor.requests import RequestInfo
 E = TypeVar("E")
 # With more content than this after a finish reason, `[DONE]` may be a gateway's end to a cut.
 MAX_SCRAP_EVENTS = 4
+ABOVE_CALL = (Kind.LAST_WORD, Kind.ERROR)  # no other kind, of a later choice, hides a call
 
 
 @dataclass(slots=True)
@@ -116,10 +117,11 @@ class ChoicesTracker(Tracker[E]):
 
     def take_reason(self, choice: Choice, reason: str, said: Outcome, beside: Kind | None) -> Kind:
         """`beside` is what else the event had for this choice."""
-        self._finished_at_once = choice.pieces == (beside is CONTENT)
+        self._finished_at_once = choice.pieces == (beside in OUTPUT)
         if said is Outcome.TOOL_USE and choice.may_hide_a_call:
             choice.calls_a_tool = self.calls_a_tool = True
-        return self.finish_choice(choice, reason, said)
+        kind = self.finish_choice(choice, reason, said)
+        return CALL if beside is CALL and kind is CONTENT else kind
 
     def finish_choice(self, choice: Choice, reason: str | None, said: Outcome) -> Kind:
         before = choice.said and self._outcome_of(choice, choice.said), choice.reason

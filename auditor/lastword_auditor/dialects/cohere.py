@@ -130,7 +130,7 @@ class CohereTracker(BlocksTracker[Event]):
                 self.arguments.check(("tool call", number), bytearray(), _arguments(call))
         self.note_usage(event.usage)
         self.take_reason(event.finish_reason)
-        return self.stop() if self.said else CONTENT
+        return self.stop_whole()
 
     def start_message(self, event: Event) -> Kind:
         return self.start(event.id)

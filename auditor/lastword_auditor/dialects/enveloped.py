@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, LastWord, Tracker, kind_of
+from lastword_auditor.dialects.base import FILLER, OUTPUT, Kind, LastWord, Tracker, kind_of
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import Outcome, worst
@@ -86,7 +86,7 @@ class EnvelopedTracker(Tracker[E]):
         elif not self.started:
             self.before_start(event, event_type)
         kind = handler(self, event)
-        if kind is CONTENT:
+        if kind in OUTPUT:
             self._had_content = True
         return kind
 

@@ -11,8 +11,17 @@ from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, Wire
-from lastword_auditor.dialects.choices import Choice, ChoicesTracker
+from lastword_auditor.dialects.base import (
+    CALL,
+    CONTENT,
+    FILLER,
+    OUTPUT,
+    PREAMBLE,
+    Dialect,
+    Kind,
+    Wire,
+)
+from lastword_auditor.dialects.choices import ABOVE_CALL, Choice, ChoicesTracker
 from lastword_auditor.dialects.stream_errors import GeminiError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -139,7 +148,8 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         if candidates := event.candidates or ():
             self.is_whole_reply = None
         for position, candidate in enumerate(candidates):
-            if (taken := self._take_candidate(candidate, position, len(candidates))) is not FILLER:
+            taken = self._take_candidate(candidate, position, len(candidates))
+            if taken is not FILLER and (kind is not CALL or taken in ABOVE_CALL):
                 kind = taken
         if event.prompt_feedback and event.prompt_feedback.block_reason not in _NO_REASON:
             return self._block(str(event.prompt_feedback.block_reason))
@@ -160,13 +170,13 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         kind = None
         for part in (candidate.content and candidate.content.parts) or ():
             taken = self._take_part(choice, part)
-            if taken is not None and kind is not CONTENT:
+            if taken is not None and (kind not in OUTPUT or taken is CALL):
                 kind = taken
-            if taken is CONTENT:
+            if taken in OUTPUT:
                 choice.is_at_work = part.is_providers_tool
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)  # code execution says STOP, and then goes on
-        choice.pieces += kind is CONTENT
+        choice.pieces += kind in OUTPUT
         if reason := candidate.finish_reason or candidate.snake_reason:
             if isinstance(reason, int):
                 reason = _NUMBERED.get(reason, str(reason))
@@ -193,7 +203,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
             self._open_calls[choice.index] = in_a_value
         else:
             self._open_calls.pop(choice.index, None)
-        return CONTENT if call.name or call.partial_args else None
+        return CALL if call.name or call.partial_args else None
 
     def find_faults(self, choice: Choice) -> dict[str, str]:
         details = f"the function call of candidate {choice.index} was left open"

@@ -13,7 +13,14 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, Wire
+from lastword_auditor.dialects.base import (
+    FILLER,
+    PREAMBLE,
+    Dialect,
+    Kind,
+    Wire,
+    kind_of_all,
+)
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import InteractionsError
 from lastword_auditor.report import Outcome
@@ -138,7 +145,7 @@ class InteractionsTracker(BlocksTracker[Event]):
         for step in steps or ():
             self._take_step(step)
         self._take_interaction(event)
-        return self.stop() if self.said else CONTENT
+        return self.stop_whole()
 
     def create(self, event: Event) -> Kind:
         interaction = event.interaction or Interaction()
@@ -210,8 +217,7 @@ class InteractionsTracker(BlocksTracker[Event]):
             self._ran_a_function = self._ran_a_function or step.type == "function_result"
             return self.take_act(is_call=step.type == "function_call", named=step.type)
         parts = step.content if isinstance(step.content, list) else ()
-        kinds = [self._take_step(part) for part in parts if part.type != step.type]
-        return CONTENT if CONTENT in kinds else PREAMBLE
+        return kind_of_all([self._take_step(part) for part in parts if part.type != step.type])
 
 
 def _key(event: Event) -> Key:

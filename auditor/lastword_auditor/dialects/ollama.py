@@ -6,7 +6,16 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, Dialect, Kind, LastWord, Tracker, Wire
+from lastword_auditor.dialects.base import (
+    CALL,
+    CONTENT,
+    FILLER,
+    Dialect,
+    Kind,
+    LastWord,
+    Tracker,
+    Wire,
+)
 from lastword_auditor.dialects.stream_errors import FlatError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -95,7 +104,8 @@ class OllamaTracker(Tracker[Line]):
         for call in message.tool_calls or ():
             self._take_call(call)
         if message.tool_calls or message.images or line.image:
-            self.answered, kind = True, CONTENT
+            self.answered = True
+            return CALL if message.tool_calls else CONTENT
         return kind if kind is CONTENT else self.think(message.thinking or line.thinking)
 
     def _take_call(self, call: Any) -> None:

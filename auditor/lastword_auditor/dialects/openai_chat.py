@@ -10,8 +10,18 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Kind, Wire, kind_of
-from lastword_auditor.dialects.choices import Choice, ChoicesTracker
+from lastword_auditor.dialects.base import (
+    CALL,
+    CONTENT,
+    FILLER,
+    OUTPUT,
+    PREAMBLE,
+    Kind,
+    Wire,
+    kind_of,
+    kind_of_all,
+)
+from lastword_auditor.dialects.choices import ABOVE_CALL, Choice, ChoicesTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -173,7 +183,8 @@ class ChatTracker(ChoicesTracker[Chunk]):
             self.fail(event.error or {"code": event.code, "type": event.type})
         choices, position = event.choices or (), 0
         for choice in choices:
-            if (taken := self._take_choice(choice, position, choices)) is not FILLER:
+            taken = self._take_choice(choice, position, choices)
+            if taken is not FILLER and (kind is not CALL or taken in ABOVE_CALL):
                 kind = taken
             position += 1  # noqa: SIM113 (`enumerate` is slow to make for one item)
         return Kind.ERROR if failed else kind
@@ -217,10 +228,10 @@ class ChatTracker(ChoicesTracker[Chunk]):
         if media:
             self.answered, kind = True, CONTENT
         if acts and (acted := self._take_acts(choice, delta, whole=wire.delta is None)):
-            kind = CONTENT if kind is CONTENT else acted
+            kind = CONTENT if kind is CONTENT and acted is FILLER else acted
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)
-        choice.pieces += kind is CONTENT
+        choice.pieces += kind in OUTPUT
 
         if reason:
             return self.take_reason(choice, reason, self._meaning_of(reason, wire), kind)
@@ -255,7 +266,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         if delta.refusal:
             choice.refused = True
             kinds.append(self.think(delta.refusal))
-        return CONTENT if CONTENT in kinds else FILLER if FILLER in kinds else None
+        return kind_of_all(kinds, FILLER) if any(kinds) else None
 
     def _take_call(self, choice: Choice, fragment: ToolCall, whole: bool) -> Kind | None:
         is_known = not is_unknown(fragment.type, self.known_types)
@@ -263,7 +274,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
             if is_known:
                 return None
             choice.may_hide_a_call = self.answered = True
-            return CONTENT
+            return CALL
         arguments = text_of(function.arguments)
         if not (function.name or arguments or function.arguments or function.input):
             return None
@@ -272,7 +283,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         call = None if whole else self._continued(calls, fragment.index, call_id, function)
         if call is None:
             if not self.admit_unit():
-                return CONTENT
+                return CALL
             calls.all.append(call := Call(call_id, is_known))
             if call_id is not None:
                 calls.by_id[fragment.index, call_id] = call
@@ -285,7 +296,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
             self.arguments.add(call.arguments, arguments)
         elif function.input:  # a custom tool's, which is no JSON
             self.think(function.input)
-        return kind_of(is_named_now or arguments or function.arguments or function.input)
+        return kind_of(is_named_now or arguments or function.arguments or function.input, CALL)
 
     @staticmethod
     def _continued(

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Kind, kind_of
+from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, PREAMBLE, Kind, kind_of
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.dialects.openai_responses_events import (
@@ -66,6 +66,7 @@ _VALUES = (
     "function_call_arguments mcp_call_arguments custom_tool_call_input code_interpreter_call_code "
     "apply_patch_call_operation_diff"
 )
+_OF_CALLS = ("response.function_call", "response.custom_tool_call", "response.apply_patch_call")
 
 
 class ResponsesTracker(EnvelopedTracker[Event]):
@@ -261,11 +262,13 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         key = self._latest = (_ITEM, fallback if event.output_index is None else event.output_index)
         spoken = item.type in ("message", "reasoning")
         arguments = bytearray() if item.type == "function_call" else None
-        must_close = spoken or item.is_client_call
-        unit = Unit(must_close, kind=name_of(item.type), arguments=arguments, aliases=aliases)
+        is_call, named = item.is_client_call, name_of(item.type)
+        unit = Unit(
+            spoken or is_call, is_call=is_call, kind=named, arguments=arguments, aliases=aliases
+        )
         if self.units.start(key, unit):
             self._aliases.update(dict.fromkeys(aliases, key))
-        return PREAMBLE if spoken else CONTENT
+        return PREAMBLE if spoken else CALL if is_call else CONTENT
 
     def close_item(self, event: Event) -> Kind:
         item, key = event.item or Item(), self._item_key(event)
@@ -297,21 +300,27 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         """Progress on a tool that the provider runs. It may trail its item's end."""
         if self.units.is_new(key := self._item_key(event)):
             self.units.extend(key)
-        return CONTENT
+        return self._kind_in(self.units.open.get(key))
 
     def extend_value(self, event: Event) -> Kind:
         unit = self.units.extend(self._item_key(event))
         if unit is not None and unit.arguments is not None:
             self.arguments.add(unit.arguments, text_of(event.delta))
-            return kind_of(event.delta)
-        return self.think(event.delta)
+            return kind_of(event.delta, CALL)
+        return self._kind_in(unit) if self.think(event.delta) is CONTENT else FILLER
 
     def fill_value(self, event: Event) -> Kind:
         unit = self.units.fill(key := self._item_key(event))
         if unit is not None and unit.arguments is not None:
             self.arguments.check(key, unit.arguments, event.arguments)
             unit.arguments = None
-        return CONTENT
+        return self._kind_in(unit)
+
+    def _kind_in(self, unit: Unit | None) -> Kind:
+        """Of an event about a tool. Where its item's start was missed, only its type can tell."""
+        if unit is None or unit.adopted:
+            return CALL if (self.findings.event_type or "").startswith(_OF_CALLS) else CONTENT
+        return CALL if unit.is_call else CONTENT
 
     def _key_in(self, event: Event) -> Key:
         """By index where there is one, because Copilot changes an item's id on every event."""
@@ -346,7 +355,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             kinds = {self._take_part(part) for part in item.content or () if isinstance(part, Part)}
             return CONTENT if CONTENT in kinds else PREAMBLE
         self.answered = True
-        return CONTENT
+        return CALL if item.is_client_call else CONTENT
 
     # Parts
 
