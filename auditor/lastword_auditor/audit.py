@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import msgspec
 
@@ -17,6 +17,7 @@ from lastword_auditor.framing.json_lines import NDJSON
 from lastword_auditor.framing.json_values import JSON
 from lastword_auditor.framing.sse import Sse
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import Piece
 from lastword_auditor.report import (
     ANSWERS,
     SUCCESSES,
@@ -43,6 +44,14 @@ _WITHOUT_LAST_WORD = {
     FinishCause.TIMEOUT: Outcome.TIMEOUT,
     FinishCause.TRANSPORT_ERROR: Outcome.ERROR,
 }
+
+
+class Listener(Protocol):
+    def decode(self, data: bytes) -> dict[str, Any] | None:
+        """An event as plain data, which the audit then reads too. None leaves decoding to it."""
+
+    def hear(self, kind: Kind, data: bytes, pieces: list[Piece]) -> None:
+        """What an event said, as soon as it has been judged."""
 
 
 class Phase(Enum):
@@ -97,9 +106,14 @@ class Audit:
         self._may_be_foreign = may_be_foreign
         self._stops_at_loop = stops_at_loop
         self._decode = self.tracker.decoder.decode
+        self._listener: Listener | None = None
         self._saw_stray = False
         self._flat_error: ProviderError | None = None
         self._name, self._name_as_text = b"", ""
+
+    def tell(self, listener: Listener) -> None:
+        """Of each event, from the first `feed` on."""
+        self._listener, self.tracker.pieces = listener, []
 
     def feed(self, chunk: bytes) -> list[Judged]:
         judged: list[Judged] = []
@@ -108,11 +122,12 @@ class Audit:
         body, findings = self.body, self.findings
         start = body.decoder.settled
         for name, data, end in body.decoder.feed(chunk) if body.framing else self._begin(chunk):
-            if self._phase is READING:
-                judged.append((self._judge(name, data), end, data))
+            if self._phase is READING and self._listener is None:
+                judged.append((self._judge_data(name, data), end, data))
             else:
-                judged.append((self._judge_opening(name, data), end, data))
-                if self.is_foreign:
+                judge = self._judge_opening if self._phase is OPENING else self._judge
+                judged.append((judge(name, data), end, data))
+                if self._phase is FOREIGN:
                     return []
             if findings.faults:
                 if self.broken_at is None:
@@ -401,6 +416,17 @@ class Audit:
         self._phase, self.blind = FOREIGN, True
 
     def _judge(self, name: bytes, data: bytes) -> Kind:
+        if (listener := self._listener) is None:
+            return self._judge_data(name, data)
+        if name in _SPECIAL_NAMES or (plain := listener.decode(data)) is None:
+            kind = self._judge_data(name, data)
+        else:
+            kind = self._judge_decoded(plain, name.decode(errors="replace"))
+        pieces, self.tracker.pieces = self.tracker.pieces or [], []
+        listener.hear(kind, data, pieces)
+        return kind
+
+    def _judge_data(self, name: bytes, data: bytes) -> Kind:
         if name in _SPECIAL_NAMES:
             return self._judge_special(name, data)
         try:
@@ -457,6 +483,7 @@ class Audit:
         if event is None and data.startswith(b"{"):
             self.findings.count(name or "other")  # broken JSON is a fault under any name
             self.findings.error("invalid_event", "its data is not JSON")
+            self.tracker.tell("unreadable", "delta", (), None)
             return Kind.PREAMBLE
         return self._judge_decoded(event, name)
 
@@ -478,6 +505,8 @@ class Audit:
         findings.count(event_type or "other")
         if event_type in ("", "message") or tracker.knows(event_type):
             findings.error("invalid_event", why)
+            if isinstance(plain, dict):
+                tracker.tell("unreadable", "delta", (), None)
         else:
             findings.unknown_event()
         return Kind.FILLER

@@ -46,20 +46,17 @@ class UnknownUnits:
     """The latest units whose rules we don't know. That goes for their parts too."""
 
     def __init__(self, limit: int) -> None:
-        self._keys: dict[Key, None] = {}
+        self.keys: dict[Key, None] = {}
         self._limit = limit
 
-    def __bool__(self) -> bool:
-        return bool(self._keys)
-
     def __contains__(self, key: Key) -> bool:
-        return key in self._keys or key[:2] in self._keys
+        return key in self.keys or key[:2] in self.keys
 
     def add(self, key: Key) -> None:
-        self._keys[key] = None
-        if len(self._keys) > self._limit:
-            del self._keys[next(iter(self._keys))]
+        self.keys[key] = None
+        if len(self.keys) > self._limit:
+            del self.keys[next(iter(self.keys))]
 
     def discard(self, key: Key) -> bool:
         """Whether it was there."""
-        return self._keys.pop(key, False) is None
+        return self.keys.pop(key, False) is None

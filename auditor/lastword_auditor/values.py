@@ -55,6 +55,16 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
+def object_at(value: Any, path: tuple[str | int, ...]) -> dict[str, Any]:
+    """Empty where there is none."""
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
 def text_of(value: object) -> str:
     """Some servers send a token of digits as a JSON number."""
     if isinstance(value, str):

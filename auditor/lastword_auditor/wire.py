@@ -22,6 +22,7 @@ from lastword_auditor.endpoints import (
 from lastword_auditor.errors import AuditorError
 from lastword_auditor.framing.body import BodyDecoder
 from lastword_auditor.options import SAYABLE, Options
+from lastword_auditor.pieces import Piece, PieceKind
 from lastword_auditor.providers import PROVIDERS, Provider
 from lastword_auditor.report import (
     ANSWERS,
@@ -67,6 +68,8 @@ __all__ = [
     "Options",
     "Outcome",
     "Party",
+    "Piece",
+    "PieceKind",
     "Provider",
     "ReplayLimits",
     "Report",

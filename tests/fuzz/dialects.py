@@ -71,6 +71,7 @@ def check(data):
     start = partial(new_audit, endpoint_of(data), reader % len(READERS), options)
     report, reply = follow(start, options, [body])
     assert (report, reply) == follow(start, options, chunked(body, cut))
+    assert report == follow(start, options, [body], is_read=False)[0], "a listener changed it"
     if report is None:
         return
 
@@ -84,21 +85,23 @@ def check(data):
         assert all(diagnostic.severity == "warning" for diagnostic in report.diagnostics)
 
 
-def follow(start, options, chunks):
+def follow(start, options, chunks, is_read=True):
     """The report and the harness's reply. A stranger's body has neither."""
     audit = start()
-    guard, given, batches = WholeEvents(audit), b"", []
+    guard, given, reading = WholeEvents(audit), b"", None
+    if is_read and audit.dialect.name in CODECS:
+        reading = Reading(audit, CODECS[audit.dialect.name], "source", "")
     for chunk in chunks:
-        batches.append(audit.feed(chunk))
+        events = audit.feed(chunk)
         if audit.is_foreign:
             return None, None
-        given += guard.take(chunk, batches[-1])
+        given += guard.take(chunk, events)
         if units := getattr(audit.tracker, "units", None):
             assert len(units.open) <= options.max_open_units
     assert given + guard.waiting == b"".join(chunks), "guard lost or changed bytes"
     assert guard.given == len(given)
 
-    batches.append(last := audit.close())
+    last = audit.close()
     report = audit.finish(FinishCause.ITERATOR_END, 200)
     if audit.is_foreign:
         return None, None
@@ -111,15 +114,13 @@ def follow(start, options, chunks):
         again = start()
         again.feed(given + guard.error("code", "It broke.", has_gone_out=True).data)
         assert not again.finish(FinishCause.ITERATOR_END).successful, "guard's error is lost"
-    return report, assembled(audit, report, batches) if report.dialect in CODECS else None
+    return report, reading and assembled(reading, result_of(audit, report))
 
 
-def assembled(audit, report, batches):
-    reading = Reading(CODECS[report.dialect], "source", "")
-    deltas = [delta for events in batches for delta in reading.take(events)]
-    reply = reading.reply(result_of(audit, report))
+def assembled(reading, result):
+    reply, deltas = reading.reply(result), reading.take_deltas()
     assert all(type(text) is str for _, text in deltas)
-    assert reply.failure or report.outcome in ANSWERS
+    assert reply.failure or result.report.outcome in ANSWERS
     assert not (reply.failure and reply.parts)
     for part in reply.parts:
         assert all(type(part[key]) is str for key in ("text", "id", "name") if key in part), part

@@ -26,9 +26,10 @@ def read(dialect, body, prefix="", choices=None, max_values=None, **options):
     if not isinstance(body, bytes):
         body = sse(body) if isinstance(body, list) else json.dumps(body).encode()
     audit = Audit(DIALECTS[dialect], Options(**options), request=RequestInfo("m", True, choices))
-    reading = Reading(CODECS[dialect], SOURCE, prefix, choices, max_values)
-    deltas = [*reading.take(audit.feed(body)), *reading.take(audit.close())]
-    return reading.reply(result_of(audit, audit.finish(FinishCause.ITERATOR_END, 200))), deltas
+    reading = Reading(audit, CODECS[dialect], SOURCE, prefix, choices, max_values)
+    audit.feed(body)
+    result = result_of(audit, audit.finish(FinishCause.ITERATOR_END, 200))
+    return reading.reply(result), reading.take_deltas()
 
 
 def result_of(audit, report):

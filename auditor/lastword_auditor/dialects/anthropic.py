@@ -25,6 +25,7 @@ from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import MessagesError, StreamError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import PieceKind
 from lastword_auditor.requests import ReplayLimits, RequestInfo
 from lastword_auditor.units import Key, describe
 from lastword_auditor.values import dig, parse
@@ -32,6 +33,8 @@ from lastword_auditor.values import dig, parse
 
 class Block(Wire):
     type: str | None = None
+    id: Any = None
+    name: Any = None
     text: Any = None
     thinking: Any = None
 
@@ -72,6 +75,7 @@ class Event(Message):
 _NO_DELTA = Delta()
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _BLOCK = "content block"
+_PIECES: dict[str | None, PieceKind] = {"text": "text", "thinking": "reasoning", "tool_use": "call"}
 # Every other kind of block is run, or made, by the provider.
 _MODEL_BLOCKS = ("text", "tool_use", *_THINKING_BLOCKS)
 _PROVIDERS_TOOLS = (
@@ -150,7 +154,7 @@ class MessagesTracker(BlocksTracker[Event]):
         message = event.message if isinstance(event.message, Message) else Message()
         kind = self.start(message.id)
         # With programmatic tool calling the whole message can be in here.
-        return kind_of_all([self._take_message(message)], kind)
+        return kind_of_all([self._take_message(message, "message")], kind)
 
     def whole_message(self, event: Event) -> Kind:
         self.is_whole_reply = event.content is not None
@@ -160,15 +164,15 @@ class MessagesTracker(BlocksTracker[Event]):
     def start_block(self, event: Event) -> Kind:
         block = event.content_block or Block()
         is_call, must_close = block.type == "tool_use", block.type in _MODEL_BLOCKS
-        self.open_block(_key(event), is_call=is_call, must_close=must_close)
-        return self._take_block(block)
+        self.open_block(key := _key(event), is_call=is_call, must_close=must_close)
+        return self._take_block(block, key, "content_block")
 
     def extend_block(self, event: Event) -> Kind:
         key, delta = (_BLOCK, event.index or 0), event.delta or _NO_DELTA  # `_key`, less its call
         if (delta.thinking is not None or delta.signature) and self._is_unframed(key):
+            self.tell("reasoning", "delta", key, delta.thinking, "delta")
             return self.think(delta.thinking)
-        aside = delta.thinking or delta.content
-        return self.add_to_block(key, delta.text, delta.partial_json, aside)
+        return self.add_to_block(key, delta.text, delta.partial_json, delta.thinking, delta.content)
 
     def stop_block(self, event: Event) -> Kind:
         key = _key(event)
@@ -205,19 +209,28 @@ class MessagesTracker(BlocksTracker[Event]):
         """The model declined in mid-block, and a fallback's block may take the index."""
         unit = self.units.close(key)
         self.units.forget(key)
+        self.tell("native", "withdrawn", key, None)
         if unit is not None and unit.arguments is not None:
             self.arguments.release(unit.arguments)
             self.calls -= 1
             self.calls_a_tool = self.calls > 0
         return PREAMBLE
 
-    def _take_message(self, message: Message) -> Kind:
+    def _take_message(self, message: Message, *path: str) -> Kind:
         self.note_model(message.model)
         self.note_usage(message.usage)
         self.take_reason(message.stop_reason or message.camel_reason)
-        return kind_of_all({self._take_block(block) for block in message.content or ()})
+        kinds = {
+            self._take_block(block, ("block of the message", at), *path, "content", at)
+            for at, block in enumerate(message.content or ())
+        }
+        return kind_of_all(kinds)
 
-    def _take_block(self, block: Block) -> Kind:
+    def _take_block(self, block: Block, key: Key, *path: str | int) -> Kind:
+        if self.pieces is not None:
+            kind = _PIECES.get(block.type, "native")
+            value = block.thinking if kind == "reasoning" else block.text
+            self.tell(kind, "start", key, value, *path, call_id=block.id, name=block.name)
         if block.type in _THINKING_BLOCKS:
             return CONTENT if block.thinking else PREAMBLE
         if block.type == "text":

@@ -17,6 +17,7 @@ from lastword_auditor.dialects.stop_reasons import look_up, means_none_yet
 from lastword_auditor.dialects.stream_errors import StreamError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import Piece, PieceKind, Stage
 from lastword_auditor.report import Outcome, Tokens, Usage
 from lastword_auditor.requests import (
     UNKNOWN_REQUEST,
@@ -28,8 +29,8 @@ from lastword_auditor.requests import (
     request_fields,
     without_model,
 )
-from lastword_auditor.units import Arguments
-from lastword_auditor.values import dig, model_name, name_of, size_of, whole_number
+from lastword_auditor.units import Arguments, Key
+from lastword_auditor.values import dig, model_name, name_of, object_at, size_of, whole_number
 
 E = TypeVar("E")
 MAX_TOKEN_COUNT = 1 << 53
@@ -38,7 +39,10 @@ _REQUEST = msgspec.json.Decoder(RequestFields)
 
 
 class Kind(Enum):
-    """What an event is to whoever relays it. Where several fit, it is the last of them."""
+    """What an event is to whoever relays it. Where several fit, it is the last of them.
+
+    So a call that comes with the last word is a LAST_WORD. White space is FILLER in a call too.
+    """
 
     PING = auto()  # a sign of life, not of progress
     FILLER = auto()  # part of the reply, but no progress: it is empty, white space or a repeat
@@ -86,6 +90,13 @@ class Wire(msgspec.Struct, gc=False):
 class Tracker(ABC, Generic[E]):
     """Follows one reply. It keeps reading after a fault, and after the last word."""
 
+    # With a dialect's own, these would be too many for Python's quick way into an object's fields.
+    __slots__ = (
+        *("findings", "options", "request", "arguments", "last_word", "ending", "recognised"),
+        *("answered", "calls_a_tool", "has_checkpoint", "source", "pieces", "choice_in_hand"),
+        *("is_whole_reply", "needs_names", "texts", "receipt", "stop_reason", "terminal_event"),
+        *("error", "model", "_tokens", "_thought_size"),
+    )
     decoder: ClassVar[msgspec.json.Decoder[Any]]
     # For each field of `Usage`, and what else `tokens` reads, the paths in the provider's usage
     # object where it may stand.
@@ -108,6 +119,8 @@ class Tracker(ABC, Generic[E]):
         self.calls_a_tool = False
         self.has_checkpoint = False  # from which the client's SDK resumes by itself, after a cut
         self.source: Any = b""  # the event in hand as it came: bytes, or decoded
+        self.pieces: list[Piece] | None = None  # of that event, if anyone listens
+        self.choice_in_hand = 0
         self.is_whole_reply: bool | None = False  # not streamed. None where the two look alike
         self.needs_names = False  # the client's SDK is reading this, as SSE
         self.texts: list[AnswerText] = []
@@ -194,6 +207,21 @@ class Tracker(ABC, Generic[E]):
         if type(thought) is str:
             self._thought_size += size_of(thought)
         return kind_of(thought)
+
+    def tell(
+        self,
+        kind: PieceKind,
+        stage: Stage,
+        unit: Key,
+        value: Any,
+        *path: str | int,
+        call_id: Any = None,
+        name: Any = None,
+    ) -> None:
+        """`path` leads to the unit's object in the event. A token's path checks `pieces` first."""
+        if self.pieces is not None:
+            native, choice = object_at(self.source, path), self.choice_in_hand
+            self.pieces.append(Piece(kind, stage, unit, value, native, call_id, name, choice))
 
     def unsaid_ending(self) -> Outcome:
         """Of a reply that claims no limit, where a server may have hidden one."""

@@ -25,8 +25,10 @@ from lastword_auditor.units import Key
 from lastword_auditor.values import dig
 
 
-class ToolUse(Wire):
+class ToolUse(Wire, rename="camel"):
     type: Any = None
+    tool_use_id: Any = None
+    name: Any = None
     input: Any = None
 
 
@@ -128,8 +130,8 @@ class ConverseTracker(BlocksTracker[Event]):
     def whole_reply(self, event: Event) -> Kind:
         message = event.output and event.output.message
         self.is_whole_reply = message is not None
-        for block in (message and message.content) or ():
-            self._take_block(block)
+        for at, block in enumerate((message and message.content) or ()):
+            self._take_block(block, ("content block", at))
         self.note_usage(event.usage)
         self.take_reason(event.stop_reason)
         return self.stop_whole()
@@ -140,20 +142,19 @@ class ConverseTracker(BlocksTracker[Event]):
     def start_block(self, event: Event) -> Kind:
         is_call = event.start is not None and event.start.is_call
         self.open_block(_key(event), is_call=is_call, must_close=is_call)
-        return self._take_block(event.start) if event.start else PREAMBLE
+        return self._take_block(event.start, _key(event)) if event.start else PREAMBLE
 
     def extend_block(self, event: Event) -> Kind:
         key, delta = _key(event), event.delta or _NO_BLOCK
         if (call := delta.tool_use) is not None:
-            return self.add_to_block(key, None, call.input, None)
+            return self.add_to_block(key, arguments=call.input)
         if key not in self.units.open and self.units.is_new(key):  # only calls are announced
             self.open_block(key)
         if delta.text is not None:
-            return self.add_to_block(key, delta.text, None, None)
+            return self.add_to_block(key, delta.text)
         self.answered = self.answered or bool(delta.media)
-        return self.add_to_block(
-            key, None, None, dig(delta.reasoning_content, "text") or delta.citation or delta.media
-        )
+        thought = dig(delta.reasoning_content, "text")
+        return self.add_to_block(key, thought=thought, other=delta.citation or delta.media)
 
     def stop_block(self, event: Event) -> Kind:
         key = _key(event)
@@ -179,7 +180,13 @@ class ConverseTracker(BlocksTracker[Event]):
         }
     )
 
-    def _take_block(self, block: Block) -> Kind:
+    def _take_block(self, block: Block, key: Key) -> Kind:
+        if block.is_call and (call := block.tool_use):
+            self.tell("call", "start", key, call.input, call_id=call.tool_use_id, name=call.name)
+        elif thought := dig(block.reasoning_content, "reasoningText", "text"):
+            self.tell("reasoning", "start", key, thought)
+        elif block.text is not None:
+            self.tell("text", "start", key, block.text)
         if block.tool_use is not None or block.citations_content or block.media or block.type:
             return self.take_act(is_call=block.is_call, named=block.type)
         return PREAMBLE if block.text is None else self.take_text(block.text)

@@ -33,16 +33,33 @@ class BlocksTracker(EnvelopedTracker[E]):
                 self._latest.followed = True
             self._latest = unit
 
-    def add_to_block(self, key: Key, text: Any, arguments: Any, other: Any) -> Kind:
-        """Take a delta. `other` is reasoning, or anything else that is progress."""
+    def add_to_block(
+        self,
+        key: Key,
+        text: Any = None,
+        arguments: Any = None,
+        thought: Any = None,
+        other: Any = None,
+    ) -> Kind:
+        """Take an event's `delta`. `other` is anything else that is progress."""
         if (unit := self.units.extend(key)) is not None:
             unit.followed = False
+        if self.pieces is not None:
+            self._tell_delta(key, text, arguments, thought, unit is not None and unit.is_call)
         if text is not None and text != "":
             return self.say(self.text, text if type(text) is str else text_of(text))
         if unit is not None and unit.arguments is not None:
             self.arguments.add(unit.arguments, text_of(arguments))
-            return kind_of(arguments or other, CALL)
-        return self.think(arguments or other)
+            return kind_of(arguments or thought or other, CALL)
+        return self.think(arguments or thought or other)
+
+    def _tell_delta(self, key: Key, text: Any, arguments: Any, thought: Any, is_call: bool) -> None:
+        if text not in (None, ""):
+            self.tell("text", "delta", key, text, "delta")
+        elif thought not in (None, ""):
+            self.tell("reasoning", "delta", key, thought, "delta")
+        else:
+            self.tell("call" if is_call else "native", "delta", key, arguments, "delta")
 
     def close_block(self, key: Key) -> Kind:
         unit = self.units.close(key)

@@ -28,7 +28,7 @@ class Choice:
     said: Outcome | None = None  # what its stop reason means; None while it is open
     once_said: Outcome | None = None  # the same, but it outlasts a reopening
     scraps: int = 0  # events with content since then
-    pieces: int = 0  # events with content in all
+    outputs: int = 0  # events with content in all
     reason: str | None = None
     calls_a_tool: bool = False
     may_hide_a_call: bool = False  # in something of an unknown type
@@ -117,7 +117,8 @@ class ChoicesTracker(Tracker[E]):
 
     def take_reason(self, choice: Choice, reason: str, said: Outcome, beside: Kind | None) -> Kind:
         """`beside` is what else the event had for this choice."""
-        self._finished_at_once = choice.pieces == (beside in OUTPUT)
+        self.tell("native", "end", ("choice", choice.index), None)
+        self._finished_at_once = choice.outputs == (beside in OUTPUT)
         if said is Outcome.TOOL_USE and choice.may_hide_a_call:
             choice.calls_a_tool = self.calls_a_tool = True
         kind = self.finish_choice(choice, reason, said)

@@ -15,6 +15,7 @@ import msgspec
 from lastword_auditor.dialects.base import CONTENT, PREAMBLE, Dialect, Kind, Wire
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import CohereError
+from lastword_auditor.pieces import PieceKind
 from lastword_auditor.report import Outcome, Tokens
 from lastword_auditor.units import Key
 from lastword_auditor.unknowns import is_unknown
@@ -28,10 +29,12 @@ class Content(Wire):
 
 
 class Function(Wire):
+    name: Any = None
     arguments: Any = None
 
 
 class Call(Wire):
+    id: Any = None
     type: Any = None
     function: Function | None = None
 
@@ -64,6 +67,7 @@ class Event(Wire):
 
 
 _NO_MESSAGE, _NO_CONTENT = Message(), Content()
+_PLAN = ("tool plan",)
 
 
 class CohereTracker(BlocksTracker[Event]):
@@ -122,9 +126,14 @@ class CohereTracker(BlocksTracker[Event]):
     def whole_reply(self, event: Event) -> Kind:
         message = event.message if isinstance(event.message, Message) else _NO_MESSAGE
         self.is_whole_reply = message.content is not None or message.tool_calls is not None
-        for content in _listed(message.content):
+        if message.tool_plan:
+            self.tell("reasoning", "start", _PLAN, message.tool_plan)
+        for number, content in enumerate(_listed(message.content)):
+            kind: PieceKind = "reasoning" if content.thinking else "text"
+            self.tell(kind, "start", ("content", number), content.thinking or content.text)
             self.take_text(content.text)
         for number, call in enumerate(_listed(message.tool_calls)):
+            self._tell_call(("tool call", number), call, _arguments(call))
             self.take_act(is_call=True)
             if not is_unknown(call.type, self.known_types):
                 self.arguments.check(("tool call", number), bytearray(), _arguments(call))
@@ -136,7 +145,8 @@ class CohereTracker(BlocksTracker[Event]):
         return self.start(event.id)
 
     def plan(self, event: Event) -> Kind:
-        return self.think(_message(event).tool_plan)
+        self.tell("reasoning", "delta", _PLAN, plan := _message(event).tool_plan)
+        return self.think(plan)
 
     def start_content(self, event: Event) -> Kind:
         key, is_thinking = _content_key(event), _content(event).type == "thinking"
@@ -148,23 +158,29 @@ class CohereTracker(BlocksTracker[Event]):
 
     def extend_content(self, event: Event) -> Kind:
         content = _content(event)
-        return self.add_to_block(_content_key(event), content.text, None, content.thinking)
+        return self.add_to_block(_content_key(event), content.text, thought=content.thinking)
 
     def end_content(self, event: Event) -> Kind:
         return self.close_block(_content_key(event))
 
     def start_call(self, event: Event) -> Kind:
         self.open_block(_call_key(event), is_call=True)
+        if isinstance(call := _message(event).tool_calls, Call):
+            self._tell_call(_call_key(event), call, None)
         self.extend_call(event)
         return self.take_act(is_call=True)
 
     def extend_call(self, event: Event) -> Kind:
         call = _message(event).tool_calls
         arguments = _arguments(call) if isinstance(call, Call) else None
-        return self.add_to_block(_call_key(event), None, arguments, None)
+        return self.add_to_block(_call_key(event), arguments=arguments)
 
     def end_call(self, event: Event) -> Kind:
         return self.close_block(_call_key(event))
+
+    def _tell_call(self, key: Key, call: Call, arguments: Any) -> None:
+        name = call.function and call.function.name
+        self.tell("call", "start", key, arguments, call_id=call.id, name=name)
 
     def cite(self, event: Event) -> Kind:
         return PREAMBLE  # a citation is whole in its start

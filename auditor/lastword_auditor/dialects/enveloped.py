@@ -74,11 +74,13 @@ class EnvelopedTracker(Tracker[E]):
             if event_type in PINGS:
                 return Kind.PING
             findings.unknown_event()
+            if not event_type and event.delta is not None:
+                self.tell("unreadable", "delta", (), None)
             return kind_of(event_type.endswith("delta") if event.delta is None else event.delta)
         is_new = is_unknown(self.type_in(event), self.known_types) or (
             event_type in self.closers and self._has_unknown_field()
         )
-        if (is_new or self._unknown) and (key := self.unit_of(event, event_type)):
+        if (is_new or self._unknown.keys) and (key := self.unit_of(event, event_type)):
             findings.lacks_proof = is_new or key in self._unknown
             self._note_unit(key, event_type, is_new)
         if self.ending is not None:

@@ -25,6 +25,7 @@ from lastword_auditor.dialects.choices import ABOVE_CALL, Choice, ChoicesTracker
 from lastword_auditor.dialects.stream_errors import GeminiError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import PieceKind, Stage
 from lastword_auditor.report import Outcome
 from lastword_auditor.requests import (
     UNKNOWN_REQUEST,
@@ -48,6 +49,7 @@ class PartialArg(Camel):
 
 
 class FunctionCall(Camel):
+    id: Any = None
     name: str | None = None
     partial_args: list[PartialArg] | None = None
     will_continue: bool | None = None
@@ -129,6 +131,8 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         super().__init__(findings, options, request)
         # For each candidate whose call promised more: whether it stopped inside a value.
         self._open_calls: dict[int, bool] = {}
+        # For a listener: how many calls each has begun, and the id and name of one that goes on.
+        self._calls: dict[int, tuple[int, object]] = {}
 
     def adapt(self, event: dict[str, Any]) -> dict[str, Any]:
         """The SDK's `model_dump()` spells the wire's names in snake case."""
@@ -167,8 +171,13 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         choice = self.choices.get(index) or self.choice_for(index, is_alone=count == 1)
         if choice is None:
             return FILLER
-        kind = None
-        for part in (candidate.content and candidate.content.parts) or ():
+        kind, parts = None, (candidate.content and candidate.content.parts) or ()
+        if self.pieces is not None:
+            self.choice_in_hand = index
+            for at, part in enumerate(parts):
+                self._tell_part(choice, part, "candidates", position, "content", "parts", at)
+            self.tell("native", "delta", ("candidate", index), None, "candidates", position)
+        for part in parts:
             taken = self._take_part(choice, part)
             if taken is not None and (kind not in OUTPUT or taken is CALL):
                 kind = taken
@@ -176,7 +185,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
                 choice.is_at_work = part.is_providers_tool
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)  # code execution says STOP, and then goes on
-        choice.pieces += kind in OUTPUT
+        choice.outputs += kind in OUTPUT
         if reason := candidate.finish_reason or candidate.snake_reason:
             if isinstance(reason, int):
                 reason = _NUMBERED.get(reason, str(reason))
@@ -204,6 +213,22 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         else:
             self._open_calls.pop(choice.index, None)
         return CALL if call.name or call.partial_args else None
+
+    def _tell_part(self, choice: Choice, part: Part, *path: str | int) -> None:
+        if (call := part.function_call) is None or part.text not in (None, ""):
+            kind: PieceKind = "reasoning" if part.thought else "text"
+            kind = "native" if part.text is None else kind
+            self.tell(kind, "delta", ("part of candidate", choice.index), part.text, *path)
+            return
+        number, going_on = self._calls.get(choice.index, (0, None))
+        named = call.id, call.name
+        is_new = bool(call.name) and not (call.id and named == going_on)
+        if any(named) or not call.will_continue:
+            going_on = named if call.will_continue else None
+        self._calls[choice.index] = number + is_new, going_on
+        unit = ("candidate", choice.index, "call", number + is_new)
+        stage: Stage = "start" if is_new else "delta"
+        self.tell("call", stage, unit, None, *path, call_id=call.id, name=call.name)
 
     def find_faults(self, choice: Choice) -> dict[str, str]:
         details = f"the function call of candidate {choice.index} was left open"

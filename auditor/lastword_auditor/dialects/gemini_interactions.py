@@ -23,6 +23,7 @@ from lastword_auditor.dialects.base import (
 )
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import InteractionsError
+from lastword_auditor.pieces import Stage
 from lastword_auditor.report import Outcome
 from lastword_auditor.requests import (
     UNKNOWN_REQUEST,
@@ -41,6 +42,8 @@ class Step(Wire):
     """A whole step, its start, a delta of it, or a piece of its content."""
 
     type: str | None = None
+    id: Any = None
+    name: Any = None
     text: Any = None
     arguments: Any = None
     content: "list[Step] | Step | str | None" = None
@@ -142,8 +145,8 @@ class InteractionsTracker(BlocksTracker[Event]):
         steps = event.outputs if event.steps is None else event.steps
         self.is_whole_reply = steps is not None
         self.receipt = event.status in _UNDER_WAY
-        for step in steps or ():
-            self._take_step(step)
+        for at, step in enumerate(steps or ()):
+            self._take_step(step, ("step", at), "start")
         self._take_interaction(event)
         return self.stop_whole()
 
@@ -164,17 +167,21 @@ class InteractionsTracker(BlocksTracker[Event]):
         step = event.step or event.content or _NO_STEP
         is_call = step.type == "function_call"
         self.open_block(_key(event), is_call=is_call, must_close=step.type in _MODEL_STEPS)
-        return self._take_step(step)
+        return self._take_step(step, _key(event), "start")
 
     def extend_step(self, event: Event) -> Kind:
         key, delta = _key(event), event.delta or _NO_STEP
         if delta.type == "text":
-            return self.add_to_block(key, delta.text, None, None)
+            return self.add_to_block(key, delta.text)
         if delta.type == "arguments_delta":
-            return self.add_to_block(key, None, delta.arguments, None)
+            return self.add_to_block(key, arguments=delta.arguments)
         is_thought = delta.type == "thought_summary"
-        kind = self.add_to_block(key, None, None, is_thought and delta.content)
-        return kind if is_thought or delta.type in _UNSPOKEN else self._take_step(delta)
+        if is_thought and isinstance(delta.content, Step):
+            self.tell("reasoning", "delta", key, delta.content.text)
+        kind = self.add_to_block(key, other=is_thought and delta.content)
+        return (
+            kind if is_thought or delta.type in _UNSPOKEN else self._take_step(delta, key, "delta")
+        )
 
     def stop_step(self, event: Event) -> Kind:
         self.note_usage(event.usage)
@@ -208,16 +215,21 @@ class InteractionsTracker(BlocksTracker[Event]):
         if self._ran_a_function and self.said is not Outcome.TOOL_USE:
             self.calls_a_tool = False
 
-    def _take_step(self, step: Step) -> Kind:
+    def _take_step(self, step: Step, key: Key, stage: Stage) -> Kind:
         if step.type in _UNSPOKEN:
             return PREAMBLE
         if step.type == "text":
+            self.tell("text", "delta", key, step.text)
             return self.take_text(step.text)
+        if step.type == "function_call":
+            self.tell("call", stage, key, step.arguments, call_id=step.id, name=step.name)
         if step.type != "model_output":
             self._ran_a_function = self._ran_a_function or step.type == "function_result"
             return self.take_act(is_call=step.type == "function_call", named=step.type)
         parts = step.content if isinstance(step.content, list) else ()
-        return kind_of_all([self._take_step(part) for part in parts if part.type != step.type])
+        return kind_of_all(
+            [self._take_step(part, key, stage) for part in parts if part.type != step.type]
+        )
 
 
 def _key(event: Event) -> Key:

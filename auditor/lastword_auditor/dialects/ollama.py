@@ -100,6 +100,8 @@ class OllamaTracker(Tracker[Line]):
 
     def _take_content(self, line: Line, message: Message) -> Kind:
         words = message.content or line.response
+        if self.pieces is not None:
+            self._tell_line(words, message.thinking or line.thinking, message.tool_calls or [])
         kind = self.say(self._text, text_of(words)) if words else FILLER
         for call in message.tool_calls or ():
             self._take_call(call)
@@ -107,6 +109,16 @@ class OllamaTracker(Tracker[Line]):
             self.answered = True
             return CALL if message.tool_calls else CONTENT
         return kind if kind is CONTENT else self.think(message.thinking or line.thinking)
+
+    def _tell_line(self, words: Any, thought: Any, calls: list[Any]) -> None:
+        if thought:
+            self.tell("reasoning", "delta", ("message",), thought)
+        if words:
+            self.tell("text", "delta", ("message",), words)
+        for at, call in enumerate(calls):
+            unit, function = ("line", self.findings.event_count, "call", at), dig(call, "function")
+            name, arguments = dig(function, "name"), dig(function, "arguments")
+            self.tell("call", "start", unit, arguments, call_id=dig(call, "id"), name=name)
 
     def _take_call(self, call: Any) -> None:
         self.calls_a_tool, function = True, dig(call, "function")

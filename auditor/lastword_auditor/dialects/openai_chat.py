@@ -3,7 +3,7 @@
 The last word is a `finish_reason` on every choice. `[DONE]` is not one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -25,8 +25,10 @@ from lastword_auditor.dialects.choices import ABOVE_CALL, Choice, ChoicesTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import PieceKind, Stage
 from lastword_auditor.report import SUCCESSES, Outcome, worst
 from lastword_auditor.requests import RequestInfo
+from lastword_auditor.units import Key
 from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig, small_key, text_of
 
@@ -105,7 +107,7 @@ class Chunk(Wire):
 
 @dataclass(slots=True)
 class Call:
-    id: str | int | None
+    number: int
     is_known: bool = True  # its type is
     named: bool = False
     parsed: bool = False  # its arguments were whole, and have been let go
@@ -123,7 +125,6 @@ class Calls:
 
 
 _NO_DELTA = Delta()
-_ANSWER_FIELDS = ("content", "refusal", "audio", "images")
 _HELPER_EVENTS = ("content.", "refusal.", "tool_calls.", "logprobs.")
 
 
@@ -153,6 +154,10 @@ class ChatTracker(ChoicesTracker[Chunk]):
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
         super().__init__(findings, options, request)
         self._calls: dict[int, Calls] = {}
+        # For a listener.
+        self._position = 0  # of the choice in hand
+        self._words: Stage = "delta"  # what a message's are: "whole", once deltas have had some
+        self._thoughts: Stage = "delta"
 
     def adapt(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """`chat.completions.stream()` wraps each chunk, and adds events of its own."""
@@ -183,7 +188,10 @@ class ChatTracker(ChoicesTracker[Chunk]):
             self.fail(event.error or {"code": event.code, "type": event.type})
         choices, position = event.choices or (), 0
         for choice in choices:
-            taken = self._take_choice(choice, position, choices)
+            if self.pieces is None:
+                taken = self._take_choice(choice, position, choices)
+            else:
+                taken = self._take_aloud(choice, position, choices)
             if taken is not FILLER and (kind is not CALL or taken in ABOVE_CALL):
                 kind = taken
             position += 1  # noqa: SIM113 (`enumerate` is slow to make for one item)
@@ -192,8 +200,9 @@ class ChatTracker(ChoicesTracker[Chunk]):
     def _note_whole_reply(self, first: Chunk) -> None:
         """Its answer is in `message`, and a `delta` beside that is a stub."""
         if first.object != "chat.completion.chunk":
-            for choice in first.choices or ():
+            for position, choice in enumerate(first.choices or ()):
                 if _has_answer(choice.message) and not _has_answer(choice.delta):
+                    self._tell_delta(choice, position)
                     choice.delta = None
                 if choice.delta is None and (message := choice.message):
                     is_filled = bool(message.role) or _has_answer(message)
@@ -209,8 +218,10 @@ class ChatTracker(ChoicesTracker[Chunk]):
         aside = delta.reasoning_content or delta.reasoning or delta.executed_tools
         acts = delta.tool_calls or delta.function_call or delta.refusal
         if words is not None and type(words) is not str:
-            words, thought, other = _split_content(words)
-            aside, media = aside or thought, media or other
+            parts = list(_parts_of(words))
+            words = "".join([text_of(value) for of, value in parts if of == "text"])
+            aside = aside or any(of == "reasoning" for of, _ in parts)
+            media = media or any(of == "native" for of, _ in parts)
         reason = wire.finish_reason
         elsewhere = wire.camel_reason or wire.finish_details or wire.native_finish_reason
         if reason or elsewhere or wire.stop_reason or wire.camel_stop_reason:
@@ -231,7 +242,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
             kind = CONTENT if kind is CONTENT and acted is FILLER else acted
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)
-        choice.pieces += kind in OUTPUT
+        choice.outputs += kind in OUTPUT
 
         if reason:
             return self.take_reason(choice, reason, self._meaning_of(reason, wire), kind)
@@ -261,8 +272,11 @@ class ChatTracker(ChoicesTracker[Chunk]):
 
     def _take_acts(self, choice: Choice, delta: Delta, whole: bool) -> Kind | None:
         """Take a refusal and tool calls. None if they were only empty fields."""
-        fragments = delta.tool_calls or [ToolCall(index=0, function=delta.function_call)]
-        kinds = [self._take_call(choice, fragment, whole) for fragment in fragments]
+        kinds = []
+        for at, fragment in enumerate(_fragments(delta)):
+            kinds.append(kind := self._take_call(choice, fragment, whole))
+            if self.pieces is not None and not whole:
+                self._tell_fragment(choice, fragment, at, "call" if kind else "native")
         if delta.refusal:
             choice.refused = True
             kinds.append(self.think(delta.refusal))
@@ -280,11 +294,11 @@ class ChatTracker(ChoicesTracker[Chunk]):
             return None
         calls = self._calls.setdefault(choice.index, Calls())
         call_id = small_key(fragment.id) if fragment.id else None
-        call = None if whole else self._continued(calls, fragment.index, call_id, function)
+        call = None if whole else self._continued(calls, fragment.index, call_id, function.name)
         if call is None:
             if not self.admit_unit():
                 return CALL
-            calls.all.append(call := Call(call_id, is_known))
+            calls.all.append(call := Call(len(calls.all), is_known))
             if call_id is not None:
                 calls.by_id[fragment.index, call_id] = call
         calls.latest[None] = calls.latest[fragment.index] = call
@@ -300,21 +314,21 @@ class ChatTracker(ChoicesTracker[Chunk]):
 
     @staticmethod
     def _continued(
-        calls: Calls, index: int | None, call_id: str | int | None, function: Function
+        calls: Calls, index: int | None, call_id: str | int | None, name: str | None
     ) -> Call | None:
         """The call that a fragment extends. Some servers give parallel calls one index, or none."""
         if call_id is not None and (index, call_id) in calls.by_id:
             return calls.by_id[index, call_id]
         latest = calls.latest.get(index)
-        if function.name and latest is not None and latest.named:
+        if name and latest is not None and latest.named:
             return latest if call_id is None and index is not None else None
         return latest
 
     def find_faults(self, choice: Choice) -> dict[str, str]:
         faults: dict[str, str] = {}
         calls = self._calls.get(choice.index)
-        for number, call in enumerate(calls.all if calls else ()):
-            where = f"tool call {number} of choice {choice.index}"
+        for call in calls.all if calls else ():
+            where = f"tool call {call.number} of choice {choice.index}"
             note = faults.__setitem__ if call.is_known else self.findings.unproven
             if not call.named:
                 note("delta_without_start", f"{where} was never given a name")
@@ -325,14 +339,85 @@ class ChatTracker(ChoicesTracker[Chunk]):
                 self.arguments.release(call.arguments)
         return faults
 
+    # For a listener
+
+    def _take_aloud(self, wire: WireChoice, position: int, among: Sequence[WireChoice]) -> Kind:
+        self._tell_delta(wire, position)
+        kind = self._take_choice(wire, position, among)
+        # Beside each delta, some servers send the message so far.
+        if wire.message and (wire.finish_reason or not _has_words(wire.delta)):
+            self._tell_message(wire.message, wire.delta)
+        return kind
+
+    def _tell_delta(self, wire: WireChoice, position: int) -> None:
+        self._position = position
+        self.choice_in_hand = position if wire.index is None else wire.index
+        if wire.delta and self._tell_words(wire.delta, "delta", "delta", "delta"):
+            self._thoughts = "whole"
+        if _has_words(wire.delta):
+            self._words = self._thoughts = "whole"
+
+    def _tell_message(self, message: Delta, delta: Delta | None) -> None:
+        """It repeats what deltas have brought. Without them, it is a delta itself."""
+        if delta and message.content == delta.content:
+            message.content = None
+        self._tell_words(message, "message", self._words, "whole" if delta else self._thoughts)
+        for at, fragment in enumerate(_fragments(message)):
+            if _is_filled(fragment.function or fragment.custom):
+                unit = ("event", self.findings.event_count, "choice", self._position, "call", at)
+                self._tell_call("call", self._words, unit, fragment, "message", at)
+        if delta is None:
+            self.tell("native", "end", ("choice", self.choice_in_hand), None)
+
+    def _tell_words(self, delta: Delta, key: str, words: Stage, thoughts: Stage) -> bool:
+        """Whether it has reasoning."""
+        unit = ("choice", self.choice_in_hand)
+        self.tell("native", thoughts, unit, None, "choices", self._position, key)
+        if thought := _reasoning_in(delta):
+            self.tell("reasoning", thoughts, unit, thought)
+        if words == "whole":
+            self.tell("text", words, unit, delta.content)
+        else:
+            for kind, value in _parts_of(delta.content):
+                self.tell(kind, words, unit, value)
+            if delta.refusal:
+                self.tell("text", words, unit, delta.refusal)
+        return bool(thought)
+
+    def _tell_fragment(self, choice: Choice, fragment: ToolCall, at: int, kind: PieceKind) -> None:
+        """Once it has been taken. One with nothing of the call in it may still have a signature."""
+        calls, call_id = self._calls.get(choice.index), fragment.id and small_key(fragment.id)
+        if calls and (call := self._continued(calls, fragment.index, call_id, None)):
+            unit = ("choice", choice.index, "call", call.number)
+            self._tell_call(kind, "delta", unit, fragment, "delta", at)
+
+    def _tell_call(
+        self, kind: PieceKind, stage: Stage, unit: Key, fragment: ToolCall, key: str, at: int
+    ) -> None:
+        function = fragment.function or fragment.custom or Function()
+        value = function.input if function.arguments is None else function.arguments
+        path = ("choices", self._position, key, "tool_calls", at)
+        self.tell(kind, stage, unit, value, *path, call_id=fragment.id, name=function.name)
+
+
+def _fragments(delta: Delta) -> list[ToolCall]:
+    return delta.tool_calls or [ToolCall(index=0, function=delta.function_call)]
+
+
+def _is_filled(function: Function | None) -> bool:
+    """A stub can have every field of a call, each of them empty."""
+    return function is not None and bool(function.name or function.arguments or function.input)
+
+
+def _has_words(delta: Delta | None) -> bool:
+    """Text or a call."""
+    if delta is None or delta.content or delta.refusal:
+        return delta is not None
+    return any(_is_filled(call.function or call.custom) for call in _fragments(delta))
+
 
 def _has_answer(delta: Delta | None) -> bool:
-    """A stub can have every field of a call, each of them empty."""
-    if delta is None:
-        return False
-    functions = [delta.function_call, *(c.function or c.custom for c in delta.tool_calls or ())]
-    has_call = any(f and (f.name or f.arguments or f.input) for f in functions)
-    return has_call or any(getattr(delta, name) for name in _ANSWER_FIELDS)
+    return _has_words(delta) or bool(delta and (delta.audio or delta.images))
 
 
 def _kind_of_rest(delta: Delta) -> Kind:
@@ -343,17 +428,28 @@ def _kind_of_rest(delta: Delta) -> Kind:
     return PREAMBLE if CONTENT in map(kind_of, thoughts) else FILLER
 
 
-def _split_content(content: Any) -> tuple[str, bool, bool]:
-    """For a number or a list of parts: its text, whether it has thinking, and anything else."""
-    words, has_thinking, has_other = [], False, False
+def _reasoning_in(delta: Delta) -> str:
+    """A server that has several of these says the same in each. Some keep settings in them."""
+    for thought in (delta.reasoning_content, delta.reasoning, delta.reasoning_text, delta.thinking):
+        if thought is not None and (text := text_of(thought)):
+            return text
+    details = delta.reasoning_details if isinstance(delta.reasoning_details, list) else ()
+    return "".join([text_of(dig(d, "text")) or text_of(dig(d, "summary")) for d in details])
+
+
+def _parts_of(content: Any) -> Iterator[tuple[PieceKind, Any]]:
     for part in content if isinstance(content, list) else [content]:
-        if dig(part, "type") in ("thinking", "reasoning"):
-            has_thinking = True
-        elif not isinstance(part, dict) or "text" in part:
-            words.append(text_of(part["text"] if isinstance(part, dict) else part))
+        if not isinstance(part, dict):
+            if part is not None:
+                yield "text", part
+        elif part.get("type") in ("thinking", "reasoning"):
+            thinking = part.get("thinking") or part.get("reasoning") or part.get("text")
+            thoughts = thinking if isinstance(thinking, list) else [{"text": thinking}]
+            yield "reasoning", "".join([text_of(dig(thought, "text")) for thought in thoughts])
+        elif "text" in part:
+            yield "text", part["text"]
         elif part:
-            has_other = True
-    return "".join(words), has_thinking, has_other
+            yield "native", part
 
 
 def _details_reason(wire: WireChoice) -> Any:

@@ -26,6 +26,7 @@ from lastword_auditor.dialects.openai_responses_events import (
 from lastword_auditor.dialects.stream_errors import ResponsesError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import PieceKind, Stage
 from lastword_auditor.report import Outcome, worst
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.units import Key, Unit, describe
@@ -39,6 +40,7 @@ _STATUSES = {
 }
 _WHOLE = "response"  # our name for a reply that is not streamed
 _ITEM = "output item"
+_PIECES: dict[str | None, PieceKind] = {"message": "text", "reasoning": "reasoning"}
 _GENERIC_END = "response.done"  # the Realtime API's terminal, which some gateways send here too
 
 
@@ -235,7 +237,9 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         """The summary can be empty though items were streamed, and the other way round."""
         streamed_calls, self._unanswered = self._unanswered, set()
         has_text = self.text.unread or self.text.tail
+        path = ("output",) if type(response) is Event else ("response", "output")
         for index, item in enumerate(response.output or ()):
+            self._tell_item(item, "summary", ("summary item", index), *path, index)
             self._take_item(item)
             if not has_text:
                 self.say(self.text, item.text)
@@ -266,12 +270,14 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         unit = Unit(
             spoken or is_call, is_call=is_call, kind=named, arguments=arguments, aliases=aliases
         )
+        self._tell_item(item, "start", key, "item")
         if self.units.start(key, unit):
             self._aliases.update(dict.fromkeys(aliases, key))
         return PREAMBLE if spoken else CALL if is_call else CONTENT
 
     def close_item(self, event: Event) -> Kind:
         item, key = event.item or Item(), self._item_key(event)
+        self._tell_item(item, "whole", key, "item")
         is_unframed = item.type == "reasoning" and self.units.is_new(key)
         if is_unframed and self._excuses_no_frame(key, "done_without_start"):
             return PREAMBLE
@@ -300,10 +306,13 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         """Progress on a tool that the provider runs. It may trail its item's end."""
         if self.units.is_new(key := self._item_key(event)):
             self.units.extend(key)
+        self.tell("native", "delta", key, None)
         return self._kind_in(self.units.open.get(key))
 
     def extend_value(self, event: Event) -> Kind:
-        unit = self.units.extend(self._item_key(event))
+        unit = self.units.extend(key := self._item_key(event))
+        if self.pieces is not None and self._kind_in(unit) is CALL:
+            self.tell("call", "delta", key, event.delta)
         if unit is not None and unit.arguments is not None:
             self.arguments.add(unit.arguments, text_of(event.delta))
             return kind_of(event.delta, CALL)
@@ -311,10 +320,12 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     def fill_value(self, event: Event) -> Kind:
         unit = self.units.fill(key := self._item_key(event))
+        if (kind := self._kind_in(unit)) is CALL:
+            self.tell("call", "whole", key, event.arguments)
         if unit is not None and unit.arguments is not None:
             self.arguments.check(key, unit.arguments, event.arguments)
             unit.arguments = None
-        return self._kind_in(unit)
+        return kind
 
     def _kind_in(self, unit: Unit | None) -> Kind:
         """Of an event about a tool. Where its item's start was missed, only its type can tell."""
@@ -339,6 +350,15 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         ):
             self.units.start(key, Unit(must_close=False, adopted=True))
         return key
+
+    def _tell_item(self, item: Item, stage: Stage, key: Key, *path: str | int) -> None:
+        """What an item's start says of its content is partial, or a placeholder."""
+        if self.pieces is not None:
+            unit = None if item.type else self.units.open.get(key)
+            is_call, named = (unit.is_call, unit.kind) if unit else (item.is_client_call, item.type)
+            kind = "call" if is_call else _PIECES.get(named, "native")
+            value = None if stage == "start" else item.arguments if is_call else item.text
+            self.tell(kind, stage, key, value, *path, call_id=item.call_id, name=item.name)
 
     def _take_item(self, item: Item) -> Kind:
         """Note what a finished item means for the outcome."""
@@ -371,12 +391,14 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         return self._take_part(event.part)
 
     def close_part(self, event: Event) -> Kind:
-        if key := self._open_part_key(event, self._item_key(event), is_done=True):
+        if key := self._finish_part(event, event.part or Part()):
             self.units.close(key)
         return self._take_part(event.part)
 
     def extend_text(self, event: Event) -> Kind:
         item_key, words = self._item_key(event), event.delta
+        if self.pieces is not None:
+            self.tell("text", "delta", _part_key(item_key, event), words)
         if type(words) is not str:
             words = text_of(words)
         item, part = self.units.open.get(item_key), self.units.open.get(_part_key(item_key, event))
@@ -386,8 +408,10 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             item.text_length += _length(words)
         return self.say(self.text, words)
 
-    def extend_part(self, event: Event) -> Kind:
+    def extend_part(self, event: Event, kind: PieceKind = "reasoning") -> Kind:
         self._note_extension(event)
+        if self.pieces is not None:
+            self.tell(kind, "delta", _part_key(self._key_in(event), event), event.delta)
         return self.think(event.delta)
 
     def _note_extension(self, event: Event) -> None:
@@ -396,18 +420,27 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     def extend_refusal(self, event: Event) -> Kind:
         self._take_part(Part(refusal=event.delta))
-        return self.extend_part(event)
+        return self.extend_part(event, "text")
 
     def fill_part(self, event: Event) -> Kind:
-        if key := self._open_part_key(event, self._item_key(event), is_done=True):
+        if key := self._finish_part(event, event):
             self.units.fill(key)
         self._take_part(Part(refusal=event.refusal))
         return CONTENT if kind_of(event.text or event.refusal) is CONTENT else PREAMBLE
+
+    def _finish_part(self, event: Event, part: Part | Event) -> Key | None:
+        item_key = self._item_key(event)
+        if self.pieces is not None:
+            kind: PieceKind = "reasoning" if self._is_reasoning(event) else "text"
+            self.tell(kind, "whole", _part_key(item_key, event), part.refusal or part.text)
+        return self._open_part_key(event, item_key, is_done=True)
 
     def reason(self, event: Event) -> Kind:
         """Raw reasoning often comes with no part around it, so only its item must be open."""
         if not self._is_unframed_reasoning(event, key := self._item_key(event)):
             self.units.extend(key)
+        if self.pieces is not None and event.delta is not None:
+            self.tell("reasoning", "delta", _part_key(key, event), event.delta)
         return self.think(event.delta) if event.delta else kind_of(event.text)
 
     def speak(self, event: Event) -> Kind:

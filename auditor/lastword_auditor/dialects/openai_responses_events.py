@@ -47,6 +47,7 @@ class Item(Wire):
     type: str = ""
     id: str | None = None
     call_id: str | None = None
+    name: Any = None
     status: Any = None
     execution: Any = None
     arguments: Any = None

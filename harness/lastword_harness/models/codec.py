@@ -1,17 +1,17 @@
 """A codec writes a dialect's requests and assembles its replies. The auditor judges them."""
 
 import json
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from lastword_auditor.wire import Endpoint, RequestInfo, dig, find_endpoint
 from lastword_harness.json_writing import write
-from lastword_harness.messages import Message, Part, Source
+from lastword_harness.messages import Message
+from lastword_harness.models.assembler import Assembler
 from lastword_harness.models.attachments import files_not_taken
-from lastword_harness.models.base import DeltaKind, ModelRequest
+from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.fitting import fitted
 from lastword_harness.models.profile import ALL_FILES, UNKNOWN, FileKind, Profile
 from lastword_harness.models.sampling import takes_sampling, warn_once
@@ -39,36 +39,6 @@ class WireRequest:
         endpoint = find_endpoint("POST", self.path, self.query)
         assert endpoint is not None, "a codec writes only generation requests"
         return endpoint, endpoint.read_request(self.path, content)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Assembled:
-    parts: list[Part]  # text, and the calls that the client must run, in order
-    thinking: str = ""
-    # The whole reply in the provider's form, if any of it must go back verbatim.
-    native: list[Any] | None = None
-    has_cut_call: bool = False  # it is not among the parts
-    sources: Iterable[Source] = ()  # as they came, repeats too
-
-
-class Assembler(ABC):
-    """Builds one reply. It is given whatever came, so it must not assume a sound stream.
-
-    Where it can't take all that the reply says, it raises `Unreadable`.
-    """
-
-    max_values: float = math.inf  # in the arguments of its calls
-
-    def __init__(self, only_one_asked: bool = False) -> None:  # noqa: B027
-        """Unless exactly one choice was asked for, only the first is read."""
-
-    @abstractmethod
-    def take(self, event: dict[str, Any]) -> Iterable[tuple[DeltaKind, str]]:
-        """The thinking, text and parts of calls in one event, or in a whole unstreamed reply."""
-
-    @abstractmethod
-    def finish(self) -> Assembled:
-        """A call whose arguments are not whole JSON is left out. They are never repaired."""
 
 
 class Codec(ABC):

@@ -1,14 +1,14 @@
 """What every assembler needs: text that comes in pieces, and JSON that can be anything."""
 
 import json
-from collections.abc import Iterator
+import re
 from typing import Any, TypeAlias
 
-from lastword_harness.messages import Part, TextPart, well_formed
-from lastword_harness.models.base import DeltaKind
+import msgspec
+
+from lastword_harness.messages import TextPart, well_formed
 
 Json: TypeAlias = dict[str, Any]
-Deltas: TypeAlias = Iterator[tuple[DeltaKind, str]]
 
 
 class Unreadable(Exception):
@@ -24,36 +24,40 @@ class TooManyValues(OverLimit):
         super().__init__(f"the reply has more than max_reply_values ({most} JSON values)")
 
 
-class Number(float):
-    """A JSON number with its spelling, since it may be a token of text: 4.50 is not 4.5."""
-
-    def __init__(self, literal: str) -> None:
-        self.literal = literal
+class OddNumber(str):
+    """A number in its own spelling, since it may be a token of text: 4.50 is not 4.5."""
 
 
-_DECODER = json.JSONDecoder(
-    parse_float=Number,
-    parse_constant=Number,
-    parse_int=lambda literal: Number(literal) if literal == "-0" else int(literal),
+def _float(literal: str) -> float | OddNumber:
+    return number if repr(number := float(literal)) == literal else OddNumber(literal)
+
+
+_QUICK = msgspec.json.Decoder(float_hook=_float)
+_MINUS_ZERO = re.compile(rb"-0[\s,\]}]")  # which that would read as 0
+_LENIENT = json.JSONDecoder(
+    parse_float=_float,
+    parse_int=lambda literal: OddNumber(literal) if literal == "-0" else int(literal),
 )
 
 
-def decode(data: bytes) -> Json:
-    """An event. One that is no object, such as `null`, is empty."""
+def decode(data: bytes) -> Json | None:
+    """An event, unless it is no object. Servers send lone surrogates, NaN and bad UTF-8."""
     try:
-        return mapping(_DECODER.decode(data.decode(errors="replace")))
+        event = _QUICK.decode(data) if _MINUS_ZERO.search(data) is None else None
     except ValueError:
-        if data.lstrip().startswith(b"{"):
+        event = None
+    if event is None and data.lstrip().startswith(b"{"):
+        try:
+            event = _LENIENT.decode(data.decode(errors="replace"))
+        except ValueError:
             raise Unreadable("an event is not JSON") from None
-        return {}
+    return event if isinstance(event, dict) else None
 
 
 def token(value: object) -> str:
     """A piece of text. Some servers send one that looks like a JSON value as that value."""
     if isinstance(value, str):
         return value
-    if isinstance(value, Number):
-        return value.literal
     if isinstance(value, int | float):
         return json.dumps(value)
     if value:
@@ -61,7 +65,7 @@ def token(value: object) -> str:
     return ""
 
 
-class Text:
+class TextBuffer:
     """Joined once, at the end. A piece can stop between the halves of a surrogate pair."""
 
     def __init__(self, start: object = "") -> None:
@@ -77,10 +81,6 @@ class Text:
         if text := well_formed(text):
             self._pieces.append(text)
         return text
-
-    def show(self, kind: DeltaKind, piece: object) -> Deltas:
-        if text := self.add(piece):
-            yield kind, text
 
     def __bool__(self) -> bool:
         return bool(self._pieces)
@@ -101,36 +101,15 @@ def mappings(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def index_of(value: Any) -> int | None:
-    """The auditor also takes "0" for 0."""
-    return None if value is None else int(value)
-
-
 def settled(value: Any) -> Any:
-    """The value as plain JSON data, with each `Text` in it joined."""
+    """The value as plain JSON data, with each `TextBuffer` in it joined."""
     if isinstance(value, dict):
         return {key: settled(item) for key, item in value.items()}
     if isinstance(value, list):
         return [settled(item) for item in value]
-    if isinstance(value, Number):
+    if isinstance(value, OddNumber):
         return float(value)
-    return str(value) if isinstance(value, Text) else value
-
-
-def in_order(parts: list[Part]) -> list[Part]:
-    """With neighbouring texts joined, and none empty."""
-    ordered: list[Part] = []
-    texts: list[str] = []
-    for part in [*parts, None]:
-        if part is not None and part["type"] == "text":
-            texts.append(part["text"])
-            continue
-        if any(texts):
-            ordered.append(text_part("".join(texts)))
-        texts.clear()
-        if part is not None:
-            ordered.append(part)
-    return ordered
+    return str(value) if isinstance(value, TextBuffer) else value
 
 
 def text_part(text: str) -> TextPart:

@@ -5,191 +5,174 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any
 
-from lastword_auditor.wire import is_client_call
-from lastword_harness.messages import Part, Source
-from lastword_harness.models.base import DeltaKind
+from lastword_auditor.wire import Piece, PieceKind, is_client_call
+from lastword_harness.messages import Source
+from lastword_harness.models.assembler import Assembler, Segment
 from lastword_harness.models.body import given
-from lastword_harness.models.codec import Assembled, Assembler
 from lastword_harness.models.fragments import (
-    Deltas,
     Json,
-    Text,
     Unreadable,
-    in_order,
-    index_of,
     mapping,
     mappings,
     string,
-    text_part,
     token,
 )
 from lastword_harness.models.sources import of_annotation
-from lastword_harness.models.tool_calls import ToolCalls, input_of
+from lastword_harness.models.tool_calls import input_of
 
-_DELTAS: dict[str, DeltaKind] = {
-    "response.output_text.delta": "text",
-    "response.refusal.delta": "text",
-    "response.reasoning_summary_text.delta": "thinking",
-    "response.reasoning_text.delta": "thinking",
-    "response.function_call_arguments.delta": "call",
+_TYPES: dict[PieceKind, str] = {
+    "text": "message",
+    "reasoning": "reasoning",
+    "call": "function_call",
 }
-_KINDS: dict[str, DeltaKind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
-_TYPES = {kind: item_type for item_type, kind in _KINDS.items()}
-_WHOLE_TEXTS = ("response.output_text.done", "response.refusal.done", "response.content_part.done")
 _BARE_REASONING = {"type": "reasoning"}  # only its deltas came, so it can't go back
-_TERMINALS = ("response.completed", "response.incomplete", "response.done")
 
 
 @dataclass(slots=True, eq=False)
-class Slot:
+class Slot(Segment):
     """One output item. Its closing event has the last say, and deltas fill what that leaves out."""
 
-    item: Json = field(default_factory=dict)
     position: float = math.inf
-    streamed: Text = field(default_factory=Text)
     part: object = None  # of a summary
-    texts: dict[int | None, str] = field(default_factory=dict)  # a message's whole parts
-    first_arguments: object = None  # for a call that never says them again
+    texts: dict[object, str] = field(default_factory=dict)  # a message's whole parts
     annotations: list[tuple[object, Json]] = field(default_factory=list)  # by content index
     is_closed: bool = False
 
     @property
     def type(self) -> str:
-        return string(self.item.get("type"))
+        return string(self.native.get("type"))
 
     @property
     def lacks_content(self) -> bool:
         """So that the summary's copy of it is the better one."""
-        if self.type == "message":
-            return not _message_text(self.item)
-        return not self.said() or self.item == _BARE_REASONING
+        if self.kind == "text":
+            return not _message_text(self.native)
+        return not self.said() or self.native == _BARE_REASONING
 
     def contradicts(self, call: Json, max_values: float) -> bool:
         theirs = input_of(call.get("arguments"), max_values)
         return bool(theirs) and theirs != input_of(self.said(), max_values)
 
     def said(self) -> str:
-        if self.type == "function_call":
-            return string(self.item.get("arguments")) or str(self.streamed)
-        if self.type == "reasoning":
-            parts = mappings(self.item.get("summary")) or mappings(self.item.get("content"))
-            return str(self.streamed) or "\n\n".join(token(part.get("text")) for part in parts)
-        closed = "".join(self.texts.values())
-        return _message_text(self.item) or max(closed, str(self.streamed), key=len)
+        item, streamed = self.native, str(self.streamed)
+        if self.kind == "call":
+            return string(item.get("arguments")) or streamed
+        if self.kind == "reasoning":
+            parts = mappings(item.get("summary")) or mappings(item.get("content"))
+            return streamed or "\n\n".join(token(part.get("text")) for part in parts)
+        return _message_text(item) or max("".join(self.texts.values()), streamed, key=len)
 
     def marks(self) -> list[tuple[str, str]]:
         """What tells it from other items of its type."""
-        text = self.said() if self.type == "message" else ""
-        marks = (string(self.item.get("call_id")), string(self.item.get("id")), text)
+        text = self.said() if self.kind == "text" else ""
+        marks = (string(self.native.get("call_id")), string(self.native.get("id")), text)
         return [(self.type, mark) for mark in marks if mark]
 
 
 class ResponsesAssembler(Assembler):
-    def __init__(self, only_one_asked: bool = False) -> None:
+    between_thoughts = "\n\n"
+
+    def __init__(self, only_one_asked: bool, max_values: float) -> None:
+        super().__init__(only_one_asked, max_values)
         self._slots: list[Slot] = []
-        self._by_key: dict[int | str, Slot] = {}  # by index, id and call id
-        self._strays: dict[str, Slot] = {}  # deltas filed under an item of another type
-        self._latest: Slot | None = None
-        self._indexed = True  # llama.cpp sends no output_index, only ids
+        self._by_item: dict[object, Slot] = {}  # and by kind: deltas may be filed under another's
         self._has_summary = False
-        self._has_untyped_events = False  # their type was only in the SSE event's name
 
-    def take(self, event: Json) -> Deltas:
-        name = string(event.get("type"))
-        if kind := _DELTAS.get(name):
-            slot = self._slot_of(_TYPES[kind], event)
+    def take(self, event: Json, pieces: list[Piece]) -> None:
+        if pieces and pieces[0].stage == "summary":
+            self._take_summary(pieces)
+        else:
+            super().take(event, pieces)
+
+    def _take(self, piece: Piece) -> None:
+        event = self._event
+        if piece.stage == "start":
+            self._add(piece)
+        elif piece.native is not event:
+            self._close(self._slot(piece), piece.native)
+        elif piece.kind == "native":
+            if "annotation" in event and (slot := self._by_item.get((piece.unit, "text"))):
+                slot.annotations.append((event.get("content_index"), mapping(event["annotation"])))
+        elif (slot := self._slot(piece)).type != _TYPES[piece.kind]:
+            pass  # a kind of call that no tool of ours can take
+        elif piece.stage == "delta":
             if slot.streamed and event.get("summary_index") != slot.part:
-                yield from slot.streamed.show(kind, "\n\n")
+                self._show(slot, "\n\n")
             slot.part = event.get("summary_index")
-            yield from slot.streamed.show(kind, event.get("delta"))
-        elif name == "response.output_item.added":
-            yield from self._add(event)
-        elif name == "response.output_item.done":
-            item = mapping(event.get("item"))
-            yield from self._close(self._slot_of(string(item.get("type")), event), item)
-        elif name == "response.function_call_arguments.done" and event.get("arguments"):
-            self._slot(event).item["arguments"] = event["arguments"]
-        elif name == "response.output_text.annotation.added":
-            self._annotate(event)
-        elif name in _WHOLE_TEXTS:
-            part = mapping(event.get("part", event))
-            if part.get("type") != "reasoning_text" and (text := _part_text(part)):
-                self._slot_of("message", event).texts[index_of(event.get("content_index"))] = text
-        elif name in _TERMINALS or not name:
-            items = mappings(mapping(event.get("response", event)).get("output"))
-            if items and not self._has_summary:
-                self._has_summary = True
-                yield from self._take_output(items)
-            self._has_untyped_events |= "delta" in event or "item" in event
+            self._show(slot, piece.value)
+        elif piece.kind == "call" and piece.value:
+            slot.native["arguments"] = piece.value
+        elif piece.kind == "text" and (text := token(piece.value)):
+            slot.texts[piece.unit] = text
 
-    def finish(self) -> Assembled:
-        if self._has_untyped_events and not self._has_summary:
-            raise Unreadable("the reply's events have no type")
-        slots = sorted((slot for slot in self._slots if slot.type), key=lambda slot: slot.position)
-        asked = client_calls([slot.item for slot in slots])
+    def _settled(self) -> list[Segment]:
+        self._slots = slots = sorted((s for s in self._slots if s.type), key=lambda s: s.position)
+        asked = client_calls([slot.native for slot in slots])
         can_run = all(slots[at].type == "function_call" for at in asked)
-        parts: list[Part] = []
-        calls, items = ToolCalls(self.max_values), []
         for at, slot in enumerate(slots):
-            item = slot.item
-            if slot.type == "message":
-                parts.append(text_part(text := slot.said()))
-                if not _message_text(item):
-                    item["content"] = [{"type": "output_text", "text": text, "annotations": []}]
+            item = slot.native
+            if slot.kind == "text" and not _message_text(item):
+                item["content"] = [{"type": "output_text", "text": slot.said(), "annotations": []}]
             elif at in asked and can_run:
-                arguments = slot.said() or item.get("arguments") or slot.first_arguments
-                if not (admitted := calls.admit(item.get("call_id"), item.get("name"), arguments)):
-                    continue
-                parts += admitted
-            elif item == _BARE_REASONING:
-                continue
-            items.append(item)
-        thoughts = (slot.said() for slot in slots if slot.type == "reasoning")
-        return Assembled(
-            parts=in_order(parts),
-            thinking="\n\n".join(filter(None, thoughts)),
-            native=_worth_keeping(items),
-            has_cut_call=calls.has_cut,
-            sources=_sources(slots),
-        )
+                slot.call_id, slot.name = string(item.get("call_id")), string(item.get("name"))
+                slot.given = item.get("arguments") or slot.given
+            elif slot.kind == "call":
+                slot.kind = "native"
+        return list(slots)
 
-    def _add(self, event: Json) -> Deltas:
-        item, index = mapping(event.get("item")), index_of(event.get("output_index"))
-        self._indexed = index is not None
-        # What it says here of its content is partial, or a placeholder.
+    def _native(self, kept: list[Segment]) -> list[Any] | None:
+        return _worth_keeping([slot.native for slot in kept if slot.native != _BARE_REASONING])
+
+    def _sources(self, kept: list[Segment]) -> Iterator[Source]:
+        """An annotation's indexes count from the start of its own part."""
+        offset = 0
+        for slot in (slot for slot in self._slots if slot.kind == "text"):
+            lengths = (len(_part_text(part)) for part in mappings(slot.native.get("content")))
+            starts = dict(enumerate(accumulate(lengths, initial=offset)))
+            for at, found in slot.annotations:
+                yield of_annotation(found, starts.get(at, offset) if type(at) is int else offset)
+            offset += len(slot.said())
+
+    def _add(self, piece: Piece) -> None:
+        item = piece.native
         known = {key: item[key] for key in item if key not in ("arguments", "encrypted_content")}
-        names = [item[key] for key in ("id", "call_id") if string(item.get(key))]
-        keys = names if index is None else [index, *names]
-        slot = self._by_key.get(keys[0]) if keys else None
+        slot = self._slot(piece)
         # The same start may come twice, or after its first deltas.
-        if slot is None or slot.is_closed or not slot.item.items() <= known.items():
-            slot = self._new_slot(index)
-        slot.item, self._latest = known, slot
-        self._by_key.update(dict.fromkeys(keys, slot))
+        if slot.is_closed or not all(
+            known.get(k) == v for k, v in slot.native.items() if k != "type"
+        ):
+            slot = self._new_slot(piece)
+        slot.native = known
         if slot.type == "function_call":
-            slot.first_arguments = item.get("arguments")
-            yield "call", ""
+            slot.given = item.get("arguments")  # for a call that never says them again
+            self.deltas.append(("call", ""))
 
-    def _close(self, slot: Slot, item: Json) -> Deltas:
+    def _close(self, slot: Slot, item: Json) -> None:
         slot.is_closed = True
         slot.annotations = _annotations(item) or slot.annotations
-        slot.item |= {key: value for key, value in item.items() if value or key not in slot.item}
-        if (kind := _KINDS.get(slot.type)) and not slot.streamed:
-            yield from slot.streamed.show(kind, slot.said())
+        slot.native |= {k: value for k, value in item.items() if value or k not in slot.native}
+        if slot.type in _TYPES.values() and not slot.streamed:
+            self._show(slot, slot.said())
 
-    def _take_output(self, items: list[Json]) -> Deltas:
+    def _take_summary(self, pieces: list[Piece]) -> None:
         """The summary can be empty though items were streamed, and the other way round."""
-        is_whole = len(items) >= len(self._slots)
-        pairs, left = _paired(items, self._slots)
+        if self._has_summary:
+            return
+        self._has_summary, is_whole = True, len(pieces) >= len(self._slots)
+        pairs, left = _paired([Slot(piece.kind, piece.native) for piece in pieces], self._slots)
         ordered: list[Slot] = []
-        for item, slot in zip(items, pairs, strict=True):
-            ordered.append(slot := slot or Slot())
+        for piece, slot in zip(pieces, pairs, strict=True):
+            ordered.append(slot := slot or Slot(piece.kind))
+            item = piece.native
             slot.annotations = _annotations(item) or slot.annotations
-            if item.get("type") not in _KINDS and is_whole:  # it may never have been closed
-                slot.item = item
+            if (
+                item.get("type") not in _TYPES.values() and is_whole
+            ):  # it may never have been closed
+                slot.native = item
             elif slot.lacks_content:
-                yield from self._close(slot, item)
+                self._close(slot, item)
             elif slot.type == "function_call" and slot.contradicts(item, self.max_values):
                 raise Unreadable("a tool call has two sets of arguments")
         if None in pairs:
@@ -197,39 +180,20 @@ class ResponsesAssembler(Assembler):
             for position, slot in enumerate(self._slots):
                 slot.position = position
 
-    def _slot_of(self, item_type: str, event: Json) -> Slot:
-        slot = self._slot(event)
-        if not item_type or slot.item.setdefault("type", item_type) == item_type:
-            return slot
-        stray = self._strays.get(item_type)
-        if stray is None or stray.is_closed:
-            stray = self._strays[item_type] = self._new_slot(index_of(event.get("output_index")))
-            stray.item["type"] = item_type
-        return stray
+    def _slot(self, piece: Piece) -> Slot:
+        return self._by_item.get((piece.unit[:2], piece.kind)) or self._new_slot(piece)
 
-    def _slot(self, event: Json) -> Slot:
-        """By index where there is one, because Copilot changes an item's id on every event."""
-        item, index = mapping(event.get("item")), index_of(event.get("output_index"))
-        named = string(event.get("item_id") or item.get("id") or item.get("call_id"))
-        key = index if index is not None and self._indexed else named
-        if key == "":
-            self._latest = self._latest or self._new_slot(None)
-            return self._latest
-        if key not in self._by_key:
-            self._by_key[key] = self._new_slot(index if self._indexed else None)
-        return self._by_key[key]
-
-    def _annotate(self, event: Json) -> None:
-        index = event.get("output_index")
-        if slot := self._by_key.get(index if type(index) is int else string(event.get("item_id"))):
-            slot.annotations.append((event.get("content_index"), mapping(event.get("annotation"))))
-
-    def _new_slot(self, index: int | None) -> Slot:
-        self._slots.append(Slot(position=math.inf if index is None else index))
-        return self._slots[-1]
+    def _new_slot(self, piece: Piece) -> Slot:
+        slot = Slot(piece.kind, given(type=_TYPES.get(piece.kind)))
+        slot.position = (
+            math.inf if (index := self._event.get("output_index")) is None else int(index)
+        )
+        self._by_item[piece.unit[:2], piece.kind] = slot
+        self._slots.append(slot)
+        return slot
 
 
-def _paired(items: list[Json], slots: list[Slot]) -> tuple[list[Slot | None], list[Slot]]:
+def _paired(items: list[Slot], slots: list[Slot]) -> tuple[list[Slot | None], list[Slot]]:
     """For each item of a summary the slot that streamed it, and then the slots that are left.
 
     Ids can change on the way, so items that nothing marks as the same are paired in order.
@@ -248,31 +212,14 @@ def _paired(items: list[Json], slots: list[Slot]) -> tuple[list[Slot | None], li
                     return slot
         return None
 
-    pairs = [claim(Slot(item).marks()) for item in items]
-    pairs = [
-        slot or claim([(string(item.get("type")), "")])
-        for item, slot in zip(items, pairs, strict=True)
-    ]
+    pairs = [claim(item.marks()) for item in items]
+    pairs = [slot or claim([(item.type, "")]) for item, slot in zip(items, pairs, strict=True)]
     return pairs, list(left)
 
 
 def _annotations(item: Json) -> list[tuple[object, Json]]:
     parts = enumerate(mappings(item.get("content")))
     return [(at, found) for at, part in parts for found in mappings(part.get("annotations"))]
-
-
-def _sources(slots: list[Slot]) -> Iterator[Source]:
-    """An annotation's indexes count from the start of its own part."""
-    offset = 0
-    for slot in slots:
-        if slot.type == "message":
-            lengths = (len(_part_text(part)) for part in mappings(slot.item.get("content")))
-            starts = dict(enumerate(accumulate(lengths, initial=offset)))
-            for at, annotation in slot.annotations:
-                yield of_annotation(
-                    annotation, starts.get(at, offset) if type(at) is int else offset
-                )
-            offset += len(slot.said())
 
 
 def _part_text(part: Json) -> str:

@@ -2,16 +2,17 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from lastword_auditor.wire import (
     ANSWERS,
     PING,
     SUCCESSES,
-    Judged,
+    Audit,
     Kind,
     Outcome,
+    Piece,
     Report,
     Result,
     ResultKind,
@@ -19,9 +20,17 @@ from lastword_auditor.wire import (
 )
 from lastword_harness.json_size import MAX_DEPTH, values_in
 from lastword_harness.messages import Native, calls_of, text_of
+from lastword_harness.models.assembler import Assembled
 from lastword_harness.models.base import DeltaKind, Failure, Reply
-from lastword_harness.models.codec import Assembled, Codec
-from lastword_harness.models.fragments import OverLimit, TooManyValues, Unreadable, decode, settled
+from lastword_harness.models.codec import Codec
+from lastword_harness.models.fragments import (
+    Json,
+    OverLimit,
+    TooManyValues,
+    Unreadable,
+    decode,
+    settled,
+)
 from lastword_harness.models.refusals import failure_of
 from lastword_harness.models.sources import distinct
 
@@ -29,6 +38,7 @@ MAX_REPLY_BYTES = 256 << 20
 EVENT_ALLOWANCE = 400_000  # JSON values: a summary repeats the request's tools, and logprobs
 MAX_ERROR_BYTES = 64 << 10
 SHORTEST_KEY = 8  # a shorter one is a placeholder, and could be any word of a message
+_ERROR, _DONE, _LAST_WORD = Kind.ERROR, Kind.DONE, Kind.LAST_WORD  # quicker to look up
 logger = logging.getLogger(__name__)
 
 
@@ -41,8 +51,11 @@ def without_keys(message: str, keys: Iterable[str]) -> str:
 
 
 class Reading:
+    """The listener of one audit."""
+
     def __init__(
         self,
+        audit: Audit,
         codec: Codec,
         source: str,
         prefix: str,
@@ -56,29 +69,45 @@ class Reading:
         self._codec = codec
         self._source = source
         self._prefix = prefix
-        self._assembler = codec.assembler(only_one_asked=choices == 1)
-        self._assembler.max_values = max_values or math.inf
+        self._assembler = codec.assembler(choices == 1, max_values or math.inf)
+        self._event: Json | Exception | None = None  # the one in hand, or why it was not decoded
         self._is_over_limit = False
         self._size = 0
         self._providers_words = ""
         self._unreadable: str | None = None
+        audit.tell(self)
 
     @property
     def is_too_large(self) -> bool:
         return self._size > MAX_REPLY_BYTES
 
-    def take(self, events: list[Judged]) -> Iterator[tuple[DeltaKind, str]]:
-        for kind, _, data in events:
-            if kind is Kind.ERROR:
-                self._providers_words = self._providers_words or error_message(data) or ""
-            elif kind is not PING and kind is not Kind.DONE:
-                if not self._size:
-                    self._first_event = data if len(data) <= MAX_ERROR_BYTES else b""
-                    yield "start", ""
-                self._size += len(data)
-                yield from self._assemble(data)
-                if kind is Kind.LAST_WORD:
-                    yield "end", ""
+    def decode(self, data: bytes) -> Json | None:
+        if self._unreadable is None and self._size + len(data) <= MAX_REPLY_BYTES:
+            try:
+                self._count(data)
+                self._event = event = decode(data)
+                return event
+            except Exception as error:
+                self._event = error  # it may yet turn out to be a ping, or half a last event
+        return None
+
+    def hear(self, kind: Kind, data: bytes, pieces: list[Piece]) -> None:
+        event, self._event = self._event, None
+        if kind is _ERROR:
+            self._providers_words = self._providers_words or error_message(data) or ""
+        elif kind is not PING and kind is not _DONE:
+            if not self._size:
+                self._first_event = data if len(data) <= MAX_ERROR_BYTES else b""
+                self._assembler.deltas.append(("start", ""))
+            self._size += len(data)
+            self._assemble(event, pieces)
+            if kind is _LAST_WORD:
+                self._assembler.deltas.append(("end", ""))
+
+    def take_deltas(self) -> list[tuple[DeltaKind, str]]:
+        """What there is to show of the events that came since the last time."""
+        deltas, self._assembler.deltas = self._assembler.deltas, []
+        return deltas
 
     def reply(self, result: Result, cause: str = "") -> Reply:
         """`cause` is what broke the connection."""
@@ -114,16 +143,16 @@ class Reading:
         failure = failure_of(result, words, message, retryable)
         return Reply(outcome=outcome, failure=failure)
 
-    def _assemble(self, data: bytes) -> list[tuple[DeltaKind, str]]:
+    def _assemble(self, event: Json | Exception | None, pieces: list[Piece]) -> None:
         if self.is_too_large:
             self._unreadable = f"the reply is larger than {MAX_REPLY_BYTES} bytes"
-        elif self._unreadable is None:
+        elif isinstance(event, Exception):
+            self._note_fault(event)
+        elif event is not None:
             try:
-                self._count(data)
-                return list(self._assembler.take(decode(data)))
+                self._assembler.take(event, pieces)
             except Exception as error:
                 self._note_fault(error)
-        return []
 
     def _count(self, data: bytes) -> None:
         """Some dialects send arguments as an object. An event may also hold what we don't keep."""

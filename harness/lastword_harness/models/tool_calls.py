@@ -20,15 +20,15 @@ class ToolCalls:
         self._most = self._room = max_values
         self._seen: set[str] = set()
 
-    def admit(self, call_id: object, name: object, arguments: object) -> list[Part]:
+    def admit(self, call_id: str, name: str, arguments: object) -> list[Part]:
         """The call, or nothing if it is a repeat or is not whole."""
         self._room -= values_in(string(arguments), self._room)
         if self._room < 0:
             raise TooManyValues(self._most)
-        if not string(name) or (given := _parsed(arguments)) is None:
+        if not name or (given := _parsed(arguments)) is None:
             self.has_cut = True
             return []
-        call = ToolUsePart(type="tool_use", id=string(call_id), name=string(name), input=given)
+        call = ToolUsePart(type="tool_use", id=call_id, name=name, input=given)
         if call["id"]:
             if (spelt := json.dumps(call, sort_keys=True)) in self._seen:
                 return []
