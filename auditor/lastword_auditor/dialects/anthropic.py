@@ -31,7 +31,7 @@ from lastword_auditor.units import Key, describe
 from lastword_auditor.values import dig, parse
 
 
-class Block(Wire):
+class ClaudeBlock(Wire):
     type: str | None = None
     id: Any = None
     name: Any = None
@@ -39,7 +39,7 @@ class Block(Wire):
     thinking: Any = None
 
 
-class Delta(Wire):
+class ClaudeDelta(Wire):
     type: Any = None
     text: str | int | float | None = None
     thinking: str | int | float | None = None
@@ -50,29 +50,29 @@ class Delta(Wire):
     camel_reason: str | None = msgspec.field(default=None, name="stopReason")
 
 
-class Message(Wire):
+class ClaudeMessage(Wire):
     id: Any = None
     model: Any = None
-    content: list[Block] | None = None
+    content: list[ClaudeBlock] | None = None
     stop_reason: str | None = None
     camel_reason: str | None = msgspec.field(default=None, name="stopReason")
     usage: Any = None
     base_resp: Any = None
 
 
-class Event(Message):
+class ClaudeEvent(ClaudeMessage):
     """Any event, or a whole message that was not streamed."""
 
     type: str | None = None
     error: Any = None
     index: int | None = None
-    message: Message | str | None = None
-    content_block: Block | None = None
-    delta: Delta | None = None
+    message: ClaudeMessage | str | None = None
+    content_block: ClaudeBlock | None = None
+    delta: ClaudeDelta | None = None
     incomplete: Any = None  # the block is withdrawn
 
 
-_NO_DELTA = Delta()
+_NO_DELTA = ClaudeDelta()
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")
 _BLOCK = "content block"
 _PIECES: dict[str | None, PieceKind] = {"text": "text", "thinking": "reasoning", "tool_use": "call"}
@@ -86,8 +86,8 @@ _DELTAS = "text thinking signature input_json citations compaction"
 _HELPER_EVENTS = ("text", "citation", "thinking", "signature", "input_json", "compaction")
 
 
-class MessagesTracker(BlocksTracker[Event]):
-    decoder = msgspec.json.Decoder(Event)
+class MessagesTracker(BlocksTracker[ClaudeEvent]):
+    decoder = msgspec.json.Decoder(ClaudeEvent)
     start_event = "message_start"
     whole_event = "message"
     bare_terminal = "message_stop"
@@ -123,11 +123,13 @@ class MessagesTracker(BlocksTracker[Event]):
             return unwrapped if isinstance(unwrapped := parse(wrapped), dict) else event
         return None if event.get("type") in _HELPER_EVENTS else event
 
-    def take(self, event: Event, name: str) -> Kind:
+    def take(self, event: ClaudeEvent, name: str) -> Kind:
         event_type = event.type or name
         if event.error or event_type == "error":
             return self.take_error(event.error)
-        base_resp = event.base_resp or (type(event.message) is Message and event.message.base_resp)
+        base_resp = event.base_resp or (
+            type(event.message) is ClaudeMessage and event.message.base_resp
+        )
         if base_resp and self.fail_by_vendor(base_resp=base_resp):
             return Kind.ERROR
         kind = self.dispatch(event, event_type)
@@ -137,44 +139,44 @@ class MessagesTracker(BlocksTracker[Event]):
             self.findings.error("unexpected_form", details)
         return kind
 
-    def type_in(self, event: Event) -> object:
+    def type_in(self, event: ClaudeEvent) -> object:
         return (event.delta or event.content_block or _NO_DELTA).type
 
-    def unit_of(self, event: Event, event_type: str) -> Key | None:
+    def unit_of(self, event: ClaudeEvent, event_type: str) -> Key | None:
         return _key(event) if event_type.startswith("content_block") else None
 
-    def before_start(self, event: Event, event_type: str) -> None:
+    def before_start(self, event: ClaudeEvent, event_type: str) -> None:
         if event_type == "message":
             self.excused = True
         elif event_type == "message_delta":
             self.findings.error("message_delta_without_start", "it came before message_start")
         super().before_start(event, event_type)
 
-    def start_message(self, event: Event) -> Kind:
-        message = event.message if isinstance(event.message, Message) else Message()
+    def start_message(self, event: ClaudeEvent) -> Kind:
+        message = event.message if isinstance(event.message, ClaudeMessage) else ClaudeMessage()
         kind = self.start(message.id)
         # With programmatic tool calling the whole message can be in here.
         return kind_of_all([self._take_message(message, "message")], kind)
 
-    def whole_message(self, event: Event) -> Kind:
+    def whole_message(self, event: ClaudeEvent) -> Kind:
         self.is_whole_reply = event.content is not None
         self._take_message(event)
         return self.stop_whole()
 
-    def start_block(self, event: Event) -> Kind:
-        block = event.content_block or Block()
+    def start_block(self, event: ClaudeEvent) -> Kind:
+        block = event.content_block or ClaudeBlock()
         is_call, must_close = block.type == "tool_use", block.type in _MODEL_BLOCKS
         self.open_block(key := _key(event), is_call=is_call, must_close=must_close)
         return self._take_block(block, key, "content_block")
 
-    def extend_block(self, event: Event) -> Kind:
+    def extend_block(self, event: ClaudeEvent) -> Kind:
         key, delta = (_BLOCK, event.index or 0), event.delta or _NO_DELTA  # `_key`, less its call
         if (delta.thinking is not None or delta.signature) and self._is_unframed(key):
             self.tell("reasoning", "delta", key, delta.thinking, "delta")
             return self.think(delta.thinking)
         return self.add_to_block(key, delta.text, delta.partial_json, delta.thinking, delta.content)
 
-    def stop_block(self, event: Event) -> Kind:
+    def stop_block(self, event: ClaudeEvent) -> Kind:
         key = _key(event)
         if key == self._unframed and self.units.is_new(key):
             self._unframed = None
@@ -183,14 +185,14 @@ class MessagesTracker(BlocksTracker[Event]):
             return self._withdraw(key)
         return self.close_block(key)
 
-    def update_message(self, event: Event) -> Kind:
+    def update_message(self, event: ClaudeEvent) -> Kind:
         said = self.said
         self.note_usage(event.usage)
         delta = event.delta or _NO_DELTA
         self.take_reason(delta.stop_reason or delta.camel_reason or event.stop_reason)
         return FILLER if self.said is said else PREAMBLE
 
-    def stop_message(self, event: Event) -> Kind:
+    def stop_message(self, event: ClaudeEvent) -> Kind:
         return self.stop()
 
     handlers = MappingProxyType(
@@ -216,7 +218,7 @@ class MessagesTracker(BlocksTracker[Event]):
             self.calls_a_tool = self.calls > 0
         return PREAMBLE
 
-    def _take_message(self, message: Message, *path: str) -> Kind:
+    def _take_message(self, message: ClaudeMessage, *path: str) -> Kind:
         self.note_model(message.model)
         self.note_usage(message.usage)
         self.take_reason(message.stop_reason or message.camel_reason)
@@ -226,7 +228,7 @@ class MessagesTracker(BlocksTracker[Event]):
         }
         return kind_of_all(kinds)
 
-    def _take_block(self, block: Block, key: Key, *path: str | int) -> Kind:
+    def _take_block(self, block: ClaudeBlock, key: Key, *path: str | int) -> Kind:
         if self.pieces is not None:
             kind = _PIECES.get(block.type, "native")
             value = block.thinking if kind == "reasoning" else block.text
@@ -250,7 +252,7 @@ class MessagesTracker(BlocksTracker[Event]):
         return True
 
 
-def _key(event: Event) -> Key:
+def _key(event: ClaudeEvent) -> Key:
     return _BLOCK, event.index or 0
 
 

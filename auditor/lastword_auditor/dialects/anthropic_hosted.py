@@ -12,18 +12,18 @@ from lastword_auditor.dialects.gemini import with_model_before_action
 from lastword_auditor.requests import request_fields
 
 
-class _Request(Wire):
+class _HostedRequest(Wire):
     anthropic_version: Any = None
     prompt: Any = None  # of the API that came before Messages
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_HostedRequest)
 
 
 class BedrockMessages(BedrockDialect, AnthropicMessages):
     def fits(self, body: bytes, model: str | None) -> bool:
         """Every vendor's models share these paths, and an ARN may not say whose it is."""
-        fields = request_fields(body, _REQUEST) or _Request()
+        fields = request_fields(body, _REQUEST) or _HostedRequest()
         is_claude = bool(fields.anthropic_version) or self.model_family in (model or "")
         return is_claude and fields.prompt is None
 

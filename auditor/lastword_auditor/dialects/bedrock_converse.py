@@ -25,18 +25,18 @@ from lastword_auditor.units import Key
 from lastword_auditor.values import dig
 
 
-class ToolUse(Wire, rename="camel"):
+class ConverseToolUse(Wire, rename="camel"):
     type: Any = None
     tool_use_id: Any = None
     name: Any = None
     input: Any = None
 
 
-class Block(Wire, rename="camel"):
+class ConverseBlock(Wire, rename="camel"):
     """A whole block, its start, or a delta of it."""
 
     text: Any = None
-    tool_use: ToolUse | None = None
+    tool_use: ConverseToolUse | None = None
     reasoning_content: Any = None
     citations_content: Any = None
     citation: Any = None
@@ -59,39 +59,39 @@ class Block(Wire, rename="camel"):
         return "unknown" if self.text is None and self == _NO_BLOCK else None
 
 
-class Message(Wire):
-    content: list[Block] | None = None
+class ConverseMessage(Wire):
+    content: list[ConverseBlock] | None = None
 
 
-class Output(Wire):
-    message: Message | None = None
+class ConverseOutput(Wire):
+    message: ConverseMessage | None = None
 
 
-class Event(Wire, rename="camel"):
+class ConverseEvent(Wire, rename="camel"):
     """Any event, or a whole reply."""
 
     content_block_index: int | None = None
-    delta: Block | None = None
-    start: Block | None = None
+    delta: ConverseBlock | None = None
+    start: ConverseBlock | None = None
     stop_reason: str | None = None
-    output: Output | None = None
+    output: ConverseOutput | None = None
     usage: Any = None
     error: Any = None
     # As boto3 yields an event: under its type.
-    message_start: "Event | None" = None
-    content_block_start: "Event | None" = None
-    content_block_delta: "Event | None" = None
-    content_block_stop: "Event | None" = None
-    message_stop: "Event | None" = None
-    metadata: "Event | None" = None
+    message_start: "ConverseEvent | None" = None
+    content_block_start: "ConverseEvent | None" = None
+    content_block_delta: "ConverseEvent | None" = None
+    content_block_stop: "ConverseEvent | None" = None
+    message_stop: "ConverseEvent | None" = None
+    metadata: "ConverseEvent | None" = None
 
 
-_NO_BLOCK = Block()
-_WRAPPERS = {f.encode_name: f.name for f in msgspec.structs.fields(Event)[-6:]}
+_NO_BLOCK = ConverseBlock()
+_WRAPPERS = {f.encode_name: f.name for f in msgspec.structs.fields(ConverseEvent)[-6:]}
 
 
-class ConverseTracker(BlocksTracker[Event]):
-    decoder = msgspec.json.Decoder(Event)
+class ConverseTracker(BlocksTracker[ConverseEvent]):
+    decoder = msgspec.json.Decoder(ConverseEvent)
     start_event = "messageStart"
     whole_event = "converse"
     terminals = frozenset({"messageStop", whole_event})
@@ -107,7 +107,7 @@ class ConverseTracker(BlocksTracker[Event]):
     )
     counts_cache_apart = True
 
-    def take(self, event: Event, name: str) -> Kind:
+    def take(self, event: ConverseEvent, name: str) -> Kind:
         if not name:
             name, event = _unwrapped(event)
         if event.error:
@@ -121,13 +121,13 @@ class ConverseTracker(BlocksTracker[Event]):
         self.excused = self.excused or name == self.whole_event
         return self.dispatch(event, name)
 
-    def type_in(self, event: Event) -> object:
+    def type_in(self, event: ConverseEvent) -> object:
         return block.type if (block := event.delta or event.start) else None
 
-    def unit_of(self, event: Event, event_type: str) -> Key | None:
+    def unit_of(self, event: ConverseEvent, event_type: str) -> Key | None:
         return _key(event) if event_type.startswith("contentBlock") else None
 
-    def whole_reply(self, event: Event) -> Kind:
+    def whole_reply(self, event: ConverseEvent) -> Kind:
         message = event.output and event.output.message
         self.is_whole_reply = message is not None
         for at, block in enumerate((message and message.content) or ()):
@@ -136,15 +136,15 @@ class ConverseTracker(BlocksTracker[Event]):
         self.take_reason(event.stop_reason)
         return self.stop_whole()
 
-    def start_message(self, event: Event) -> Kind:
+    def start_message(self, event: ConverseEvent) -> Kind:
         return self.start(None)
 
-    def start_block(self, event: Event) -> Kind:
+    def start_block(self, event: ConverseEvent) -> Kind:
         is_call = event.start is not None and event.start.is_call
         self.open_block(_key(event), is_call=is_call, must_close=is_call)
         return self._take_block(event.start, _key(event)) if event.start else PREAMBLE
 
-    def extend_block(self, event: Event) -> Kind:
+    def extend_block(self, event: ConverseEvent) -> Kind:
         key, delta = _key(event), event.delta or _NO_BLOCK
         if (call := delta.tool_use) is not None:
             return self.add_to_block(key, arguments=call.input)
@@ -156,13 +156,13 @@ class ConverseTracker(BlocksTracker[Event]):
         thought = dig(delta.reasoning_content, "text")
         return self.add_to_block(key, thought=thought, other=delta.citation or delta.media)
 
-    def stop_block(self, event: Event) -> Kind:
+    def stop_block(self, event: ConverseEvent) -> Kind:
         key = _key(event)
         if self.units.is_new(key):  # it was empty
             self.open_block(key)
         return self.close_block(key)
 
-    def stop_message(self, event: Event) -> Kind:
+    def stop_message(self, event: ConverseEvent) -> Kind:
         self.take_reason(event.stop_reason)
         kind = self.stop()
         if self.usage is None:
@@ -180,7 +180,7 @@ class ConverseTracker(BlocksTracker[Event]):
         }
     )
 
-    def _take_block(self, block: Block, key: Key) -> Kind:
+    def _take_block(self, block: ConverseBlock, key: Key) -> Kind:
         if block.is_call and (call := block.tool_use):
             self.tell("call", "start", key, call.input, call_id=call.tool_use_id, name=call.name)
         elif thought := dig(block.reasoning_content, "reasoningText", "text"):
@@ -192,11 +192,11 @@ class ConverseTracker(BlocksTracker[Event]):
         return PREAMBLE if block.text is None else self.take_text(block.text)
 
 
-def _key(event: Event) -> Key:
+def _key(event: ConverseEvent) -> Key:
     return "content block", event.content_block_index or 0
 
 
-def _unwrapped(event: Event) -> tuple[str, Event]:
+def _unwrapped(event: ConverseEvent) -> tuple[str, ConverseEvent]:
     for name, field in _WRAPPERS.items():
         if (inner := getattr(event, field)) is not None:
             return name, inner
@@ -204,12 +204,12 @@ def _unwrapped(event: Event) -> tuple[str, Event]:
     return ConverseTracker.whole_event if is_whole else "other", event
 
 
-class _Request(Wire, rename="camel"):
+class _ConverseRequest(Wire, rename="camel"):
     inference_config: Any = None
     tool_config: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_ConverseRequest)
 
 
 class BedrockConverse(BedrockDialect):

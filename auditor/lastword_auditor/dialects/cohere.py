@@ -22,56 +22,56 @@ from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig
 
 
-class Content(Wire):
+class CohereContent(Wire):
     type: Any = None
     text: Any = None
     thinking: Any = None
 
 
-class Function(Wire):
+class CohereFunction(Wire):
     name: Any = None
     arguments: Any = None
 
 
-class Call(Wire):
+class CohereCall(Wire):
     id: Any = None
     type: Any = None
-    function: Function | None = None
+    function: CohereFunction | None = None
 
 
-class Message(Wire):
+class CohereMessage(Wire):
     # One in a delta, and a list in a whole message.
-    content: Content | list[Content] | None = None
-    tool_calls: Call | list[Call] | None = None
+    content: CohereContent | list[CohereContent] | None = None
+    tool_calls: CohereCall | list[CohereCall] | None = None
     tool_plan: Any = None
 
 
-class Delta(Wire):
-    message: Message | None = None
+class CohereDelta(Wire):
+    message: CohereMessage | None = None
     finish_reason: str | None = None
     usage: Any = None
     error: Any = None
 
 
-class Event(Wire):
+class CohereEvent(Wire):
     """Any event, or a whole reply."""
 
     type: str | None = None
     id: Any = None
     index: int | None = None
-    delta: Delta | None = None
-    message: Message | str | None = None
+    delta: CohereDelta | None = None
+    message: CohereMessage | str | None = None
     finish_reason: str | None = None
     usage: Any = None
     error: Any = None
 
 
-_NO_MESSAGE, _NO_CONTENT = Message(), Content()
+_NO_MESSAGE, _NO_CONTENT = CohereMessage(), CohereContent()
 _PLAN = ("tool plan",)
 
 
-class CohereTracker(BlocksTracker[Event]):
-    decoder = msgspec.json.Decoder(Event)
+class CohereTracker(BlocksTracker[CohereEvent]):
+    decoder = msgspec.json.Decoder(CohereEvent)
     start_event = "message-start"
     whole_event = "chat"
     terminals = frozenset({"message-end", whole_event})
@@ -100,22 +100,22 @@ class CohereTracker(BlocksTracker[Event]):
         output = count("billed_output", 0)
         return Tokens(input, output, reasoning=min(output, count("reasoning_tokens", 0)))
 
-    def take(self, event: Event, name: str) -> Kind:
+    def take(self, event: CohereEvent, name: str) -> Kind:
         event_type = event.type or name
         if event.error or event_type == "error":
             return self.take_error(event.error)
         if event_type == "debug":  # it may come before the start
             self.findings.count(event_type)
             return Kind.PING
-        if not event_type and isinstance(event.message, Message):
+        if not event_type and isinstance(event.message, CohereMessage):
             event_type, self.excused = self.whole_event, True
         return self.dispatch(event, event_type or "other")
 
-    def type_in(self, event: Event) -> object:
+    def type_in(self, event: CohereEvent) -> object:
         call = _message(event).tool_calls
-        return call.type if isinstance(call, Call) else _content(event).type
+        return call.type if isinstance(call, CohereCall) else _content(event).type
 
-    def unit_of(self, event: Event, event_type: str) -> Key | None:
+    def unit_of(self, event: CohereEvent, event_type: str) -> Key | None:
         if event_type.startswith("tool-call"):
             return _call_key(event)
         return _content_key(event) if event_type.startswith("content") else None
@@ -123,8 +123,8 @@ class CohereTracker(BlocksTracker[Event]):
     def known_meaning(self, reason: str) -> Outcome | None:
         return super().known_meaning(reason) or (Outcome.TIMEOUT if reason == "TIMEOUT" else None)
 
-    def whole_reply(self, event: Event) -> Kind:
-        message = event.message if isinstance(event.message, Message) else _NO_MESSAGE
+    def whole_reply(self, event: CohereEvent) -> Kind:
+        message = event.message if isinstance(event.message, CohereMessage) else _NO_MESSAGE
         self.is_whole_reply = message.content is not None or message.tool_calls is not None
         if message.tool_plan:
             self.tell("reasoning", "start", _PLAN, message.tool_plan)
@@ -141,14 +141,14 @@ class CohereTracker(BlocksTracker[Event]):
         self.take_reason(event.finish_reason)
         return self.stop_whole()
 
-    def start_message(self, event: Event) -> Kind:
+    def start_message(self, event: CohereEvent) -> Kind:
         return self.start(event.id)
 
-    def plan(self, event: Event) -> Kind:
+    def plan(self, event: CohereEvent) -> Kind:
         self.tell("reasoning", "delta", _PLAN, plan := _message(event).tool_plan)
         return self.think(plan)
 
-    def start_content(self, event: Event) -> Kind:
+    def start_content(self, event: CohereEvent) -> Kind:
         key, is_thinking = _content_key(event), _content(event).type == "thinking"
         if key == self._thinking and not is_thinking:  # some models give the answer its index
             self.units.forget(key)
@@ -156,37 +156,37 @@ class CohereTracker(BlocksTracker[Event]):
         self.open_block(key)
         return CONTENT if self.extend_content(event) is CONTENT else PREAMBLE
 
-    def extend_content(self, event: Event) -> Kind:
+    def extend_content(self, event: CohereEvent) -> Kind:
         content = _content(event)
         return self.add_to_block(_content_key(event), content.text, thought=content.thinking)
 
-    def end_content(self, event: Event) -> Kind:
+    def end_content(self, event: CohereEvent) -> Kind:
         return self.close_block(_content_key(event))
 
-    def start_call(self, event: Event) -> Kind:
+    def start_call(self, event: CohereEvent) -> Kind:
         self.open_block(_call_key(event), is_call=True)
-        if isinstance(call := _message(event).tool_calls, Call):
+        if isinstance(call := _message(event).tool_calls, CohereCall):
             self._tell_call(_call_key(event), call, None)
         self.extend_call(event)
         return self.take_act(is_call=True)
 
-    def extend_call(self, event: Event) -> Kind:
+    def extend_call(self, event: CohereEvent) -> Kind:
         call = _message(event).tool_calls
-        arguments = _arguments(call) if isinstance(call, Call) else None
+        arguments = _arguments(call) if isinstance(call, CohereCall) else None
         return self.add_to_block(_call_key(event), arguments=arguments)
 
-    def end_call(self, event: Event) -> Kind:
+    def end_call(self, event: CohereEvent) -> Kind:
         return self.close_block(_call_key(event))
 
-    def _tell_call(self, key: Key, call: Call, arguments: Any) -> None:
+    def _tell_call(self, key: Key, call: CohereCall, arguments: Any) -> None:
         name = call.function and call.function.name
         self.tell("call", "start", key, arguments, call_id=call.id, name=name)
 
-    def cite(self, event: Event) -> Kind:
+    def cite(self, event: CohereEvent) -> Kind:
         return PREAMBLE  # a citation is whole in its start
 
-    def end_message(self, event: Event) -> Kind:
-        delta = event.delta or Delta()
+    def end_message(self, event: CohereEvent) -> Kind:
+        delta = event.delta or CohereDelta()
         self.note_usage(delta.usage)
         if delta.error:
             self.fail(delta.error)
@@ -211,16 +211,16 @@ class CohereTracker(BlocksTracker[Event]):
     )
 
 
-def _message(event: Event) -> Message:
+def _message(event: CohereEvent) -> CohereMessage:
     return (event.delta and event.delta.message) or _NO_MESSAGE
 
 
-def _content(event: Event) -> Content:
+def _content(event: CohereEvent) -> CohereContent:
     content = _message(event).content
-    return content if isinstance(content, Content) else _NO_CONTENT
+    return content if isinstance(content, CohereContent) else _NO_CONTENT
 
 
-def _arguments(call: Call) -> Any:
+def _arguments(call: CohereCall) -> Any:
     return call.function and call.function.arguments
 
 
@@ -228,11 +228,11 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def _content_key(event: Event) -> Key:
+def _content_key(event: CohereEvent) -> Key:
     return "content", event.index or 0
 
 
-def _call_key(event: Event) -> Key:
+def _call_key(event: CohereEvent) -> Key:
     return "tool call", event.index or 0
 
 

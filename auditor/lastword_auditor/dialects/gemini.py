@@ -40,22 +40,22 @@ from lastword_auditor.requests import (
 from lastword_auditor.values import dig, text_of
 
 
-class Camel(Wire, rename="camel"):
+class GeminiWire(Wire, rename="camel"):
     pass
 
 
-class PartialArg(Camel):
+class PartialArg(GeminiWire):
     will_continue: bool | None = None
 
 
-class FunctionCall(Camel):
+class FunctionCall(GeminiWire):
     id: Any = None
     name: str | None = None
     partial_args: list[PartialArg] | None = None
     will_continue: bool | None = None
 
 
-class Part(Camel):
+class GeminiPart(GeminiWire):
     text: str | int | float | None = None
     thought: bool | None = None
     function_call: FunctionCall | None = None
@@ -72,22 +72,22 @@ class Part(Camel):
         return bool(code or self.tool_call or self.tool_response)
 
 
-class Content(Camel):
-    parts: list[Part] | None = None
+class GeminiContent(GeminiWire):
+    parts: list[GeminiPart] | None = None
 
 
-class Candidate(Camel):
+class Candidate(GeminiWire):
     index: int | None = None
-    content: Content | None = None
+    content: GeminiContent | None = None
     finish_reason: str | int | None = None
     snake_reason: str | int | None = msgspec.field(default=None, name="finish_reason")
 
 
-class PromptFeedback(Camel):
+class PromptFeedback(GeminiWire):
     block_reason: str | int | None = None
 
 
-class Chunk(Camel):
+class GeminiChunk(GeminiWire):
     candidates: list[Candidate] | None = None
     prompt_feedback: PromptFeedback | None = None
     usage_metadata: Any = None
@@ -96,7 +96,7 @@ class Chunk(Camel):
     error: Any = None
 
 
-class Request(Wire):
+class _GeminiRequest(Wire):
     """Google takes both spellings of a name."""
 
     tools: msgspec.Raw = msgspec.Raw()
@@ -106,7 +106,7 @@ class Request(Wire):
     camel_tool_config: Any = msgspec.field(default=None, name="toolConfig")
 
 
-_REQUEST = msgspec.json.Decoder(Request)
+_REQUEST = msgspec.json.Decoder(_GeminiRequest)
 # Protobuf's defaults, which stand for "not set".
 _NO_REASON = (None, "", 0, "FINISH_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
 # Google's generated REST clients ask for enums as numbers. Above these, its two APIs disagree.
@@ -114,8 +114,8 @@ _NUMBERED = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER
 _DEEPEST_FIELD = 9  # candidates[].content.parts[].functionCall.partialArgs[].willContinue
 
 
-class GeminiTracker(ChoicesTracker[Chunk]):
-    decoder = msgspec.json.Decoder(Chunk)
+class GeminiTracker(ChoicesTracker[GeminiChunk]):
+    decoder = msgspec.json.Decoder(GeminiChunk)
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("promptTokenCount",),),
@@ -138,7 +138,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         """The SDK's `model_dump()` spells the wire's names in snake case."""
         return dict(_camel_case(event, _DEEPEST_FIELD))
 
-    def take(self, event: Chunk, name: str) -> Kind:
+    def take(self, event: GeminiChunk, name: str) -> Kind:
         if event.error:
             return self.take_error(event.error)
         if event.candidates is None and not (event.prompt_feedback or event.usage_metadata):
@@ -193,7 +193,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
                 return self.take_reason(choice, reason, self.meaning(reason), kind)
         return FILLER if kind is None else kind
 
-    def _take_part(self, choice: Choice, part: Part) -> Kind | None:
+    def _take_part(self, choice: Choice, part: GeminiPart) -> Kind | None:
         """None for a part that holds nothing, such as a signature on empty text."""
         if words := part.text if type(part.text) is str else text_of(part.text):
             return self.think(words) if part.thought else self.say(choice.text, words)
@@ -214,7 +214,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
             self._open_calls.pop(choice.index, None)
         return CALL if call.name or call.partial_args else None
 
-    def _tell_part(self, choice: Choice, part: Part, *path: str | int) -> None:
+    def _tell_part(self, choice: Choice, part: GeminiPart, *path: str | int) -> None:
         if (call := part.function_call) is None or part.text not in (None, ""):
             kind: PieceKind = "reasoning" if part.thought else "text"
             kind = "native" if part.text is None else kind

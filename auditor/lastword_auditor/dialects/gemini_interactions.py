@@ -38,7 +38,7 @@ from lastword_auditor.units import Key
 from lastword_auditor.values import dig, model_name
 
 
-class Step(Wire):
+class InteractionStep(Wire):
     """A whole step, its start, a delta of it, or a piece of its content."""
 
     type: str | None = None
@@ -46,7 +46,7 @@ class Step(Wire):
     name: Any = None
     text: Any = None
     arguments: Any = None
-    content: "list[Step] | Step | str | None" = None
+    content: "list[InteractionStep] | InteractionStep | str | None" = None
     error: Any = None
 
 
@@ -56,25 +56,25 @@ class Interaction(Wire):
     agent: Any = None
     status: str | None = None
     usage: Any = None
-    steps: list[Step] | None = None
-    outputs: list[Step] | None = None
+    steps: list[InteractionStep] | None = None
+    outputs: list[InteractionStep] | None = None
     error: Any = None
 
 
-class Event(Interaction):
+class InteractionEvent(Interaction):
     """Any event, or a whole interaction."""
 
     event_type: str | None = None
     object: Any = None
     index: int | None = None
     interaction: Interaction | None = None
-    step: Step | None = None
-    content: Step | None = None
-    delta: Step | None = None
+    step: InteractionStep | None = None
+    content: InteractionStep | None = None
+    delta: InteractionStep | None = None
     continuation_token: Any = None
 
 
-_NO_STEP = Step()
+_NO_STEP = InteractionStep()
 _UNDER_WAY = ("in_progress", "queued")
 _UNSPOKEN = (None, "thought", "thought_signature", "user_input", "system_input")
 # Every other kind of step is run, or made, by the provider.
@@ -85,8 +85,8 @@ _PROVIDERS_TOOLS = (
 )
 
 
-class InteractionsTracker(BlocksTracker[Event]):
-    decoder = msgspec.json.Decoder(Event)
+class InteractionsTracker(BlocksTracker[InteractionEvent]):
+    decoder = msgspec.json.Decoder(InteractionEvent)
     start_event = "interaction.created"
     whole_event = "interaction"
     terminals = frozenset({"interaction.completed", "interaction.complete", whole_event})
@@ -115,7 +115,7 @@ class InteractionsTracker(BlocksTracker[Event]):
     _ran_a_function = False  # the provider did, as its agents do with their sandbox's tools
     _adopts_below = math.inf  # a resumed stream can go on with steps that began before it
 
-    def take(self, event: Event, name: str) -> Kind:
+    def take(self, event: InteractionEvent, name: str) -> Kind:
         event_type = event.event_type or name
         if event.error or event_type == "error":
             return self.take_error(event.error)
@@ -127,13 +127,13 @@ class InteractionsTracker(BlocksTracker[Event]):
             self._resume(event, event_type)
         return self.dispatch(event, event_type or "other")
 
-    def type_in(self, event: Event) -> object:
+    def type_in(self, event: InteractionEvent) -> object:
         return (event.delta or event.step or event.content or _NO_STEP).type
 
-    def unit_of(self, event: Event, event_type: str) -> Key | None:
+    def unit_of(self, event: InteractionEvent, event_type: str) -> Key | None:
         return _key(event) if event_type.startswith(("step.", "content.")) else None
 
-    def _resume(self, event: Event, event_type: str) -> None:
+    def _resume(self, event: InteractionEvent, event_type: str) -> None:
         self.excused = self.may_hide_a_call = True
         key, index = self.unit_of(event, event_type), event.index or 0
         if event_type in self.openers:
@@ -141,7 +141,7 @@ class InteractionsTracker(BlocksTracker[Event]):
         elif key and index < self._adopts_below and self.units.is_new(key):
             self.open_block(key, must_close=False)
 
-    def whole_reply(self, event: Event) -> Kind:
+    def whole_reply(self, event: InteractionEvent) -> Kind:
         steps = event.outputs if event.steps is None else event.steps
         self.is_whole_reply = steps is not None
         self.receipt = event.status in _UNDER_WAY
@@ -150,12 +150,12 @@ class InteractionsTracker(BlocksTracker[Event]):
         self._take_interaction(event)
         return self.stop_whole()
 
-    def create(self, event: Event) -> Kind:
+    def create(self, event: InteractionEvent) -> Kind:
         interaction = event.interaction or Interaction()
         self.note_model(interaction.model or interaction.agent)
         return self.start(interaction.id)
 
-    def update_status(self, event: Event) -> Kind:
+    def update_status(self, event: InteractionEvent) -> Kind:
         self.note_usage(event.usage)
         self.has_checkpoint = self.has_checkpoint or bool(event.continuation_token)
         if event.status not in ("failed", "cancelled"):
@@ -163,31 +163,31 @@ class InteractionsTracker(BlocksTracker[Event]):
         self.take_reason(event.status)  # a terminal event may never follow
         return Kind.ERROR if self.failed else PREAMBLE
 
-    def start_step(self, event: Event) -> Kind:
+    def start_step(self, event: InteractionEvent) -> Kind:
         step = event.step or event.content or _NO_STEP
         is_call = step.type == "function_call"
         self.open_block(_key(event), is_call=is_call, must_close=step.type in _MODEL_STEPS)
         return self._take_step(step, _key(event), "start")
 
-    def extend_step(self, event: Event) -> Kind:
+    def extend_step(self, event: InteractionEvent) -> Kind:
         key, delta = _key(event), event.delta or _NO_STEP
         if delta.type == "text":
             return self.add_to_block(key, delta.text)
         if delta.type == "arguments_delta":
             return self.add_to_block(key, arguments=delta.arguments)
         is_thought = delta.type == "thought_summary"
-        if is_thought and isinstance(delta.content, Step):
+        if is_thought and isinstance(delta.content, InteractionStep):
             self.tell("reasoning", "delta", key, delta.content.text)
         kind = self.add_to_block(key, other=is_thought and delta.content)
         return (
             kind if is_thought or delta.type in _UNSPOKEN else self._take_step(delta, key, "delta")
         )
 
-    def stop_step(self, event: Event) -> Kind:
+    def stop_step(self, event: InteractionEvent) -> Kind:
         self.note_usage(event.usage)
         return self.close_block(_key(event))
 
-    def complete(self, event: Event) -> Kind:
+    def complete(self, event: InteractionEvent) -> Kind:
         self._take_interaction(event.interaction or Interaction())
         return self.end(Outcome.ERROR) if self.failed else self.stop()
 
@@ -215,7 +215,7 @@ class InteractionsTracker(BlocksTracker[Event]):
         if self._ran_a_function and self.said is not Outcome.TOOL_USE:
             self.calls_a_tool = False
 
-    def _take_step(self, step: Step, key: Key, stage: Stage) -> Kind:
+    def _take_step(self, step: InteractionStep, key: Key, stage: Stage) -> Kind:
         if step.type in _UNSPOKEN:
             return PREAMBLE
         if step.type == "text":
@@ -232,16 +232,16 @@ class InteractionsTracker(BlocksTracker[Event]):
         )
 
 
-def _key(event: Event) -> Key:
+def _key(event: InteractionEvent) -> Key:
     return "step", event.index or 0
 
 
-def _is_interaction(event: Event) -> bool:
+def _is_interaction(event: InteractionEvent) -> bool:
     has_steps = event.steps is not None or event.outputs is not None
     return event.object == "interaction" or (has_steps and event.status is not None)
 
 
-class _Request(Wire):
+class _InteractionRequest(Wire):
     model: Any = None
     agent: Any = None
     stream: Any = None
@@ -249,7 +249,7 @@ class _Request(Wire):
     tools: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_InteractionRequest)
 
 
 class GeminiInteractions(Dialect):

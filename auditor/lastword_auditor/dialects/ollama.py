@@ -34,7 +34,7 @@ from lastword_auditor.values import dig, model_name, text_of
 _NO_PROMPT = ("load", "unload")  # the request only moved the model into memory, or out of it
 
 
-class Message(Wire):
+class OllamaMessage(Wire):
     content: Any = None
     thinking: Any = None
     images: Any = None
@@ -45,7 +45,7 @@ class Line(Wire):
     done: bool | None = None
     done_reason: str | None = None
     model: Any = None
-    message: Message | None = None
+    message: OllamaMessage | None = None
     response: Any = None  # the text of `/api/generate`
     thinking: Any = None
     image: Any = None
@@ -59,7 +59,7 @@ class Line(Wire):
         return not (self.model is None and self.message is None and self.response is None)
 
 
-_NO_MESSAGE = Message()
+_NO_MESSAGE = OllamaMessage()
 
 
 class OllamaTracker(Tracker[Line]):
@@ -98,7 +98,7 @@ class OllamaTracker(Tracker[Line]):
     def conclude(self) -> None:
         """Calls come whole, so nothing is left to check."""
 
-    def _take_content(self, line: Line, message: Message) -> Kind:
+    def _take_content(self, line: Line, message: OllamaMessage) -> Kind:
         words = message.content or line.response
         if self.pieces is not None:
             self._tell_line(words, message.thinking or line.thinking, message.tool_calls or [])
@@ -150,7 +150,7 @@ class OllamaTracker(Tracker[Line]):
         return Kind.ERROR if said is Outcome.ERROR else Kind.LAST_WORD
 
 
-class _Request(Wire):
+class _OllamaRequest(Wire):
     model: Any = None
     stream: Any = None
     options: Any = None
@@ -162,7 +162,7 @@ class _Request(Wire):
     message: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_OllamaRequest)
 
 
 class Ollama(Dialect):
@@ -190,7 +190,7 @@ class Ollama(Dialect):
         )
 
     def fits(self, body: bytes, model: str | None) -> bool:
-        fields = request_fields(body, _REQUEST) or _Request()
+        fields = request_fields(body, _REQUEST) or _OllamaRequest()
         return bool(model) and not (
             fields.provider or fields.trigger or fields.thread_id or fields.message
         )

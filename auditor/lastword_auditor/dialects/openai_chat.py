@@ -33,7 +33,7 @@ from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig, small_key, text_of
 
 
-class Function(Wire):
+class ChatFunction(Wire):
     name: str | None = None
     arguments: Any = None  # a few servers send an object
     input: Any = None  # a custom tool's
@@ -43,8 +43,8 @@ class ToolCall(Wire):
     index: int | None = None
     id: str | None = None
     type: Any = None
-    function: Function | None = None
-    custom: Function | None = None  # its input is free text
+    function: ChatFunction | None = None
+    custom: ChatFunction | None = None  # its input is free text
 
 
 class Audio(Wire):
@@ -58,7 +58,7 @@ class Audio(Wire):
         return bool(self.expires_at) and not (self.id or self.data or self.transcript)
 
 
-class Delta(Wire):
+class ChatDelta(Wire):
     role: Any = None
     content: Any = None  # Mistral sends a list of parts
     refusal: Any = None
@@ -71,13 +71,13 @@ class Delta(Wire):
     executed_tools: Any = None
     audio: Audio | None = None
     tool_calls: list[ToolCall] | None = None
-    function_call: Function | None = None
+    function_call: ChatFunction | None = None
 
 
 class WireChoice(Wire):
     index: int | None = None
-    delta: Delta | None = None
-    message: Delta | None = None
+    delta: ChatDelta | None = None
+    message: ChatDelta | None = None
     finish_reason: str | None = None
     # Where other servers say why they stopped.
     native_finish_reason: Any = None
@@ -88,7 +88,7 @@ class WireChoice(Wire):
     error: Any = None
 
 
-class Chunk(Wire):
+class ChatChunk(Wire):
     choices: list[WireChoice] | None = None
     object: Any = None
     type: Any = None
@@ -106,7 +106,7 @@ class Chunk(Wire):
 
 
 @dataclass(slots=True)
-class Call:
+class StreamedCall:
     number: int
     is_known: bool = True  # its type is
     named: bool = False
@@ -116,20 +116,20 @@ class Call:
 
 
 @dataclass(slots=True)
-class Calls:
+class StreamedCalls:
     """One choice's tool calls."""
 
-    all: list[Call] = field(default_factory=list)
-    by_id: dict[tuple[int | None, str | int], Call] = field(default_factory=dict)
-    latest: dict[int | None, Call] = field(default_factory=dict)  # by index
+    all: list[StreamedCall] = field(default_factory=list)
+    by_id: dict[tuple[int | None, str | int], StreamedCall] = field(default_factory=dict)
+    latest: dict[int | None, StreamedCall] = field(default_factory=dict)  # by index
 
 
-_NO_DELTA = Delta()
+_NO_DELTA = ChatDelta()
 _HELPER_EVENTS = ("content.", "refusal.", "tool_calls.", "logprobs.")
 
 
-class ChatTracker(ChoicesTracker[Chunk]):
-    decoder = msgspec.json.Decoder(Chunk)
+class ChatTracker(ChoicesTracker[ChatChunk]):
+    decoder = msgspec.json.Decoder(ChatChunk)
     whole_event = "chat.completion"
     chunk_event = "chat.completion.chunk"
     known_types = frozenset({"function", "custom"})
@@ -153,7 +153,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
 
     def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
         super().__init__(findings, options, request)
-        self._calls: dict[int, Calls] = {}
+        self._calls: dict[int, StreamedCalls] = {}
         # For a listener.
         self._position = 0  # of the choice in hand
         self._words: Stage = "delta"  # what a message's are: "whole", once deltas have had some
@@ -167,7 +167,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         made_up = isinstance(event_type, str) and event_type.startswith(_HELPER_EVENTS)
         return None if made_up else event
 
-    def take(self, event: Chunk, name: str) -> Kind:
+    def take(self, event: ChatChunk, name: str) -> Kind:
         failed = event.error or event.object == "error" or event.type == "error"
         has_code = (event.base_resp or event.code or event.error_code) and not event.type
         if has_code and not failed and self.fail_by_vendor(**msgspec.structs.asdict(event)):
@@ -197,7 +197,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
             position += 1  # noqa: SIM113 (`enumerate` is slow to make for one item)
         return Kind.ERROR if failed else kind
 
-    def _note_whole_reply(self, first: Chunk) -> None:
+    def _note_whole_reply(self, first: ChatChunk) -> None:
         """Its answer is in `message`, and a `delta` beside that is a stub."""
         if first.object != "chat.completion.chunk":
             for position, choice in enumerate(first.choices or ()):
@@ -270,7 +270,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
                 said = worst(said, self.meaning(native))
         return said
 
-    def _take_acts(self, choice: Choice, delta: Delta, whole: bool) -> Kind | None:
+    def _take_acts(self, choice: Choice, delta: ChatDelta, whole: bool) -> Kind | None:
         """Take a refusal and tool calls. None if they were only empty fields."""
         kinds = []
         for at, fragment in enumerate(_fragments(delta)):
@@ -292,13 +292,13 @@ class ChatTracker(ChoicesTracker[Chunk]):
         arguments = text_of(function.arguments)
         if not (function.name or arguments or function.arguments or function.input):
             return None
-        calls = self._calls.setdefault(choice.index, Calls())
+        calls = self._calls.setdefault(choice.index, StreamedCalls())
         call_id = small_key(fragment.id) if fragment.id else None
         call = None if whole else self._continued(calls, fragment.index, call_id, function.name)
         if call is None:
             if not self.admit_unit():
                 return CALL
-            calls.all.append(call := Call(len(calls.all), is_known))
+            calls.all.append(call := StreamedCall(len(calls.all), is_known))
             if call_id is not None:
                 calls.by_id[fragment.index, call_id] = call
         calls.latest[None] = calls.latest[fragment.index] = call
@@ -314,8 +314,8 @@ class ChatTracker(ChoicesTracker[Chunk]):
 
     @staticmethod
     def _continued(
-        calls: Calls, index: int | None, call_id: str | int | None, name: str | None
-    ) -> Call | None:
+        calls: StreamedCalls, index: int | None, call_id: str | int | None, name: str | None
+    ) -> StreamedCall | None:
         """The call that a fragment extends. Some servers give parallel calls one index, or none."""
         if call_id is not None and (index, call_id) in calls.by_id:
             return calls.by_id[index, call_id]
@@ -357,7 +357,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         if _has_words(wire.delta):
             self._words = self._thoughts = "whole"
 
-    def _tell_message(self, message: Delta, delta: Delta | None) -> None:
+    def _tell_message(self, message: ChatDelta, delta: ChatDelta | None) -> None:
         """It repeats what deltas have brought. Without them, it is a delta itself."""
         if delta and message.content == delta.content:
             message.content = None
@@ -369,7 +369,7 @@ class ChatTracker(ChoicesTracker[Chunk]):
         if delta is None:
             self.tell("native", "end", ("choice", self.choice_in_hand), None)
 
-    def _tell_words(self, delta: Delta, key: str, words: Stage, thoughts: Stage) -> bool:
+    def _tell_words(self, delta: ChatDelta, key: str, words: Stage, thoughts: Stage) -> bool:
         """Whether it has reasoning."""
         unit = ("choice", self.choice_in_hand)
         self.tell("native", thoughts, unit, None, "choices", self._position, key)
@@ -394,33 +394,33 @@ class ChatTracker(ChoicesTracker[Chunk]):
     def _tell_call(
         self, kind: PieceKind, stage: Stage, unit: Key, fragment: ToolCall, key: str, at: int
     ) -> None:
-        function = fragment.function or fragment.custom or Function()
+        function = fragment.function or fragment.custom or ChatFunction()
         value = function.input if function.arguments is None else function.arguments
         path = ("choices", self._position, key, "tool_calls", at)
         self.tell(kind, stage, unit, value, *path, call_id=fragment.id, name=function.name)
 
 
-def _fragments(delta: Delta) -> list[ToolCall]:
+def _fragments(delta: ChatDelta) -> list[ToolCall]:
     return delta.tool_calls or [ToolCall(index=0, function=delta.function_call)]
 
 
-def _is_filled(function: Function | None) -> bool:
+def _is_filled(function: ChatFunction | None) -> bool:
     """A stub can have every field of a call, each of them empty."""
     return function is not None and bool(function.name or function.arguments or function.input)
 
 
-def _has_words(delta: Delta | None) -> bool:
+def _has_words(delta: ChatDelta | None) -> bool:
     """Text or a call."""
     if delta is None or delta.content or delta.refusal:
         return delta is not None
     return any(_is_filled(call.function or call.custom) for call in _fragments(delta))
 
 
-def _has_answer(delta: Delta | None) -> bool:
+def _has_answer(delta: ChatDelta | None) -> bool:
     return _has_words(delta) or bool(delta and (delta.audio or delta.images))
 
 
-def _kind_of_rest(delta: Delta) -> Kind:
+def _kind_of_rest(delta: ChatDelta) -> Kind:
     """Reasoning under a rarer name is progress. It reopens no choice: signatures come late."""
     thoughts = [delta.reasoning_text, delta.thinking]
     if isinstance(details := delta.reasoning_details, list):
@@ -428,7 +428,7 @@ def _kind_of_rest(delta: Delta) -> Kind:
     return PREAMBLE if CONTENT in map(kind_of, thoughts) else FILLER
 
 
-def _reasoning_in(delta: Delta) -> str:
+def _reasoning_in(delta: ChatDelta) -> str:
     """A server that has several of these says the same in each. Some keep settings in them."""
     for thought in (delta.reasoning_content, delta.reasoning, delta.reasoning_text, delta.thinking):
         if thought is not None and (text := text_of(thought)):

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lastword_auditor.dialects.base import Kind, Wire
-from lastword_auditor.dialects.openai_chat import ChatTracker, Chunk, Delta, WireChoice
+from lastword_auditor.dialects.openai_chat import ChatChunk, ChatDelta, ChatTracker, WireChoice
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.requests import RequestInfo, request_fields
 from lastword_auditor.values import dig
@@ -23,7 +23,7 @@ class TextChoice(WireChoice):
     text: Any = None
 
 
-class TextChunk(Chunk):
+class TextChunk(ChatChunk):
     choices: list[TextChoice] | None = None  # type: ignore[assignment]
 
 
@@ -31,24 +31,24 @@ class CompletionsTracker(ChatTracker):
     decoder = msgspec.json.Decoder(TextChunk)
     chunk_event = "text_completion"
 
-    def take(self, event: Chunk, name: str) -> Kind:
+    def take(self, event: ChatChunk, name: str) -> Kind:
         for choice in event.choices or ():
             if isinstance(choice, TextChoice) and choice.text is not None:
                 # Together sends the text twice. An empty one still begins its choice.
-                choice.delta = Delta(role="assistant", content=choice.text)
+                choice.delta = ChatDelta(role="assistant", content=choice.text)
                 self.is_whole_reply = None
         return super().take(event, name)
 
 
-class _Request(Wire):
+class _CompletionsRequest(Wire):
     prompt: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_CompletionsRequest)
 
 
 def _prompt_of(body: bytes) -> msgspec.Raw:
-    return (request_fields(body, _REQUEST) or _Request()).prompt
+    return (request_fields(body, _REQUEST) or _CompletionsRequest()).prompt
 
 
 class OpenAICompletions(OpenAIDialect):

@@ -18,10 +18,10 @@ from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.dialects.openai_responses_events import (
     KNOWN_TYPES,
-    Event,
     Item,
-    Part,
-    Response,
+    ItemPart,
+    ResponsesEvent,
+    WireResponse,
 )
 from lastword_auditor.dialects.stream_errors import ResponsesError
 from lastword_auditor.findings import Findings
@@ -71,8 +71,8 @@ _VALUES = (
 _OF_CALLS = ("response.function_call", "response.custom_tool_call", "response.apply_patch_call")
 
 
-class ResponsesTracker(EnvelopedTracker[Event]):
-    decoder = msgspec.json.Decoder(Event)
+class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
+    decoder = msgspec.json.Decoder(ResponsesEvent)
     start_event = "response.created"
     whole_event = _WHOLE
     terminals = frozenset({_WHOLE, *(f"response.{status}" for status in _STATUSES)})
@@ -103,7 +103,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         self._unanswered: set[str | int] = set()  # calls with no output item
         self._items_say = Outcome.COMPLETED
 
-    def take(self, event: Event, name: str) -> Kind:
+    def take(self, event: ResponsesEvent, name: str) -> Kind:
         event_type = event.type or name
         if not event_type and (event.object == "response" or event.output is not None):
             event_type = _WHOLE
@@ -134,16 +134,16 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     def next_sequence_number(self) -> int:
         return self.findings.event_count if self._sequence is None else self._sequence + 1
 
-    def type_in(self, event: Event) -> object:
+    def type_in(self, event: ResponsesEvent) -> object:
         return carried.type if (carried := event.item or event.part) else None
 
-    def unit_of(self, event: Event, event_type: str) -> Key | None:
+    def unit_of(self, event: ResponsesEvent, event_type: str) -> Key | None:
         if event.response is not None or event_type in self.terminals:
             return None
         is_part = event.part or event.content_index is not None or event.summary_index is not None
         return _part_key(self._key_in(event), event) if is_part else self._key_in(event)
 
-    def before_start(self, event: Event, event_type: str) -> None:
+    def before_start(self, event: ResponsesEvent, event_type: str) -> None:
         resumes = self.request.resumes
         if resumes is None:  # then only the numbers can tell
             resumes = (event.sequence_number or 0) > 0
@@ -164,7 +164,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     # The response
 
-    def create(self, event: Event) -> Kind:
+    def create(self, event: ResponsesEvent) -> Kind:
         self.update(event)
         if self._resumed and not self.started:
             self.findings.error("event_before_start", f"events came before {self.start_event}")
@@ -172,14 +172,14 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             self._sequence = None  # the second start brings its number again
         return self.start(event.response and event.response.id)
 
-    def update(self, event: Event) -> Kind:
+    def update(self, event: ResponsesEvent) -> Kind:
         self.note_model(event.response and event.response.model)
         # Gateways repeat these as heartbeats.
         is_first = self.findings.event_types.get(self.findings.event_type or "") == 1
         return PREAMBLE if is_first else FILLER
 
-    def _take_generic_end(self, event: Event) -> Kind:
-        response, details = event.response or Response(), f"the reply ends in {_GENERIC_END}"
+    def _take_generic_end(self, event: ResponsesEvent) -> Kind:
+        response, details = event.response or WireResponse(), f"the reply ends in {_GENERIC_END}"
         if self.ending and (response.error or response.status == "failed"):
             return self.fail(response.error)
         if self.ending or not self.recognised or name_of(response.status) not in _STATUSES:
@@ -188,15 +188,15 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             return FILLER
         return self._end_with(response, response.status)
 
-    def finish(self, event: Event) -> Kind:
+    def finish(self, event: ResponsesEvent) -> Kind:
         named = (self.findings.event_type or "").removeprefix("response.")
-        response = event.response or Response()
+        response = event.response or WireResponse()
         if response.status not in (None, named):
             details = f"its response has status {name_of(response.status)}"
             self.findings.error("terminal_status_mismatch", details)
         return self._end_with(response, named)
 
-    def whole_response(self, event: Event) -> Kind:
+    def whole_response(self, event: ResponsesEvent) -> Kind:
         self.note_model(event.model)
         self.receipt = event.status in ("queued", "in_progress") and not event.error
         if event.error or name_of(event.status) in _STATUSES:
@@ -216,7 +216,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         self._aliases.clear()
         return super().end(outcome)
 
-    def _end_with(self, response: Response, status: str) -> Kind:
+    def _end_with(self, response: WireResponse, status: str) -> Kind:
         self.note_model(response.model)
         self.note_usage(response.usage)
         stated = name_of(response.status) or status
@@ -233,11 +233,11 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         self._take_output(response)
         return self._end_as(said)
 
-    def _take_output(self, response: Response) -> None:
+    def _take_output(self, response: WireResponse) -> None:
         """The summary can be empty though items were streamed, and the other way round."""
         streamed_calls, self._unanswered = self._unanswered, set()
         has_text = self.text.unread or self.text.tail
-        path = ("output",) if type(response) is Event else ("response", "output")
+        path = ("output",) if type(response) is ResponsesEvent else ("response", "output")
         for index, item in enumerate(response.output or ()):
             self._tell_item(item, "summary", ("summary item", index), *path, index)
             self._take_item(item)
@@ -257,7 +257,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     # Items
 
-    def add_item(self, event: Event) -> Kind:
+    def add_item(self, event: ResponsesEvent) -> Kind:
         item = event.item or Item()
         self._indexed = event.output_index is not None
         self._adopts_below = min(self._adopts_below, event.output_index or 0)
@@ -275,7 +275,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             self._aliases.update(dict.fromkeys(aliases, key))
         return PREAMBLE if spoken else CALL if is_call else CONTENT
 
-    def close_item(self, event: Event) -> Kind:
+    def close_item(self, event: ResponsesEvent) -> Kind:
         item, key = event.item or Item(), self._item_key(event)
         self._tell_item(item, "whole", key, "item")
         is_unframed = item.type == "reasoning" and self.units.is_new(key)
@@ -302,14 +302,14 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             details = f"the deltas of {describe(key)} do not add up to its text"
             self.findings.error("text_mismatch", details)
 
-    def touch_item(self, event: Event) -> Kind:
+    def touch_item(self, event: ResponsesEvent) -> Kind:
         """Progress on a tool that the provider runs. It may trail its item's end."""
         if self.units.is_new(key := self._item_key(event)):
             self.units.extend(key)
         self.tell("native", "delta", key, None)
         return self._kind_in(self.units.open.get(key))
 
-    def extend_value(self, event: Event) -> Kind:
+    def extend_value(self, event: ResponsesEvent) -> Kind:
         unit = self.units.extend(key := self._item_key(event))
         if self.pieces is not None and self._kind_in(unit) is CALL:
             self.tell("call", "delta", key, event.delta)
@@ -318,7 +318,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             return kind_of(event.delta, CALL)
         return self._kind_in(unit) if self.think(event.delta) is CONTENT else FILLER
 
-    def fill_value(self, event: Event) -> Kind:
+    def fill_value(self, event: ResponsesEvent) -> Kind:
         unit = self.units.fill(key := self._item_key(event))
         if (kind := self._kind_in(unit)) is CALL:
             self.tell("call", "whole", key, event.arguments)
@@ -333,7 +333,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             return CALL if (self.findings.event_type or "").startswith(_OF_CALLS) else CONTENT
         return CALL if unit.is_call else CONTENT
 
-    def _key_in(self, event: Event) -> Key:
+    def _key_in(self, event: ResponsesEvent) -> Key:
         """By index where there is one, because Copilot changes an item's id on every event."""
         if event.output_index is not None and self._indexed:
             return _ITEM, event.output_index
@@ -341,7 +341,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             return self._aliases.get(alias := small_key(named)) or (_ITEM, alias)
         return self._latest
 
-    def _item_key(self, event: Event) -> Key:
+    def _item_key(self, event: ResponsesEvent) -> Key:
         key = self._key_in(event)
         if (
             self._resumed
@@ -372,14 +372,16 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         if item.type == "reasoning":
             return PREAMBLE
         if item.type == "message" and isinstance(item.content, list | None):
-            kinds = {self._take_part(part) for part in item.content or () if isinstance(part, Part)}
+            kinds = {
+                self._take_part(part) for part in item.content or () if isinstance(part, ItemPart)
+            }
             return CONTENT if CONTENT in kinds else PREAMBLE
         self.answered = True
         return CALL if item.is_client_call else CONTENT
 
     # Parts
 
-    def add_part(self, event: Event) -> Kind:
+    def add_part(self, event: ResponsesEvent) -> Kind:
         item_key = self._item_key(event)
         if not self._is_unframed_reasoning(event, item_key):
             self.units.extend(item_key)
@@ -390,12 +392,12 @@ class ResponsesTracker(EnvelopedTracker[Event]):
                 self.units.start(key, Unit())
         return self._take_part(event.part)
 
-    def close_part(self, event: Event) -> Kind:
-        if key := self._finish_part(event, event.part or Part()):
+    def close_part(self, event: ResponsesEvent) -> Kind:
+        if key := self._finish_part(event, event.part or ItemPart()):
             self.units.close(key)
         return self._take_part(event.part)
 
-    def extend_text(self, event: Event) -> Kind:
+    def extend_text(self, event: ResponsesEvent) -> Kind:
         item_key, words = self._item_key(event), event.delta
         if self.pieces is not None:
             self.tell("text", "delta", _part_key(item_key, event), words)
@@ -408,34 +410,34 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             item.text_length += _length(words)
         return self.say(self.text, words)
 
-    def extend_part(self, event: Event, kind: PieceKind = "reasoning") -> Kind:
+    def extend_part(self, event: ResponsesEvent, kind: PieceKind = "reasoning") -> Kind:
         self._note_extension(event)
         if self.pieces is not None:
             self.tell(kind, "delta", _part_key(self._key_in(event), event), event.delta)
         return self.think(event.delta)
 
-    def _note_extension(self, event: Event) -> None:
+    def _note_extension(self, event: ResponsesEvent) -> None:
         if key := self._open_part_key(event, self._item_key(event)):
             self.units.extend(key)
 
-    def extend_refusal(self, event: Event) -> Kind:
-        self._take_part(Part(refusal=event.delta))
+    def extend_refusal(self, event: ResponsesEvent) -> Kind:
+        self._take_part(ItemPart(refusal=event.delta))
         return self.extend_part(event, "text")
 
-    def fill_part(self, event: Event) -> Kind:
+    def fill_part(self, event: ResponsesEvent) -> Kind:
         if key := self._finish_part(event, event):
             self.units.fill(key)
-        self._take_part(Part(refusal=event.refusal))
+        self._take_part(ItemPart(refusal=event.refusal))
         return CONTENT if kind_of(event.text or event.refusal) is CONTENT else PREAMBLE
 
-    def _finish_part(self, event: Event, part: Part | Event) -> Key | None:
+    def _finish_part(self, event: ResponsesEvent, part: ItemPart | ResponsesEvent) -> Key | None:
         item_key = self._item_key(event)
         if self.pieces is not None:
             kind: PieceKind = "reasoning" if self._is_reasoning(event) else "text"
             self.tell(kind, "whole", _part_key(item_key, event), part.refusal or part.text)
         return self._open_part_key(event, item_key, is_done=True)
 
-    def reason(self, event: Event) -> Kind:
+    def reason(self, event: ResponsesEvent) -> Kind:
         """Raw reasoning often comes with no part around it, so only its item must be open."""
         if not self._is_unframed_reasoning(event, key := self._item_key(event)):
             self.units.extend(key)
@@ -443,12 +445,14 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             self.tell("reasoning", "delta", _part_key(key, event), event.delta)
         return self.think(event.delta) if event.delta else kind_of(event.text)
 
-    def speak(self, event: Event) -> Kind:
+    def speak(self, event: ResponsesEvent) -> Kind:
         """Audio belongs to no item."""
         self.answered = True
         return CONTENT
 
-    def _open_part_key(self, event: Event, item_key: Key, is_done: bool = False) -> Key | None:
+    def _open_part_key(
+        self, event: ResponsesEvent, item_key: Key, is_done: bool = False
+    ) -> Key | None:
         """None for reasoning that has no frame to keep track of."""
         units, findings = self.units, self.findings
         key, item = _part_key(item_key, event), units.open.get(item_key)
@@ -470,11 +474,11 @@ class ResponsesTracker(EnvelopedTracker[Event]):
                 units.start(key, Unit(adopted=True))
         return key
 
-    def _is_reasoning(self, event: Event) -> bool:
+    def _is_reasoning(self, event: ResponsesEvent) -> bool:
         part_type = (event.part and event.part.type) or ""
         return "reasoning" in (self.findings.event_type or "") or "reasoning" in part_type
 
-    def _is_unframed_reasoning(self, event: Event, item_key: Key) -> bool:
+    def _is_unframed_reasoning(self, event: ResponsesEvent, item_key: Key) -> bool:
         if item_key in self.units.open or not self._is_reasoning(event):
             return False
         code = "delta_without_start" if self.units.is_new(item_key) else "delta_after_done"
@@ -483,7 +487,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     def _excuses_no_frame(self, key: Key, code: str) -> bool:
         return self.findings.excuses(code, f"{describe(key)} was not open")
 
-    def _take_part(self, part: Part | None) -> Kind:
+    def _take_part(self, part: ItemPart | None) -> Kind:
         if part is None or kind_of(part.text or part.refusal) is FILLER:
             return PREAMBLE
         if part.refusal:
@@ -529,7 +533,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     )
 
 
-def _part_key(item_key: Key, event: Event) -> Key:
+def _part_key(item_key: Key, event: ResponsesEvent) -> Key:
     if event.summary_index is not None or "summary" in (event.type or ""):
         return item_key + ("summary part", event.summary_index or 0)  # noqa: RUF005 (it is faster)
     return item_key + ("content part", event.content_index or 0)  # noqa: RUF005

@@ -33,7 +33,7 @@ KNOWN_TYPES = frozenset(
 )
 
 
-class Part(Wire):
+class ItemPart(Wire):
     type: str | None = None
     text: Any = None
     refusal: Any = None
@@ -51,12 +51,12 @@ class Item(Wire):
     status: Any = None
     execution: Any = None
     arguments: Any = None
-    content: list[Part | str] | dict[str, Any] | str | None = None
+    content: list[ItemPart | str] | dict[str, Any] | str | None = None
 
     @property
     def text(self) -> str:
         parts = self.content if self.type == "message" and isinstance(self.content, list) else ()
-        return "".join([text_of(p.text) for p in parts if isinstance(p, Part) and p.is_answer])
+        return "".join([text_of(p.text) for p in parts if isinstance(p, ItemPart) and p.is_answer])
 
     @property
     def is_client_call(self) -> bool:
@@ -66,7 +66,7 @@ class Item(Wire):
         return self.execution == "client" and self.type.endswith("_call")
 
 
-class Response(Wire):
+class WireResponse(Wire):
     id: Any = None
     status: Any = None
     model: Any = None
@@ -77,20 +77,20 @@ class Response(Wire):
     output: list[Item] | None = None
 
 
-class Event(Response):
+class ResponsesEvent(WireResponse):
     """Any event, or a whole response that was not streamed."""
 
     type: str | None = None
     object: Any = None
     code: Any = None
     sequence_number: int | None = None
-    response: Response | None = None
+    response: WireResponse | None = None
     output_index: int | None = None
     content_index: int | None = None
     summary_index: int | None = None
     item_id: str | None = None
     item: Item | None = None
-    part: Part | None = None
+    part: ItemPart | None = None
     delta: Any = None
     text: Any = None
     refusal: Any = None
