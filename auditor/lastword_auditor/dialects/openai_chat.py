@@ -445,7 +445,8 @@ def _parts_of(content: Any) -> Iterator[tuple[PieceKind, Any]]:
         elif part.get("type") in ("thinking", "reasoning"):
             thinking = part.get("thinking") or part.get("reasoning") or part.get("text")
             thoughts = thinking if isinstance(thinking, list) else [{"text": thinking}]
-            yield "reasoning", "".join([text_of(dig(thought, "text")) for thought in thoughts])
+            text = "".join([text_of(dig(thought, "text")) for thought in thoughts])
+            yield "reasoning", text
         elif "text" in part:
             yield "text", part["text"]
         elif part:

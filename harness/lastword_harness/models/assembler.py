@@ -69,7 +69,7 @@ class Assembler(ABC):
         self._only_one_asked = only_one_asked
         self._event: Json = {}
         self._segments: list[Segment] = []
-        self._by_unit: dict[object, Segment] = {}  # and by kind: a delta says what it is
+        self._by_unit: dict[object, Segment] = {}  # and by kind: deltas can be misfiled
         self._call_ids: set[str] = set()
         self._gave: defaultdict[int, set[str | None]] = defaultdict(set)  # tools; None for text
         self._finished: set[int] = set()

@@ -90,7 +90,7 @@ class ResponsesAssembler(Assembler):
         event = self._event
         if piece.stage == "start":
             self._add(piece)
-        elif piece.native is not event:
+        elif piece.native is not event:  # but the item in it
             self._close(self._slot(piece), piece.native)
         elif piece.kind == "native":
             if "annotation" in event and (slot := self._by_item.get((piece.unit, "text"))):

@@ -165,11 +165,10 @@ class Reading:
             try:
                 whole = self._assembler.finish()
                 _check_agreement(whole, outcome, is_empty)
-                parts, native = settled(whole.parts), settled(whole.native)
-                for call in calls_of(parts):
+                for call in calls_of(whole.parts):
                     call["name"] = self._tool_names.get(call["name"], call["name"])
-                sources = distinct(whole.sources, len(text_of(parts)))
-                return replace(whole, parts=parts, native=native, sources=sources)
+                sources = distinct(whole.sources, len(text_of(whole.parts)))
+                return replace(whole, native=settled(whole.native), sources=sources)
             except Exception as error:
                 self._note_fault(error)
         return None
