@@ -50,6 +50,9 @@ class Listener(Protocol):
     def decode(self, data: bytes) -> dict[str, Any] | None:
         """An event as plain data, which the audit then reads too. None leaves decoding to it."""
 
+    def wants_pieces(self) -> bool:
+        """Of the event in hand. They take time to make, and one event can have very many."""
+
     def hear(self, kind: Kind, data: bytes, pieces: list[Piece]) -> None:
         """What an event said, as soon as it has been judged."""
 
@@ -113,7 +116,7 @@ class Audit:
 
     def tell(self, listener: Listener) -> None:
         """Of each event, from the first `feed` on."""
-        self._listener, self.tracker.pieces = listener, []
+        self._listener = listener
 
     def feed(self, chunk: bytes) -> list[Judged]:
         judged: list[Judged] = []
@@ -418,11 +421,14 @@ class Audit:
     def _judge(self, name: bytes, data: bytes) -> Kind:
         if (listener := self._listener) is None:
             return self._judge_data(name, data)
-        if name in _SPECIAL_NAMES or (plain := listener.decode(data)) is None:
+        plain = None if name in _SPECIAL_NAMES else listener.decode(data)
+        pieces: list[Piece] = []
+        self.tracker.pieces = pieces if listener.wants_pieces() else None
+        if plain is None:
             kind = self._judge_data(name, data)
         else:
             kind = self._judge_decoded(plain, name.decode(errors="replace"))
-        pieces, self.tracker.pieces = self.tracker.pieces or [], []
+        self.tracker.pieces = None
         listener.hear(kind, data, pieces)
         return kind
 

@@ -24,6 +24,9 @@ class Ear:
     def decode(self, data):
         return event if self._decodes and isinstance(event := parse(data), dict) else None
 
+    def wants_pieces(self):
+        return True
+
     def hear(self, kind, data, pieces):
         self.kinds.append(kind)
         self.pieces += pieces
@@ -117,6 +120,15 @@ def test_only_a_listener_that_decodes_gets_the_providers_own_objects():
     events = MESSAGES.call()
     assert heard(MESSAGES, events, decodes=True).pieces[0].native == events[0]["content_block"]
     assert heard(MESSAGES, events).pieces[0].native == {}
+
+
+def test_no_pieces_are_made_for_a_listener_that_wants_none():
+    class Deaf(Ear):
+        def wants_pieces(self):
+            return False
+
+    ear = Deaf(CHAT.name, streams.sse(CHAT.stream()))
+    assert (ear.pieces, ear.report.outcome) == ([], "completed")
 
 
 @pytest.mark.parametrize("case", [*shared.corpus(), *shared.exchanges()])

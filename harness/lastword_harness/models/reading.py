@@ -91,6 +91,9 @@ class Reading:
                 self._event = error  # it may yet turn out to be a ping, or half a last event
         return None
 
+    def wants_pieces(self) -> bool:
+        return type(self._event) is dict
+
     def hear(self, kind: Kind, data: bytes, pieces: list[Piece]) -> None:
         event, self._event = self._event, None
         if kind is _ERROR:
