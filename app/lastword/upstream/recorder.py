@@ -2,23 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
-from lastword.captures.recording import Evidence
+from msgspec.structs import replace
+
+from lastword.captures.capture import Capture, End, Head, Terms
+from lastword.captures.recording import Evidence, secrets_in, shown_headers
 from lastword.http.headers import provider_request_id
 from lastword.telemetry.labels import without_account
 from lastword.telemetry.origin import Origin
 from lastword.telemetry.record import AttemptRecord, Record, new_id
 from lastword.upstream.attempt import Attempt
-from lastword.upstream.evidence import take_evidence
 from lastword_auditor.wire import (
     Blame,
     Ending,
     Endpoint,
     Outcome,
-    Party,
     RequestInfo,
     Result,
-    ResultKind,
     billed_tokens,
 )
 
@@ -81,7 +82,7 @@ class Recorder:
             error_type=error_type,
             duration_seconds=time.monotonic() - self._started,
             attempts=records,
-            must_act=_must_act(attempts, outcome, status, error_type),
+            blame=_blame(last, outcome, status, error_type),
             not_retried=attempts[-1].not_retried if attempts else None,
             evidence=self._evidence(attempts),
             # The outcomes differ if the client left while it waited for a retry.
@@ -90,22 +91,22 @@ class Recorder:
 
     def _evidence(self, attempts: Sequence[Attempt]) -> Sequence[Evidence]:
         return [
-            take_evidence(attempt, self.id, number, self._started_at)
+            _take_evidence(attempt, self.id, number, self._started_at)
             for number, attempt in enumerate(attempts, 1)
             if attempt.tap and attempt.tap.recording
         ]
 
 
-def _must_act(
-    attempts: Sequence[Attempt], outcome: Outcome | None, status: int | None, error_type: str | None
-) -> Party:
-    """The last result's decision, but for what happened outside any attempt."""
+def _blame(
+    last: Result | None, outcome: Outcome | None, status: int | None, error_type: str | None
+) -> Blame:
+    """The last result's, but for what happened outside any attempt."""
     if error_type in (Ending.SHUTDOWN, Ending.UNAUDITED_STREAM):
-        return Party.OPERATOR
-    if not attempts:
-        return Party.OPERATOR if status and status >= 500 else Party.CALLER
-    party = attempts[-1].result.must_act
-    return Party.CALLER if party is Party.NOBODY and outcome is Outcome.CANCELLED else party
+        return Blame.LASTWORD
+    if last is None:
+        return Blame.LASTWORD if status and status >= 500 else Blame.CALLER
+    has_left = last.blame is Blame.NOBODY and outcome is Outcome.CANCELLED
+    return Blame.CALLER if has_left else last.blame
 
 
 def _record_of(attempt: Attempt) -> AttemptRecord:
@@ -121,7 +122,7 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
         report=report,
         kind=result.kind,
         error_type=result.error_type,
-        fault=_fault_label(result) if report or result.fault is not Blame.NONE else None,
+        blame=result.blame,
         first_content_seconds=attempt.deadlines.first_content,
         longest_gap_seconds=attempt.deadlines.longest_gap if call.info.streamed else None,
         duration_seconds=attempt.duration,
@@ -134,7 +135,38 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
     )
 
 
-def _fault_label(result: Result) -> Blame:
-    """Dashboards rely on `upstream` for any error inside a 200, and for an unjudged reply."""
-    is_inside_a_200 = result.accepted and result.has_failed
-    return Blame.UPSTREAM if is_inside_a_200 or result.kind is ResultKind.UNJUDGED else result.fault
+def _take_evidence(attempt: Attempt, stream: str, number: int, began: float) -> Evidence:
+    """The capture of an attempt that broke.
+
+    Once for each attempt, since it gives the recording's memory back.
+    """
+    call, result, tap = attempt.call, attempt.result, attempt.tap
+    assert tap and tap.recording and call.endpoint and result.report and result.status
+    recording = tap.recording
+    secrets = secrets_in(call.headers, call.query)
+    head = Head(
+        lastword_capture=1,
+        stream=stream,
+        attempt=number,
+        time=datetime.fromtimestamp(began, UTC),
+        upstream=call.upstream.name,
+        terms=Terms(
+            dialect=call.endpoint.dialect.name,
+            framing=call.endpoint.framing.name,
+            request=replace(call.info, model=without_account(call.info.model)),
+            options=call.upstream.audit_options,
+            is_for_sdk=call.is_for_sdk,
+            stops_at_loop=call.stops_at_loop,
+        ),
+        at=recording.head_at,
+        status=result.status,
+        headers=shown_headers(attempt.headers, secrets),
+        left_out_bytes=recording.left_out,
+    )
+    end = End(
+        at=round(attempt.duration, 4),
+        ending=result.ending,
+        outcome=result.report.outcome,
+        bad_encoding=tap.has_bad_encoding,
+    )
+    return Evidence(recording.size, Capture(head, recording.close(), end), secrets)
