@@ -21,6 +21,7 @@ class Unit:
     full: bool = False  # its value has been declared whole, so no more deltas may come
     adopted: bool = False  # its start was not seen, as in a resumed stream
     followed: bool = False  # a later unit began, and this one has had nothing since
+    is_call: bool = False  # the client must run it
     kind: str | None = None  # the provider's type for it
     text_length: int = 0  # of its deltas
     arguments: bytearray | None = None  # set for a tool call whose arguments must be JSON
@@ -120,7 +121,7 @@ class Arguments:
         if self._held + len(data) > self._limit:
             details = f"more than {self._limit} bytes of tool arguments are open"
             self._findings.limit("max_argument_bytes", details)
-        elif not self._findings.limited:
+        elif not self._findings.limits_passed:
             self._held += len(data)
             buffer += data
 
@@ -131,7 +132,7 @@ class Arguments:
     def are_whole(self, buffer: bytearray) -> bool:
         """For arguments that may yet grow: a server can claim to finish after every fragment."""
         unclosed = buffer[:1] == b"{" and bytes(buffer[-64:]).rstrip()[-1:] not in (b"}", b"")
-        if unclosed or self._findings.limited:
+        if unclosed or self._findings.limits_passed:
             return False
         if parses(buffer):
             return True

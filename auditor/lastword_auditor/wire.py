@@ -9,7 +9,7 @@ from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.auditor import StreamAuditor
 from lastword_auditor.codes import mistake_in
 from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS, assumed_dialect
-from lastword_auditor.dialects.base import CONTENT, PING, Dialect, Kind, has_version
+from lastword_auditor.dialects.base import OUTPUT, PING, Dialect, Kind, has_version
 from lastword_auditor.dialects.openai_responses_events import is_client_call
 from lastword_auditor.dialects.provider_errors import error_message
 from lastword_auditor.endpoints import (
@@ -22,6 +22,7 @@ from lastword_auditor.endpoints import (
 from lastword_auditor.errors import AuditorError
 from lastword_auditor.framing.body import BodyDecoder
 from lastword_auditor.options import SAYABLE, Options
+from lastword_auditor.pieces import Piece, PieceKind
 from lastword_auditor.providers import PROVIDERS, Provider
 from lastword_auditor.report import (
     ANSWERS,
@@ -41,12 +42,12 @@ from lastword_auditor.whole_events import WholeEvents
 
 __all__ = [
     "ANSWERS",
-    "CONTENT",
     "DEFAULT_DIALECT",
     "DIALECTS",
     "ENDPOINTS",
     "MAX_NAME_LENGTH",
     "MAX_RETRY_WAIT_SECONDS",
+    "OUTPUT",
     "OWN_ENDINGS",
     "PING",
     "PROVIDERS",
@@ -66,6 +67,8 @@ __all__ = [
     "Kind",
     "Options",
     "Outcome",
+    "Piece",
+    "PieceKind",
     "Provider",
     "ReplayLimits",
     "Report",

@@ -5,7 +5,7 @@ A `Dialect` holds the format's fixed facts. Its `Tracker` follows one reply.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import Enum, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,6 +17,7 @@ from lastword_auditor.dialects.stop_reasons import look_up, means_none_yet
 from lastword_auditor.dialects.stream_errors import StreamError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import Piece, PieceKind, Stage
 from lastword_auditor.report import Outcome, Tokens, Usage
 from lastword_auditor.requests import (
     UNKNOWN_REQUEST,
@@ -28,8 +29,8 @@ from lastword_auditor.requests import (
     request_fields,
     without_model,
 )
-from lastword_auditor.units import Arguments
-from lastword_auditor.values import dig, model_name, name_of, size_of, whole_number
+from lastword_auditor.units import Arguments, Key
+from lastword_auditor.values import dig, model_name, name_of, object_at, size_of, whole_number
 
 E = TypeVar("E")
 MAX_TOKEN_COUNT = 1 << 53
@@ -38,12 +39,16 @@ _REQUEST = msgspec.json.Decoder(RequestFields)
 
 
 class Kind(Enum):
-    """What an event is to whoever relays it."""
+    """What an event is to whoever relays it. Where several fit, it is the last of them.
+
+    So a call that comes with the last word is a LAST_WORD. White space is FILLER in a call too.
+    """
 
     PING = auto()  # a sign of life, not of progress
     FILLER = auto()  # part of the reply, but no progress: it is empty, white space or a repeat
     PREAMBLE = auto()  # structure or bookkeeping, with nothing in it to show or act on
-    CONTENT = auto()
+    CONTENT = auto()  # text, reasoning, media, or the work of a tool that the provider runs
+    CALL = auto()  # any part of a call that the client must run
     LAST_WORD = auto()
     ERROR = auto()
     DONE = auto()  # the `[DONE]` marker, after which OpenAI's SDKs read nothing
@@ -51,11 +56,31 @@ class Kind(Enum):
 
 # For code that runs on every event: looking up an enum's member is slow before Python 3.12.
 PING, FILLER, PREAMBLE, CONTENT = Kind.PING, Kind.FILLER, Kind.PREAMBLE, Kind.CONTENT
+CALL = Kind.CALL
+OUTPUT = (CONTENT, CALL)  # what the model has produced
 
 
-def kind_of(delta: Any) -> Kind:
+def kind_of(delta: Any, filled: Kind = CONTENT) -> Kind:
     """Of an event that carries nothing but this piece of reasoning, arguments or the like."""
-    return CONTENT if delta and not (type(delta) is str and delta.isspace()) else FILLER
+    return filled if delta and not (type(delta) is str and delta.isspace()) else FILLER
+
+
+def kind_of_all(kinds: Collection[Kind | None], otherwise: Kind = PREAMBLE) -> Kind:
+    """Of an event with several things in it."""
+    return CALL if CALL in kinds else CONTENT if CONTENT in kinds else otherwise
+
+
+class LastWord(Enum):
+    """How far a reply has got with its last word."""
+
+    NONE = auto()
+    PROVISIONAL = auto()  # a finish reason, which more content takes back
+    OWES_USAGE = auto()  # final, but an event with the usage follows it
+    FINAL = auto()
+    FAILED = auto()  # the provider reported an error, which nothing takes back
+
+
+FAILED = LastWord.FAILED
 
 
 class Wire(msgspec.Struct, gc=False):
@@ -65,6 +90,13 @@ class Wire(msgspec.Struct, gc=False):
 class Tracker(ABC, Generic[E]):
     """Follows one reply. It keeps reading after a fault, and after the last word."""
 
+    # With a dialect's own, these would be too many for Python's quick way into an object's fields.
+    __slots__ = (
+        *("findings", "options", "request", "arguments", "last_word", "ending", "recognised"),
+        *("answered", "calls_a_tool", "has_checkpoint", "source", "pieces", "choice_in_hand"),
+        *("is_whole_reply", "needs_names", "texts", "receipt", "stop_reason", "terminal_event"),
+        *("error", "model", "_tokens", "_thought_size"),
+    )
     decoder: ClassVar[msgspec.json.Decoder[Any]]
     # For each field of `Usage`, and what else `tokens` reads, the paths in the provider's usage
     # object where it may stand.
@@ -80,15 +112,15 @@ class Tracker(ABC, Generic[E]):
         self.options = options
         self.request = request
         self.arguments = Arguments(findings, options)
-        self.ending: Outcome | None = None  # what the last word says, once it has come
-        self.final = False  # no later event may take the last word back
-        self.owes_usage = False  # an event of its own, which follows the last word
-        self.failed = False  # the provider reported an error, which nothing takes back
+        self.last_word = LastWord.NONE
+        self.ending: Outcome | None = None  # what it says. `reach` sets both
         self.recognised = False  # some event was of this dialect
         self.answered = False  # there was more than reasoning and white space
         self.calls_a_tool = False
         self.has_checkpoint = False  # from which the client's SDK resumes by itself, after a cut
         self.source: Any = b""  # the event in hand as it came: bytes, or decoded
+        self.pieces: list[Piece] | None = None  # of that event, if anyone listens
+        self.choice_in_hand = 0
         self.is_whole_reply: bool | None = False  # not streamed. None where the two look alike
         self.needs_names = False  # the client's SDK is reading this, as SSE
         self.texts: list[AnswerText] = []
@@ -127,10 +159,19 @@ class Tracker(ABC, Generic[E]):
         """The wire event behind one that an SDK yields, or None if the SDK made it up."""
         return event
 
+    def reach(self, last_word: LastWord, ending: Outcome | None) -> None:
+        self.ending = ending
+        if not self.failed:
+            self.last_word = last_word
+
+    @property
+    def failed(self) -> bool:
+        return self.last_word is FAILED
+
     def fail(self, payload: Any) -> Kind:
         """Take an error, flat or nested under `error`."""
         error = dig(payload, "error") or payload
-        self.failed = self.recognised = True
+        self.recognised = True
         self.terminal_event = self.findings.event_type
         self._note_error(read_error(error))
         return Kind.ERROR
@@ -167,6 +208,21 @@ class Tracker(ABC, Generic[E]):
             self._thought_size += size_of(thought)
         return kind_of(thought)
 
+    def tell(
+        self,
+        kind: PieceKind,
+        stage: Stage,
+        unit: Key,
+        value: Any,
+        *path: str | int,
+        call_id: Any = None,
+        name: Any = None,
+    ) -> None:
+        """`path` leads to the unit's object in the event. A token's path checks `pieces` first."""
+        if self.pieces is not None:
+            native, choice = object_at(self.source, path), self.choice_in_hand
+            self.pieces.append(Piece(kind, stage, unit, value, native, call_id, name, choice))
+
     def unsaid_ending(self) -> Outcome:
         """Of a reply that claims no limit, where a server may have hidden one."""
         limit, code = self.request.token_limit, "hidden_token_limit"
@@ -198,12 +254,12 @@ class Tracker(ABC, Generic[E]):
                 f'if {word} means a whole answer, set stop_reasons = {{ "{word}" = "completed" }}',
             )
         elif known is Outcome.ERROR:
-            self.failed = True
             self._note_error(read_error({"code": self.name_of_reason(reason)}))
         return known or Outcome.INCOMPLETE
 
     def _note_error(self, error: ProviderError) -> None:
         """The first error that has a name stands."""
+        self.last_word = FAILED
         if self.error.type is None:
             self.error = error
 

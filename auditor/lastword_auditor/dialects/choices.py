@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from lastword_auditor.answer_text import AnswerText
-from lastword_auditor.dialects.base import CONTENT, FILLER, Kind, Tracker
+from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, OUTPUT, Kind, LastWord, Tracker
 from lastword_auditor.dialects.enveloped import PINGS
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -18,6 +18,7 @@ from lastword_auditor.requests import RequestInfo
 E = TypeVar("E")
 # With more content than this after a finish reason, `[DONE]` may be a gateway's end to a cut.
 MAX_SCRAP_EVENTS = 4
+ABOVE_CALL = (Kind.LAST_WORD, Kind.ERROR)  # no other kind, of a later choice, hides a call
 
 
 @dataclass(slots=True)
@@ -27,7 +28,7 @@ class Choice:
     said: Outcome | None = None  # what its stop reason means; None while it is open
     once_said: Outcome | None = None  # the same, but it outlasts a reopening
     scraps: int = 0  # events with content since then
-    pieces: int = 0  # events with content in all
+    outputs: int = 0  # events with content in all
     reason: str | None = None
     calls_a_tool: bool = False
     may_hide_a_call: bool = False  # in something of an unknown type
@@ -102,23 +103,26 @@ class ChoicesTracker(Tracker[E]):
             return None
         choice = self.choices[index] = Choice(index, self.new_text())
         self._unfinished += 1
-        self.ending = None
+        self.reach(LastWord.NONE, None)
         return choice
 
     def go_on(self, choice: Choice) -> None:
         """Content has come for a choice that gave a reason before."""
         choice.scraps += 1
         if choice.said is not None:
-            choice.said = self.ending = None
+            choice.said = None
+            self.reach(LastWord.NONE, None)
             self._unfinished += 1
             self._went_on = True
 
     def take_reason(self, choice: Choice, reason: str, said: Outcome, beside: Kind | None) -> Kind:
         """`beside` is what else the event had for this choice."""
-        self._finished_at_once = choice.pieces == (beside is CONTENT)
+        self.tell("native", "end", ("choice", choice.index), None)
+        self._finished_at_once = choice.outputs == (beside in OUTPUT)
         if said is Outcome.TOOL_USE and choice.may_hide_a_call:
             choice.calls_a_tool = self.calls_a_tool = True
-        return self.finish_choice(choice, reason, said)
+        kind = self.finish_choice(choice, reason, said)
+        return CALL if beside is CALL and kind is CONTENT else kind
 
     def finish_choice(self, choice: Choice, reason: str | None, said: Outcome) -> Kind:
         before = choice.said and self._outcome_of(choice, choice.said), choice.reason
@@ -201,4 +205,5 @@ class ChoicesTracker(Tracker[E]):
         self.stop_reason = reasons[ending]
         ends_them_all = ending in (Outcome.REFUSAL, Outcome.CANCELLED, Outcome.ERROR)
         if ends_them_all or len(self.choices) >= self._awaited:
-            self.ending, self.terminal_event = ending, self.findings.event_type
+            self.reach(LastWord.PROVISIONAL, ending)
+            self.terminal_event = self.findings.event_type

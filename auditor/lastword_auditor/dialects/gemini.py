@@ -11,11 +11,21 @@ from urllib.parse import quote, unquote_to_bytes
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, Wire
-from lastword_auditor.dialects.choices import Choice, ChoicesTracker
+from lastword_auditor.dialects.base import (
+    CALL,
+    CONTENT,
+    FILLER,
+    OUTPUT,
+    PREAMBLE,
+    Dialect,
+    Kind,
+    Wire,
+)
+from lastword_auditor.dialects.choices import ABOVE_CALL, Choice, ChoicesTracker
 from lastword_auditor.dialects.stream_errors import GeminiError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import PieceKind, Stage
 from lastword_auditor.report import Outcome
 from lastword_auditor.requests import (
     UNKNOWN_REQUEST,
@@ -30,21 +40,22 @@ from lastword_auditor.requests import (
 from lastword_auditor.values import dig, text_of
 
 
-class Camel(Wire, rename="camel"):
+class GeminiWire(Wire, rename="camel"):
     pass
 
 
-class PartialArg(Camel):
+class PartialArg(GeminiWire):
     will_continue: bool | None = None
 
 
-class FunctionCall(Camel):
+class FunctionCall(GeminiWire):
+    id: Any = None
     name: str | None = None
     partial_args: list[PartialArg] | None = None
     will_continue: bool | None = None
 
 
-class Part(Camel):
+class GeminiPart(GeminiWire):
     text: str | int | float | None = None
     thought: bool | None = None
     function_call: FunctionCall | None = None
@@ -61,22 +72,22 @@ class Part(Camel):
         return bool(code or self.tool_call or self.tool_response)
 
 
-class Content(Camel):
-    parts: list[Part] | None = None
+class GeminiContent(GeminiWire):
+    parts: list[GeminiPart] | None = None
 
 
-class Candidate(Camel):
+class Candidate(GeminiWire):
     index: int | None = None
-    content: Content | None = None
+    content: GeminiContent | None = None
     finish_reason: str | int | None = None
     snake_reason: str | int | None = msgspec.field(default=None, name="finish_reason")
 
 
-class PromptFeedback(Camel):
+class PromptFeedback(GeminiWire):
     block_reason: str | int | None = None
 
 
-class Chunk(Camel):
+class GeminiChunk(GeminiWire):
     candidates: list[Candidate] | None = None
     prompt_feedback: PromptFeedback | None = None
     usage_metadata: Any = None
@@ -85,7 +96,7 @@ class Chunk(Camel):
     error: Any = None
 
 
-class Request(Wire):
+class _GeminiRequest(Wire):
     """Google takes both spellings of a name."""
 
     tools: msgspec.Raw = msgspec.Raw()
@@ -95,7 +106,7 @@ class Request(Wire):
     camel_tool_config: Any = msgspec.field(default=None, name="toolConfig")
 
 
-_REQUEST = msgspec.json.Decoder(Request)
+_REQUEST = msgspec.json.Decoder(_GeminiRequest)
 # Protobuf's defaults, which stand for "not set".
 _NO_REASON = (None, "", 0, "FINISH_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
 # Google's generated REST clients ask for enums as numbers. Above these, its two APIs disagree.
@@ -103,8 +114,8 @@ _NUMBERED = {1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION", 5: "OTHER
 _DEEPEST_FIELD = 9  # candidates[].content.parts[].functionCall.partialArgs[].willContinue
 
 
-class GeminiTracker(ChoicesTracker[Chunk]):
-    decoder = msgspec.json.Decoder(Chunk)
+class GeminiTracker(ChoicesTracker[GeminiChunk]):
+    decoder = msgspec.json.Decoder(GeminiChunk)
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("promptTokenCount",),),
@@ -120,12 +131,14 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         super().__init__(findings, options, request)
         # For each candidate whose call promised more: whether it stopped inside a value.
         self._open_calls: dict[int, bool] = {}
+        # For a listener: how many calls each has begun, and the id and name of one that goes on.
+        self._calls: dict[int, tuple[int, object]] = {}
 
     def adapt(self, event: dict[str, Any]) -> dict[str, Any]:
         """The SDK's `model_dump()` spells the wire's names in snake case."""
         return dict(_camel_case(event, _DEEPEST_FIELD))
 
-    def take(self, event: Chunk, name: str) -> Kind:
+    def take(self, event: GeminiChunk, name: str) -> Kind:
         if event.error:
             return self.take_error(event.error)
         if event.candidates is None and not (event.prompt_feedback or event.usage_metadata):
@@ -139,7 +152,8 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         if candidates := event.candidates or ():
             self.is_whole_reply = None
         for position, candidate in enumerate(candidates):
-            if (taken := self._take_candidate(candidate, position, len(candidates))) is not FILLER:
+            taken = self._take_candidate(candidate, position, len(candidates))
+            if taken is not FILLER and (kind is not CALL or taken in ABOVE_CALL):
                 kind = taken
         if event.prompt_feedback and event.prompt_feedback.block_reason not in _NO_REASON:
             return self._block(str(event.prompt_feedback.block_reason))
@@ -157,16 +171,21 @@ class GeminiTracker(ChoicesTracker[Chunk]):
         choice = self.choices.get(index) or self.choice_for(index, is_alone=count == 1)
         if choice is None:
             return FILLER
-        kind = None
-        for part in (candidate.content and candidate.content.parts) or ():
+        kind, parts = None, (candidate.content and candidate.content.parts) or ()
+        if self.pieces is not None:
+            self.choice_in_hand = index
+            for at, part in enumerate(parts):
+                self._tell_part(choice, part, "candidates", position, "content", "parts", at)
+            self.tell("native", "delta", ("candidate", index), None, "candidates", position)
+        for part in parts:
             taken = self._take_part(choice, part)
-            if taken is not None and kind is not CONTENT:
+            if taken is not None and (kind not in OUTPUT or taken is CALL):
                 kind = taken
-            if taken is CONTENT:
+            if taken in OUTPUT:
                 choice.is_at_work = part.is_providers_tool
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)  # code execution says STOP, and then goes on
-        choice.pieces += kind is CONTENT
+        choice.outputs += kind in OUTPUT
         if reason := candidate.finish_reason or candidate.snake_reason:
             if isinstance(reason, int):
                 reason = _NUMBERED.get(reason, str(reason))
@@ -174,7 +193,7 @@ class GeminiTracker(ChoicesTracker[Chunk]):
                 return self.take_reason(choice, reason, self.meaning(reason), kind)
         return FILLER if kind is None else kind
 
-    def _take_part(self, choice: Choice, part: Part) -> Kind | None:
+    def _take_part(self, choice: Choice, part: GeminiPart) -> Kind | None:
         """None for a part that holds nothing, such as a signature on empty text."""
         if words := part.text if type(part.text) is str else text_of(part.text):
             return self.think(words) if part.thought else self.say(choice.text, words)
@@ -193,7 +212,23 @@ class GeminiTracker(ChoicesTracker[Chunk]):
             self._open_calls[choice.index] = in_a_value
         else:
             self._open_calls.pop(choice.index, None)
-        return CONTENT if call.name or call.partial_args else None
+        return CALL if call.name or call.partial_args else None
+
+    def _tell_part(self, choice: Choice, part: GeminiPart, *path: str | int) -> None:
+        if (call := part.function_call) is None or part.text not in (None, ""):
+            kind: PieceKind = "reasoning" if part.thought else "text"
+            kind = "native" if part.text is None else kind
+            self.tell(kind, "delta", ("part of candidate", choice.index), part.text, *path)
+            return
+        number, going_on = self._calls.get(choice.index, (0, None))
+        named = call.id, call.name
+        is_new = bool(call.name) and not (call.id and named == going_on)
+        if any(named) or not call.will_continue:
+            going_on = named if call.will_continue else None
+        self._calls[choice.index] = number + is_new, going_on
+        unit = ("candidate", choice.index, "call", number + is_new)
+        stage: Stage = "start" if is_new else "delta"
+        self.tell("call", stage, unit, None, *path, call_id=call.id, name=call.name)
 
     def find_faults(self, choice: Choice) -> dict[str, str]:
         details = f"the function call of candidate {choice.index} was left open"

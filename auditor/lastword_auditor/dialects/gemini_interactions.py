@@ -13,9 +13,17 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Dialect, Kind, Wire
+from lastword_auditor.dialects.base import (
+    FILLER,
+    PREAMBLE,
+    Dialect,
+    Kind,
+    Wire,
+    kind_of_all,
+)
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import InteractionsError
+from lastword_auditor.pieces import Stage
 from lastword_auditor.report import Outcome
 from lastword_auditor.requests import (
     UNKNOWN_REQUEST,
@@ -30,13 +38,15 @@ from lastword_auditor.units import Key
 from lastword_auditor.values import dig, model_name
 
 
-class Step(Wire):
+class InteractionStep(Wire):
     """A whole step, its start, a delta of it, or a piece of its content."""
 
     type: str | None = None
+    id: Any = None
+    name: Any = None
     text: Any = None
     arguments: Any = None
-    content: "list[Step] | Step | str | None" = None
+    content: "list[InteractionStep] | InteractionStep | str | None" = None
     error: Any = None
 
 
@@ -46,25 +56,25 @@ class Interaction(Wire):
     agent: Any = None
     status: str | None = None
     usage: Any = None
-    steps: list[Step] | None = None
-    outputs: list[Step] | None = None
+    steps: list[InteractionStep] | None = None
+    outputs: list[InteractionStep] | None = None
     error: Any = None
 
 
-class Event(Interaction):
+class InteractionEvent(Interaction):
     """Any event, or a whole interaction."""
 
     event_type: str | None = None
     object: Any = None
     index: int | None = None
     interaction: Interaction | None = None
-    step: Step | None = None
-    content: Step | None = None
-    delta: Step | None = None
+    step: InteractionStep | None = None
+    content: InteractionStep | None = None
+    delta: InteractionStep | None = None
     continuation_token: Any = None
 
 
-_NO_STEP = Step()
+_NO_STEP = InteractionStep()
 _UNDER_WAY = ("in_progress", "queued")
 _UNSPOKEN = (None, "thought", "thought_signature", "user_input", "system_input")
 # Every other kind of step is run, or made, by the provider.
@@ -75,8 +85,8 @@ _PROVIDERS_TOOLS = (
 )
 
 
-class InteractionsTracker(BlocksTracker[Event]):
-    decoder = msgspec.json.Decoder(Event)
+class InteractionsTracker(BlocksTracker[InteractionEvent]):
+    decoder = msgspec.json.Decoder(InteractionEvent)
     start_event = "interaction.created"
     whole_event = "interaction"
     terminals = frozenset({"interaction.completed", "interaction.complete", whole_event})
@@ -105,7 +115,7 @@ class InteractionsTracker(BlocksTracker[Event]):
     _ran_a_function = False  # the provider did, as its agents do with their sandbox's tools
     _adopts_below = math.inf  # a resumed stream can go on with steps that began before it
 
-    def take(self, event: Event, name: str) -> Kind:
+    def take(self, event: InteractionEvent, name: str) -> Kind:
         event_type = event.event_type or name
         if event.error or event_type == "error":
             return self.take_error(event.error)
@@ -117,13 +127,13 @@ class InteractionsTracker(BlocksTracker[Event]):
             self._resume(event, event_type)
         return self.dispatch(event, event_type or "other")
 
-    def type_in(self, event: Event) -> object:
+    def type_in(self, event: InteractionEvent) -> object:
         return (event.delta or event.step or event.content or _NO_STEP).type
 
-    def unit_of(self, event: Event, event_type: str) -> Key | None:
+    def unit_of(self, event: InteractionEvent, event_type: str) -> Key | None:
         return _key(event) if event_type.startswith(("step.", "content.")) else None
 
-    def _resume(self, event: Event, event_type: str) -> None:
+    def _resume(self, event: InteractionEvent, event_type: str) -> None:
         self.excused = self.may_hide_a_call = True
         key, index = self.unit_of(event, event_type), event.index or 0
         if event_type in self.openers:
@@ -131,21 +141,21 @@ class InteractionsTracker(BlocksTracker[Event]):
         elif key and index < self._adopts_below and self.units.is_new(key):
             self.open_block(key, must_close=False)
 
-    def whole_reply(self, event: Event) -> Kind:
+    def whole_reply(self, event: InteractionEvent) -> Kind:
         steps = event.outputs if event.steps is None else event.steps
         self.is_whole_reply = steps is not None
         self.receipt = event.status in _UNDER_WAY
-        for step in steps or ():
-            self._take_step(step)
+        for at, step in enumerate(steps or ()):
+            self._take_step(step, ("step", at), "start")
         self._take_interaction(event)
-        return self.stop() if self.said else CONTENT
+        return self.stop_whole()
 
-    def create(self, event: Event) -> Kind:
+    def create(self, event: InteractionEvent) -> Kind:
         interaction = event.interaction or Interaction()
         self.note_model(interaction.model or interaction.agent)
         return self.start(interaction.id)
 
-    def update_status(self, event: Event) -> Kind:
+    def update_status(self, event: InteractionEvent) -> Kind:
         self.note_usage(event.usage)
         self.has_checkpoint = self.has_checkpoint or bool(event.continuation_token)
         if event.status not in ("failed", "cancelled"):
@@ -153,27 +163,31 @@ class InteractionsTracker(BlocksTracker[Event]):
         self.take_reason(event.status)  # a terminal event may never follow
         return Kind.ERROR if self.failed else PREAMBLE
 
-    def start_step(self, event: Event) -> Kind:
+    def start_step(self, event: InteractionEvent) -> Kind:
         step = event.step or event.content or _NO_STEP
         is_call = step.type == "function_call"
         self.open_block(_key(event), is_call=is_call, must_close=step.type in _MODEL_STEPS)
-        return self._take_step(step)
+        return self._take_step(step, _key(event), "start")
 
-    def extend_step(self, event: Event) -> Kind:
+    def extend_step(self, event: InteractionEvent) -> Kind:
         key, delta = _key(event), event.delta or _NO_STEP
         if delta.type == "text":
-            return self.add_to_block(key, delta.text, None, None)
+            return self.add_to_block(key, delta.text)
         if delta.type == "arguments_delta":
-            return self.add_to_block(key, None, delta.arguments, None)
+            return self.add_to_block(key, arguments=delta.arguments)
         is_thought = delta.type == "thought_summary"
-        kind = self.add_to_block(key, None, None, is_thought and delta.content)
-        return kind if is_thought or delta.type in _UNSPOKEN else self._take_step(delta)
+        if is_thought and isinstance(delta.content, InteractionStep):
+            self.tell("reasoning", "delta", key, delta.content.text)
+        kind = self.add_to_block(key, other=is_thought and delta.content)
+        return (
+            kind if is_thought or delta.type in _UNSPOKEN else self._take_step(delta, key, "delta")
+        )
 
-    def stop_step(self, event: Event) -> Kind:
+    def stop_step(self, event: InteractionEvent) -> Kind:
         self.note_usage(event.usage)
         return self.close_block(_key(event))
 
-    def complete(self, event: Event) -> Kind:
+    def complete(self, event: InteractionEvent) -> Kind:
         self._take_interaction(event.interaction or Interaction())
         return self.end(Outcome.ERROR) if self.failed else self.stop()
 
@@ -201,29 +215,33 @@ class InteractionsTracker(BlocksTracker[Event]):
         if self._ran_a_function and self.said is not Outcome.TOOL_USE:
             self.calls_a_tool = False
 
-    def _take_step(self, step: Step) -> Kind:
+    def _take_step(self, step: InteractionStep, key: Key, stage: Stage) -> Kind:
         if step.type in _UNSPOKEN:
             return PREAMBLE
         if step.type == "text":
+            self.tell("text", "delta", key, step.text)
             return self.take_text(step.text)
+        if step.type == "function_call":
+            self.tell("call", stage, key, step.arguments, call_id=step.id, name=step.name)
         if step.type != "model_output":
             self._ran_a_function = self._ran_a_function or step.type == "function_result"
             return self.take_act(is_call=step.type == "function_call", named=step.type)
         parts = step.content if isinstance(step.content, list) else ()
-        kinds = [self._take_step(part) for part in parts if part.type != step.type]
-        return CONTENT if CONTENT in kinds else PREAMBLE
+        return kind_of_all(
+            [self._take_step(part, key, stage) for part in parts if part.type != step.type]
+        )
 
 
-def _key(event: Event) -> Key:
+def _key(event: InteractionEvent) -> Key:
     return "step", event.index or 0
 
 
-def _is_interaction(event: Event) -> bool:
+def _is_interaction(event: InteractionEvent) -> bool:
     has_steps = event.steps is not None or event.outputs is not None
     return event.object == "interaction" or (has_steps and event.status is not None)
 
 
-class _Request(Wire):
+class _InteractionRequest(Wire):
     model: Any = None
     agent: Any = None
     stream: Any = None
@@ -231,7 +249,7 @@ class _Request(Wire):
     tools: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_InteractionRequest)
 
 
 class GeminiInteractions(Dialect):

@@ -6,7 +6,16 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, Dialect, Kind, Tracker, Wire
+from lastword_auditor.dialects.base import (
+    CALL,
+    CONTENT,
+    FILLER,
+    Dialect,
+    Kind,
+    LastWord,
+    Tracker,
+    Wire,
+)
 from lastword_auditor.dialects.stream_errors import FlatError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -25,7 +34,7 @@ from lastword_auditor.values import dig, model_name, text_of
 _NO_PROMPT = ("load", "unload")  # the request only moved the model into memory, or out of it
 
 
-class Message(Wire):
+class OllamaMessage(Wire):
     content: Any = None
     thinking: Any = None
     images: Any = None
@@ -36,7 +45,7 @@ class Line(Wire):
     done: bool | None = None
     done_reason: str | None = None
     model: Any = None
-    message: Message | None = None
+    message: OllamaMessage | None = None
     response: Any = None  # the text of `/api/generate`
     thinking: Any = None
     image: Any = None
@@ -50,7 +59,7 @@ class Line(Wire):
         return not (self.model is None and self.message is None and self.response is None)
 
 
-_NO_MESSAGE = Message()
+_NO_MESSAGE = OllamaMessage()
 
 
 class OllamaTracker(Tracker[Line]):
@@ -72,7 +81,7 @@ class OllamaTracker(Tracker[Line]):
             return FILLER
         findings.count("done" if event.done else "delta")
         self.recognised = True
-        if self.final:
+        if self.ending is not None:
             code = "duplicate_terminal" if event.done else "event_after_terminal"
             findings.error(code, "it came after done")
         if self.model is None:
@@ -89,14 +98,27 @@ class OllamaTracker(Tracker[Line]):
     def conclude(self) -> None:
         """Calls come whole, so nothing is left to check."""
 
-    def _take_content(self, line: Line, message: Message) -> Kind:
+    def _take_content(self, line: Line, message: OllamaMessage) -> Kind:
         words = message.content or line.response
+        if self.pieces is not None:
+            self._tell_line(words, message.thinking or line.thinking, message.tool_calls or [])
         kind = self.say(self._text, text_of(words)) if words else FILLER
         for call in message.tool_calls or ():
             self._take_call(call)
         if message.tool_calls or message.images or line.image:
-            self.answered, kind = True, CONTENT
+            self.answered = True
+            return CALL if message.tool_calls else CONTENT
         return kind if kind is CONTENT else self.think(message.thinking or line.thinking)
+
+    def _tell_line(self, words: Any, thought: Any, calls: list[Any]) -> None:
+        if thought:
+            self.tell("reasoning", "delta", ("message",), thought)
+        if words:
+            self.tell("text", "delta", ("message",), words)
+        for at, call in enumerate(calls):
+            unit, function = ("line", self.findings.event_count, "call", at), dig(call, "function")
+            name, arguments = dig(function, "name"), dig(function, "arguments")
+            self.tell("call", "start", unit, arguments, call_id=dig(call, "id"), name=name)
 
     def _take_call(self, call: Any) -> None:
         self.calls_a_tool, function = True, dig(call, "function")
@@ -122,13 +144,13 @@ class OllamaTracker(Tracker[Line]):
             self.findings.error("missing_tool_call", "it stopped for a tool, and calls none")
             said = Outcome.COMPLETED
         said = worst(said, Outcome.TOOL_USE) if self.calls_a_tool else said
-        self.ending = worst(said, self.ending or said)
+        self.reach(LastWord.FINAL, worst(said, self.ending or said))
         self.stop_reason = self.stop_reason or self.name_of_reason(reason)
-        self.terminal_event, self.final = "done", True
+        self.terminal_event = "done"
         return Kind.ERROR if said is Outcome.ERROR else Kind.LAST_WORD
 
 
-class _Request(Wire):
+class _OllamaRequest(Wire):
     model: Any = None
     stream: Any = None
     options: Any = None
@@ -140,7 +162,7 @@ class _Request(Wire):
     message: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_Request)
+_REQUEST = msgspec.json.Decoder(_OllamaRequest)
 
 
 class Ollama(Dialect):
@@ -168,7 +190,7 @@ class Ollama(Dialect):
         )
 
     def fits(self, body: bytes, model: str | None) -> bool:
-        fields = request_fields(body, _REQUEST) or _Request()
+        fields = request_fields(body, _REQUEST) or _OllamaRequest()
         return bool(model) and not (
             fields.provider or fields.trigger or fields.thread_id or fields.message
         )

@@ -13,19 +13,20 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CONTENT, FILLER, PREAMBLE, Kind, kind_of
+from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, PREAMBLE, Kind, kind_of
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.dialects.openai_responses_events import (
     KNOWN_TYPES,
-    Event,
     Item,
-    Part,
-    Response,
+    ItemPart,
+    ResponsesEvent,
+    WireResponse,
 )
 from lastword_auditor.dialects.stream_errors import ResponsesError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import PieceKind, Stage
 from lastword_auditor.report import Outcome, worst
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.units import Key, Unit, describe
@@ -39,6 +40,7 @@ _STATUSES = {
 }
 _WHOLE = "response"  # our name for a reply that is not streamed
 _ITEM = "output item"
+_PIECES: dict[str | None, PieceKind] = {"message": "text", "reasoning": "reasoning"}
 _GENERIC_END = "response.done"  # the Realtime API's terminal, which some gateways send here too
 
 
@@ -66,10 +68,11 @@ _VALUES = (
     "function_call_arguments mcp_call_arguments custom_tool_call_input code_interpreter_call_code "
     "apply_patch_call_operation_diff"
 )
+_OF_CALLS = ("response.function_call", "response.custom_tool_call", "response.apply_patch_call")
 
 
-class ResponsesTracker(EnvelopedTracker[Event]):
-    decoder = msgspec.json.Decoder(Event)
+class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
+    decoder = msgspec.json.Decoder(ResponsesEvent)
     start_event = "response.created"
     whole_event = _WHOLE
     terminals = frozenset({_WHOLE, *(f"response.{status}" for status in _STATUSES)})
@@ -100,7 +103,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         self._unanswered: set[str | int] = set()  # calls with no output item
         self._items_say = Outcome.COMPLETED
 
-    def take(self, event: Event, name: str) -> Kind:
+    def take(self, event: ResponsesEvent, name: str) -> Kind:
         event_type = event.type or name
         if not event_type and (event.object == "response" or event.output is not None):
             event_type = _WHOLE
@@ -131,16 +134,16 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     def next_sequence_number(self) -> int:
         return self.findings.event_count if self._sequence is None else self._sequence + 1
 
-    def type_in(self, event: Event) -> object:
+    def type_in(self, event: ResponsesEvent) -> object:
         return carried.type if (carried := event.item or event.part) else None
 
-    def unit_of(self, event: Event, event_type: str) -> Key | None:
+    def unit_of(self, event: ResponsesEvent, event_type: str) -> Key | None:
         if event.response is not None or event_type in self.terminals:
             return None
         is_part = event.part or event.content_index is not None or event.summary_index is not None
         return _part_key(self._key_in(event), event) if is_part else self._key_in(event)
 
-    def before_start(self, event: Event, event_type: str) -> None:
+    def before_start(self, event: ResponsesEvent, event_type: str) -> None:
         resumes = self.request.resumes
         if resumes is None:  # then only the numbers can tell
             resumes = (event.sequence_number or 0) > 0
@@ -161,7 +164,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     # The response
 
-    def create(self, event: Event) -> Kind:
+    def create(self, event: ResponsesEvent) -> Kind:
         self.update(event)
         if self._resumed and not self.started:
             self.findings.error("event_before_start", f"events came before {self.start_event}")
@@ -169,31 +172,31 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             self._sequence = None  # the second start brings its number again
         return self.start(event.response and event.response.id)
 
-    def update(self, event: Event) -> Kind:
+    def update(self, event: ResponsesEvent) -> Kind:
         self.note_model(event.response and event.response.model)
         # Gateways repeat these as heartbeats.
         is_first = self.findings.event_types.get(self.findings.event_type or "") == 1
         return PREAMBLE if is_first else FILLER
 
-    def _take_generic_end(self, event: Event) -> Kind:
-        response, details = event.response or Response(), f"the reply ends in {_GENERIC_END}"
-        if self.final and (response.error or response.status == "failed"):
+    def _take_generic_end(self, event: ResponsesEvent) -> Kind:
+        response, details = event.response or WireResponse(), f"the reply ends in {_GENERIC_END}"
+        if self.ending and (response.error or response.status == "failed"):
             return self.fail(response.error)
-        if self.final or not self.recognised or name_of(response.status) not in _STATUSES:
+        if self.ending or not self.recognised or name_of(response.status) not in _STATUSES:
             return FILLER
         if not self.findings.excuses("missing_terminal", details):
             return FILLER
         return self._end_with(response, response.status)
 
-    def finish(self, event: Event) -> Kind:
+    def finish(self, event: ResponsesEvent) -> Kind:
         named = (self.findings.event_type or "").removeprefix("response.")
-        response = event.response or Response()
+        response = event.response or WireResponse()
         if response.status not in (None, named):
             details = f"its response has status {name_of(response.status)}"
             self.findings.error("terminal_status_mismatch", details)
         return self._end_with(response, named)
 
-    def whole_response(self, event: Event) -> Kind:
+    def whole_response(self, event: ResponsesEvent) -> Kind:
         self.note_model(event.model)
         self.receipt = event.status in ("queued", "in_progress") and not event.error
         if event.error or name_of(event.status) in _STATUSES:
@@ -213,7 +216,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         self._aliases.clear()
         return super().end(outcome)
 
-    def _end_with(self, response: Response, status: str) -> Kind:
+    def _end_with(self, response: WireResponse, status: str) -> Kind:
         self.note_model(response.model)
         self.note_usage(response.usage)
         stated = name_of(response.status) or status
@@ -230,15 +233,17 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         self._take_output(response)
         return self._end_as(said)
 
-    def _take_output(self, response: Response) -> None:
+    def _take_output(self, response: WireResponse) -> None:
         """The summary can be empty though items were streamed, and the other way round."""
         streamed_calls, self._unanswered = self._unanswered, set()
         has_text = self.text.unread or self.text.tail
+        path = ("output",) if type(response) is ResponsesEvent else ("response", "output")
         for index, item in enumerate(response.output or ()):
+            self._tell_item(item, "summary", ("summary item", index), *path, index)
             self._take_item(item)
             if not has_text:
                 self.say(self.text, item.text)
-            if item.type == "function_call" and not (streamed_calls or self.final):
+            if item.type == "function_call" and not (streamed_calls or self.ending):
                 self.arguments.check((_ITEM, index), bytearray(), item.arguments)
         self._unanswered |= streamed_calls
 
@@ -252,7 +257,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
 
     # Items
 
-    def add_item(self, event: Event) -> Kind:
+    def add_item(self, event: ResponsesEvent) -> Kind:
         item = event.item or Item()
         self._indexed = event.output_index is not None
         self._adopts_below = min(self._adopts_below, event.output_index or 0)
@@ -261,14 +266,18 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         key = self._latest = (_ITEM, fallback if event.output_index is None else event.output_index)
         spoken = item.type in ("message", "reasoning")
         arguments = bytearray() if item.type == "function_call" else None
-        must_close = spoken or item.is_client_call
-        unit = Unit(must_close, kind=name_of(item.type), arguments=arguments, aliases=aliases)
+        is_call, named = item.is_client_call, name_of(item.type)
+        unit = Unit(
+            spoken or is_call, is_call=is_call, kind=named, arguments=arguments, aliases=aliases
+        )
+        self._tell_item(item, "start", key, "item")
         if self.units.start(key, unit):
             self._aliases.update(dict.fromkeys(aliases, key))
-        return PREAMBLE if spoken else CONTENT
+        return PREAMBLE if spoken else CALL if is_call else CONTENT
 
-    def close_item(self, event: Event) -> Kind:
+    def close_item(self, event: ResponsesEvent) -> Kind:
         item, key = event.item or Item(), self._item_key(event)
+        self._tell_item(item, "whole", key, "item")
         is_unframed = item.type == "reasoning" and self.units.is_new(key)
         if is_unframed and self._excuses_no_frame(key, "done_without_start"):
             return PREAMBLE
@@ -287,33 +296,44 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             self.say(self.text, text)
             return
         # The rules that were waived are those that would have shown a lost or doubled delta.
-        is_checked = self.findings.is_loose and not unit.adopted
+        is_checked = self.findings.excused and not unit.adopted
         # An emoji counts twice if it was split between two deltas.
         if is_checked and not _length(text) <= unit.text_length <= _length(text) + _pairs(text):
             details = f"the deltas of {describe(key)} do not add up to its text"
             self.findings.error("text_mismatch", details)
 
-    def touch_item(self, event: Event) -> Kind:
+    def touch_item(self, event: ResponsesEvent) -> Kind:
         """Progress on a tool that the provider runs. It may trail its item's end."""
         if self.units.is_new(key := self._item_key(event)):
             self.units.extend(key)
-        return CONTENT
+        self.tell("native", "delta", key, None)
+        return self._kind_in(self.units.open.get(key))
 
-    def extend_value(self, event: Event) -> Kind:
-        unit = self.units.extend(self._item_key(event))
+    def extend_value(self, event: ResponsesEvent) -> Kind:
+        unit = self.units.extend(key := self._item_key(event))
+        if self.pieces is not None and self._kind_in(unit) is CALL:
+            self.tell("call", "delta", key, event.delta)
         if unit is not None and unit.arguments is not None:
             self.arguments.add(unit.arguments, text_of(event.delta))
-            return kind_of(event.delta)
-        return self.think(event.delta)
+            return kind_of(event.delta, CALL)
+        return self._kind_in(unit) if self.think(event.delta) is CONTENT else FILLER
 
-    def fill_value(self, event: Event) -> Kind:
+    def fill_value(self, event: ResponsesEvent) -> Kind:
         unit = self.units.fill(key := self._item_key(event))
+        if (kind := self._kind_in(unit)) is CALL:
+            self.tell("call", "whole", key, event.arguments)
         if unit is not None and unit.arguments is not None:
             self.arguments.check(key, unit.arguments, event.arguments)
             unit.arguments = None
-        return CONTENT
+        return kind
 
-    def _key_in(self, event: Event) -> Key:
+    def _kind_in(self, unit: Unit | None) -> Kind:
+        """Of an event about a tool. Where its item's start was missed, only its type can tell."""
+        if unit is None or unit.adopted:
+            return CALL if (self.findings.event_type or "").startswith(_OF_CALLS) else CONTENT
+        return CALL if unit.is_call else CONTENT
+
+    def _key_in(self, event: ResponsesEvent) -> Key:
         """By index where there is one, because Copilot changes an item's id on every event."""
         if event.output_index is not None and self._indexed:
             return _ITEM, event.output_index
@@ -321,7 +341,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             return self._aliases.get(alias := small_key(named)) or (_ITEM, alias)
         return self._latest
 
-    def _item_key(self, event: Event) -> Key:
+    def _item_key(self, event: ResponsesEvent) -> Key:
         key = self._key_in(event)
         if (
             self._resumed
@@ -330,6 +350,15 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         ):
             self.units.start(key, Unit(must_close=False, adopted=True))
         return key
+
+    def _tell_item(self, item: Item, stage: Stage, key: Key, *path: str | int) -> None:
+        """What an item's start says of its content is partial, or a placeholder."""
+        if self.pieces is not None:
+            unit = None if item.type else self.units.open.get(key)
+            is_call, named = (unit.is_call, unit.kind) if unit else (item.is_client_call, item.type)
+            kind = "call" if is_call else _PIECES.get(named, "native")
+            value = None if stage == "start" else item.arguments if is_call else item.text
+            self.tell(kind, stage, key, value, *path, call_id=item.call_id, name=item.name)
 
     def _take_item(self, item: Item) -> Kind:
         """Note what a finished item means for the outcome."""
@@ -343,14 +372,16 @@ class ResponsesTracker(EnvelopedTracker[Event]):
         if item.type == "reasoning":
             return PREAMBLE
         if item.type == "message" and isinstance(item.content, list | None):
-            kinds = {self._take_part(part) for part in item.content or () if isinstance(part, Part)}
+            kinds = {
+                self._take_part(part) for part in item.content or () if isinstance(part, ItemPart)
+            }
             return CONTENT if CONTENT in kinds else PREAMBLE
         self.answered = True
-        return CONTENT
+        return CALL if item.is_client_call else CONTENT
 
     # Parts
 
-    def add_part(self, event: Event) -> Kind:
+    def add_part(self, event: ResponsesEvent) -> Kind:
         item_key = self._item_key(event)
         if not self._is_unframed_reasoning(event, item_key):
             self.units.extend(item_key)
@@ -361,13 +392,15 @@ class ResponsesTracker(EnvelopedTracker[Event]):
                 self.units.start(key, Unit())
         return self._take_part(event.part)
 
-    def close_part(self, event: Event) -> Kind:
-        if key := self._open_part_key(event, self._item_key(event), is_done=True):
+    def close_part(self, event: ResponsesEvent) -> Kind:
+        if key := self._finish_part(event, event.part or ItemPart()):
             self.units.close(key)
         return self._take_part(event.part)
 
-    def extend_text(self, event: Event) -> Kind:
+    def extend_text(self, event: ResponsesEvent) -> Kind:
         item_key, words = self._item_key(event), event.delta
+        if self.pieces is not None:
+            self.tell("text", "delta", _part_key(item_key, event), words)
         if type(words) is not str:
             words = text_of(words)
         item, part = self.units.open.get(item_key), self.units.open.get(_part_key(item_key, event))
@@ -377,36 +410,49 @@ class ResponsesTracker(EnvelopedTracker[Event]):
             item.text_length += _length(words)
         return self.say(self.text, words)
 
-    def extend_part(self, event: Event) -> Kind:
+    def extend_part(self, event: ResponsesEvent, kind: PieceKind = "reasoning") -> Kind:
         self._note_extension(event)
+        if self.pieces is not None:
+            self.tell(kind, "delta", _part_key(self._key_in(event), event), event.delta)
         return self.think(event.delta)
 
-    def _note_extension(self, event: Event) -> None:
+    def _note_extension(self, event: ResponsesEvent) -> None:
         if key := self._open_part_key(event, self._item_key(event)):
             self.units.extend(key)
 
-    def extend_refusal(self, event: Event) -> Kind:
-        self._take_part(Part(refusal=event.delta))
-        return self.extend_part(event)
+    def extend_refusal(self, event: ResponsesEvent) -> Kind:
+        self._take_part(ItemPart(refusal=event.delta))
+        return self.extend_part(event, "text")
 
-    def fill_part(self, event: Event) -> Kind:
-        if key := self._open_part_key(event, self._item_key(event), is_done=True):
+    def fill_part(self, event: ResponsesEvent) -> Kind:
+        if key := self._finish_part(event, event):
             self.units.fill(key)
-        self._take_part(Part(refusal=event.refusal))
+        self._take_part(ItemPart(refusal=event.refusal))
         return CONTENT if kind_of(event.text or event.refusal) is CONTENT else PREAMBLE
 
-    def reason(self, event: Event) -> Kind:
+    def _finish_part(self, event: ResponsesEvent, part: ItemPart | ResponsesEvent) -> Key | None:
+        item_key = self._item_key(event)
+        if self.pieces is not None:
+            kind: PieceKind = "reasoning" if self._is_reasoning(event) else "text"
+            self.tell(kind, "whole", _part_key(item_key, event), part.refusal or part.text)
+        return self._open_part_key(event, item_key, is_done=True)
+
+    def reason(self, event: ResponsesEvent) -> Kind:
         """Raw reasoning often comes with no part around it, so only its item must be open."""
         if not self._is_unframed_reasoning(event, key := self._item_key(event)):
             self.units.extend(key)
+        if self.pieces is not None and event.delta is not None:
+            self.tell("reasoning", "delta", _part_key(key, event), event.delta)
         return self.think(event.delta) if event.delta else kind_of(event.text)
 
-    def speak(self, event: Event) -> Kind:
+    def speak(self, event: ResponsesEvent) -> Kind:
         """Audio belongs to no item."""
         self.answered = True
         return CONTENT
 
-    def _open_part_key(self, event: Event, item_key: Key, is_done: bool = False) -> Key | None:
+    def _open_part_key(
+        self, event: ResponsesEvent, item_key: Key, is_done: bool = False
+    ) -> Key | None:
         """None for reasoning that has no frame to keep track of."""
         units, findings = self.units, self.findings
         key, item = _part_key(item_key, event), units.open.get(item_key)
@@ -428,11 +474,11 @@ class ResponsesTracker(EnvelopedTracker[Event]):
                 units.start(key, Unit(adopted=True))
         return key
 
-    def _is_reasoning(self, event: Event) -> bool:
+    def _is_reasoning(self, event: ResponsesEvent) -> bool:
         part_type = (event.part and event.part.type) or ""
         return "reasoning" in (self.findings.event_type or "") or "reasoning" in part_type
 
-    def _is_unframed_reasoning(self, event: Event, item_key: Key) -> bool:
+    def _is_unframed_reasoning(self, event: ResponsesEvent, item_key: Key) -> bool:
         if item_key in self.units.open or not self._is_reasoning(event):
             return False
         code = "delta_without_start" if self.units.is_new(item_key) else "delta_after_done"
@@ -441,7 +487,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     def _excuses_no_frame(self, key: Key, code: str) -> bool:
         return self.findings.excuses(code, f"{describe(key)} was not open")
 
-    def _take_part(self, part: Part | None) -> Kind:
+    def _take_part(self, part: ItemPart | None) -> Kind:
         if part is None or kind_of(part.text or part.refusal) is FILLER:
             return PREAMBLE
         if part.refusal:
@@ -487,7 +533,7 @@ class ResponsesTracker(EnvelopedTracker[Event]):
     )
 
 
-def _part_key(item_key: Key, event: Event) -> Key:
+def _part_key(item_key: Key, event: ResponsesEvent) -> Key:
     if event.summary_index is not None or "summary" in (event.type or ""):
         return item_key + ("summary part", event.summary_index or 0)  # noqa: RUF005 (it is faster)
     return item_key + ("content part", event.content_index or 0)  # noqa: RUF005
