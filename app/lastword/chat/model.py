@@ -156,6 +156,7 @@ class _Round:
         self._call = call
         self._sent = sent = self._written[source]
         self._reading = Reading(
+            audit,
             CODECS[audit.dialect.name],
             source,
             sent.prefix,
@@ -168,7 +169,7 @@ class _Round:
         pass
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bool:
-        self._deltas += self._reading.take(events)
+        self._deltas += self._reading.take_deltas()
         if self._reading.is_too_large:
             raise Stopped(Ending.REPLY_TOO_LARGE)
         return not self._deltas
@@ -180,7 +181,7 @@ class _Round:
                 await self._on_delta(kind, text)
 
     async def on_end(self, result: Result, last_event: Judged | None) -> bool:
-        self._deltas += self._reading.take([last_event] if last_event else [])
+        self._deltas += self._reading.take_deltas()
         await self.drain()
         reply = self._reading.reply(result, result.ending.error_type or "")
         tolerate = self._call.upstream.audit_options.tolerate

@@ -148,6 +148,7 @@ class HttpModel(Model):
         )
         audit = Audit(self._dialect, self._options, request=asked, stops_at_loop=True)
         reading = Reading(
+            audit,
             self._codec,
             self._source,
             wire.prefix,
@@ -156,7 +157,8 @@ class HttpModel(Model):
             wire.tool_names,
         )
         response, ending, why = await self._exchange(client, sent, audit, reading, on_delta)
-        for kind, text in reading.take(audit.close()):
+        audit.close()
+        for kind, text in reading.take_deltas():
             await on_delta(kind, text)
 
         status = response.status_code if response else None
@@ -206,7 +208,7 @@ class HttpModel(Model):
                     events = audit.feed(chunk)
                     deadlines.chunk_came(chunk, events, clock())
                     timer.reschedule(None)
-                    for kind, text in reading.take(events):
+                    for kind, text in reading.take_deltas():
                         await on_delta(kind, text)
                     if reading.is_too_large:
                         return response, Ending.REPLY_TOO_LARGE, ""

@@ -8,7 +8,7 @@ from lastword.http import headers
 from lastword.relay.delivery.decisions import Abort, Commit, Fail, Finish, Pad, Stop
 from lastword.relay.delivery.held import Held
 from lastword_auditor.wire import (
-    CONTENT,
+    OUTPUT,
     OWN_ENDINGS,
     Audit,
     Ending,
@@ -70,7 +70,7 @@ class Delivery(ABC):
             return False
         if not terms.may_retry:
             return audit.is_recognised
-        if any(kind is CONTENT for kind, _, _ in events):
+        if any(kind in OUTPUT for kind, _, _ in events):
             return True
         empty = audit.claim is Outcome.COMPLETED and not audit.has_content
         return audit.claim is not None and not (audit.in_doubt or (empty and terms.retries_empty))

@@ -10,6 +10,7 @@ from lastword.relay.delivery.decisions import Abort, Commit, Fail, Finish, Pad, 
 from lastword.relay.delivery.failure import failure_of
 from lastword.relay.delivery.held import Held
 from lastword_auditor.wire import (
+    OUTPUT,
     OWN_ENDINGS,
     Audit,
     Ending,
@@ -173,7 +174,7 @@ class Guard(Delivery):
         if (doubted_from := self._events.doubted_from) is None:
             return super()._is_due(audit, events)
         sound = [event for event in events if event[1] <= doubted_from]
-        return any(kind is Kind.CONTENT for kind, _, _ in sound) and super()._is_due(audit, sound)
+        return any(kind in OUTPUT for kind, _, _ in sound) and super()._is_due(audit, sound)
 
 
 class Hold(Guard):
