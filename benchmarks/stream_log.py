@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -111,7 +112,7 @@ def records(count: int, end: float) -> Iterator[Record]:
         )
         yield Record(
             id=new_id(started_at),
-            started_at=started_at,
+            time=datetime.fromtimestamp(started_at, UTC),
             source="relay",
             upstream=upstream,
             caller=caller,

@@ -71,7 +71,7 @@ class Service:
 
     def publish(self, record: Record) -> None:
         self.metrics.count(record)
-        if record.is_unaudited and self.metrics.count_unaudited(record.upstream or ""):
+        if record.unaudited and self.metrics.count_unaudited(record.upstream or ""):
             logger.warning(_UNAUDITED, record.upstream, record.path)
         if record.evidence and self.capture_log:
             self.capture_log.add(record)

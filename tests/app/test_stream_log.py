@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from contextlib import closing
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import combinations
 from pathlib import Path
 
@@ -55,7 +55,7 @@ def record(age=0, outcomes=("completed",), upstream="openai", model="m", caller=
     )
     return Record(
         id=new_id(started_at),
-        started_at=started_at,
+        time=datetime.fromtimestamp(started_at, UTC),
         source="relay",
         upstream=upstream,
         caller=caller,
@@ -129,7 +129,7 @@ def test_every_combination_of_filters_pages_through_what_it_should(log):
         for age in range(200)
     ]
     log.take(*records)
-    since, until = records[150].started_at, records[20].started_at
+    since, until = records[150].time.timestamp(), records[20].time.timestamp()
     filters = {
         "outcomes": (
             ["completed", "error", "error"],
@@ -140,8 +140,8 @@ def test_every_combination_of_filters_pages_through_what_it_should(log):
         "caller": ("c", lambda r: r.caller == "c"),
         "request_id": ("req-1", lambda r: len(r.attempts) == 2),
         "troubled": (True, lambda r: len(r.attempts) == 2 or r.outcome in ("error", "incomplete")),
-        "since": (since, lambda r: r.started_at >= since),
-        "until": (until, lambda r: r.started_at < until),
+        "since": (since, lambda r: r.time.timestamp() >= since),
+        "until": (until, lambda r: r.time.timestamp() < until),
     }
     for names in (names for size in (0, 1, 2, 8) for names in combinations(filters, size)):
         wanted, found, before = {name: filters[name][0] for name in names}, [], None
@@ -340,8 +340,7 @@ def test_format_0001_opens_whole(url):
 
 def test_a_records_own_time_is_an_exact_bound_for_its_id():
     for step in range(16):  # a clock's floats are a quarter of a microsecond apart
-        each = msgspec.structs.replace(record(), started_at=1_800_000_000.25 + step * 2**-22)
+        started_at = 1_800_000_000.25 + step * 2**-22
+        each = msgspec.structs.replace(record(), time=datetime.fromtimestamp(started_at, UTC))
         shown = msgspec.json.decode(each.json, type=dict)["time"]
-        assert first_id_at(datetime.fromisoformat(shown).timestamp()) == first_id_at(
-            each.started_at
-        )
+        assert first_id_at(datetime.fromisoformat(shown).timestamp()) == first_id_at(started_at)

@@ -42,6 +42,8 @@ COHERE = {"tokens": {"input_tokens": 500, "output_tokens": 12}, "cached_tokens":
             CHAT | REASONED | {"prompt_cache_hit_tokens": 30, "total_tokens": 140},
             Tokens(100, 40, 30, reasoning=30),
         ),
+        ("openai-chat", {"total_tokens": 5000}, Tokens(5000)),
+        ("openai-chat", {"total_tokens": 5000, "completion_tokens": 10}, Tokens(4990, 10)),
         ("bedrock-converse", {"inputTokens": 9, "cacheReadInputTokens": 1}, Tokens(10, 0, 1)),
         ("gemini", {"promptTokenCount": 9, "toolUsePromptTokenCount": 1}, Tokens(10)),
         (

@@ -48,7 +48,7 @@ class Tallier:
         for record in batch:
             if (outcome := outcome_of(record)) is None or (upstream := record.upstream) is None:
                 continue
-            minute = int(record.started_at + record.duration_seconds) // MINUTE * MINUTE
+            minute = int(record.time.timestamp() + record.duration_seconds) // MINUTE * MINUTE
             if (model := self._model_of(record, upstream, minute)) == OTHER:
                 as_other.add(record.id)
             caller = without_nul(record.caller)
@@ -72,7 +72,7 @@ class Tallier:
 
 
 def outcome_of(record: Record) -> str | None:
-    return UNAUDITED if record.is_unaudited else record.outcome and record.outcome.value
+    return UNAUDITED if record.unaudited else record.outcome and record.outcome.value
 
 
 def without_nul(value: str | None) -> str | None:

@@ -2,44 +2,35 @@
 
 import random
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
+from operator import attrgetter
 
 import msgspec
 
 from lastword.captures.recording import Evidence
 from lastword.telemetry.prices import Prices
 from lastword.telemetry.span import Span
-from lastword.telemetry.summary import AttemptSummary, NotRetried, Stream
+from lastword.telemetry.summary import AttemptFacts, AttemptSummary, RequestFacts, Stream
 from lastword_auditor.wire import (
     ANSWERS,
     Blame,
     Diagnostic,
-    Outcome,
     Report,
-    ResultKind,
-    Tokens,
     is_accepted,
 )
 
 MAX_DIAGNOSTICS = 10
+_attempt_facts = attrgetter(*AttemptFacts.__struct_fields__)
+_request_facts = attrgetter(*RequestFacts.__struct_fields__)
 
 
-class AttemptRecord(msgspec.Struct, frozen=True, kw_only=True):
-    upstream: str
-    model: str | None
-    status: int | None  # None if no reply came
-    request_id: str | None  # the provider's
+class AttemptRecord(AttemptFacts, kw_only=True):
     report: Report | None  # None if the reply was relayed unjudged
-    error_type: str | None
     blame: Blame
     first_content_seconds: float | None
     longest_gap_seconds: float | None
-    duration_seconds: float
-    kind: ResultKind | None = None
     left_in_silence: bool = False
-    tokens: Tokens | None = None  # None if there is nothing to bill
-    is_estimate: bool = False
     prices: Prices | None = None
     asked_model: str | None = None  # with an ARN's account, as the settings may name it
     span: Span | None = None
@@ -53,63 +44,33 @@ class AttemptRecord(msgspec.Struct, frozen=True, kw_only=True):
         return self.blame.fault == "upstream" and self.accepted and self.report is not None
 
     @property
-    def is_empty(self) -> bool:
+    def diagnostic_codes(self) -> Sequence[str]:
         found = self.report.diagnostics if self.report else ()
-        return any(diagnostic.code == "empty_answer" for diagnostic in found)
+        return list(dict.fromkeys([each.code for each in found])) if found else ()
 
-    def dollars(self, moment: float) -> float | None:
-        if self.tokens is None or self.prices is None:
-            return None
-        served = self.report.model if self.report else None
-        return self.prices.dollars(self.tokens, self.asked_model, served, moment)
-
-    def summary(self, dollars: float | None) -> AttemptSummary:
-        report = self.report
-        found = report.diagnostics if report else ()
+    def summary(self, time: datetime) -> AttemptSummary:
+        report, dollars = self.report, None
+        if self.tokens is not None and self.prices is not None:
+            served = report.model if report else None
+            dollars = self.prices.dollars(self.tokens, self.asked_model, served, time.timestamp())
         return AttemptSummary(
-            upstream=self.upstream,
-            model=self.model,
-            status=self.status,
-            request_id=self.request_id,
+            *_attempt_facts(self),
             outcome=report.outcome if report else None,
-            error_type=self.error_type,
             fault=self.blame.fault,
-            kind=self.kind,
-            diagnostic_codes=list(dict.fromkeys([d.code for d in found])) if found else (),
-            duration_seconds=round(self.duration_seconds, 4),
-            tokens=self.tokens,
+            diagnostic_codes=self.diagnostic_codes,
             cost_dollars=dollars,
-            estimated=self.is_estimate,
         )
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True, dict=True):
-    id: str
-    started_at: float
-    source: str
-    upstream: str | None  # None if the path named no upstream
-    caller: str | None
-    method: str
-    path: str
-    mode: str | None
-    dialect: str | None  # None unless it was a generation request
-    model: str | None
-    streamed: bool
-    status: int | None  # as the client saw it; None if it left before
-    outcome: Outcome | None  # what the client got; None if it was not judged
-    error_type: str | None
-    duration_seconds: float
+class Record(RequestFacts, kw_only=True, dict=True):
     attempts: tuple[AttemptRecord, ...]
-    is_lost: bool = False  # no answer, neither by the client's fault nor by a shutdown
     blame: Blame
-    not_retried: NotRetried | None = None
-    client: str | None = None  # the program
-    trace_id: str | None = None
+    is_lost: bool = False  # no answer, neither by the client's fault nor by a shutdown
     span: Span | None = None
     evidence: Sequence[Evidence] = ()  # for the captures' sink alone
 
     @property
-    def is_unaudited(self) -> bool:
+    def unaudited(self) -> bool:
         return self.streamed and self.dialect is None
 
     @property
@@ -122,7 +83,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         if self.outcome not in ANSWERS or not self.attempts:
             return False
         last = self.attempts[-1]
-        if len(self.attempts) > 1 and last.is_empty and self.attempts[0].is_empty:
+        ends = (self.attempts[0], last) if len(self.attempts) > 1 else ()
+        if ends and all("empty_answer" in each.diagnostic_codes for each in ends):
             return False
         return len(self.attempts) > 1 or (last.upstream, last.model) != (self.upstream, self.model)
 
@@ -138,29 +100,12 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def summary(self) -> Stream:
         """Made once, by whichever sink's thread asks first. It may have to load the price list."""
         summary = Stream(
-            time=datetime.fromtimestamp(self.started_at, UTC),
-            id=self.id,
-            source=self.source,
-            upstream=self.upstream,
-            caller=self.caller,
-            client=self.client,
-            trace_id=self.trace_id,
-            method=self.method,
-            path=self.path,
-            mode=self.mode,
-            dialect=self.dialect,
-            model=self.model,
-            streamed=self.streamed,
-            unaudited=self.is_unaudited,
-            status=self.status,
-            outcome=self.outcome,
-            error_type=self.error_type,
+            *_request_facts(self),
+            unaudited=self.unaudited,
             rescued=self.rescued,
-            must_act=self.blame.must_act,
             fault=self.blame.fault,
-            not_retried=self.not_retried,
-            duration_seconds=round(self.duration_seconds, 4),
-            attempts=[each.summary(each.dollars(self.started_at)) for each in self.attempts],
+            must_act=self.blame.must_act,
+            attempts=[each.summary(self.time) for each in self.attempts],
         )
         if self.attempts:
             last = self.attempts[-1]

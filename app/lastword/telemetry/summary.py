@@ -21,46 +21,57 @@ class NotRetried(StrEnum):
     OVER_BUDGET = "over_budget"
 
 
-class AttemptSummary(msgspec.Struct, kw_only=True, gc=False):
+class AttemptFacts(msgspec.Struct):
+    """What an attempt's record shows as it is."""
+
     upstream: str
     model: str | None
-    status: int | None
-    request_id: str | None
-    outcome: Outcome | None
+    status: int | None  # None if no reply came
+    request_id: str | None  # the provider's
     error_type: str | None
-    fault: str | None
-    kind: ResultKind | None = None
-    diagnostic_codes: Sequence[str]
     duration_seconds: float
-    tokens: Tokens | None = None
-    cost_dollars: float | None = None
+    kind: ResultKind | None = None
+    tokens: Tokens | None = None  # None if there is nothing to bill
     estimated: bool = False
 
 
-class Stream(msgspec.Struct, kw_only=True, gc=False):
-    """One client request. From `kind` to `left_in_silence` it tells of the last attempt."""
+class RequestFacts(msgspec.Struct):
+    """What a request's record shows as it is."""
 
     time: datetime
     id: str
     source: str
-    upstream: str | None
+    upstream: str | None  # None if the path named no upstream
     caller: str | None
-    client: str | None = None
-    trace_id: str | None = None
     method: str
     path: str
     mode: str | None
-    dialect: str | None
+    dialect: str | None  # None unless it was a generation request
     model: str | None
     streamed: bool
-    unaudited: bool = False
-    status: int | None
-    outcome: Outcome | None
+    status: int | None  # as the client saw it; None if it left before
+    outcome: Outcome | None  # what the client got; None if it was not judged
     error_type: str | None
-    rescued: bool
-    must_act: str | None = None
+    duration_seconds: float
     not_retried: NotRetried | None = None
+    client: str | None = None  # the program
+    trace_id: str | None = None
+
+
+class AttemptSummary(AttemptFacts, kw_only=True, gc=False):
+    outcome: Outcome | None
+    fault: str | None
+    diagnostic_codes: Sequence[str]
+    cost_dollars: float | None = None
+
+
+class Stream(RequestFacts, kw_only=True, gc=False):
+    """One client request. From `kind` to `left_in_silence` it tells of the last attempt."""
+
+    unaudited: bool = False
+    rescued: bool
     fault: str | None = None
+    must_act: str | None = None
     kind: ResultKind | None = None
     request_id: str | None = None
     successful: bool | None = None
@@ -76,7 +87,6 @@ class Stream(msgspec.Struct, kw_only=True, gc=False):
     first_content_seconds: float | None = None
     longest_gap_seconds: float | None = None
     left_in_silence: bool = False
-    duration_seconds: float
     tokens: Tokens | None = None
     cost_dollars: float | None = None
     estimated: bool = False

@@ -313,6 +313,7 @@ class Tracker(ABC, Generic[E]):
             output, reasoning = output + unlisted, reasoning or unlisted
         if self.counts_reasoning_apart or reasoning > output:
             output += reasoning
+        input = max(input, total - output)  # where the total is all that tells of it
         hourly = min(written, count("cache_write_1h", 0))
         return Tokens(input, output, read, written, hourly, reasoning)
 
