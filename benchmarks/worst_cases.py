@@ -40,6 +40,7 @@ PACE = 0.02
 CHAT = "/v1/chat/completions"
 GZIP = {"content-encoding": "gzip"}
 PHOTO = "data:image/jpeg;base64," + "A" * 2_000_000  # of 1.5 MB
+DEEP = b"[" * 200 + b"]" * 200
 SETTINGS = """
 open_access = true
 model = "wild/m"
@@ -146,10 +147,14 @@ CASES: dict[str, Callable[[], Case]] = {
     "50 million empty gzip members": lambda: Case(_members(), {"content-encoding": "gzip," * 3}),
     "gzip of 60 MB of lists": lambda: Case(gzip.compress(_lists(60_000_000)), GZIP),
     "lists, just inside the limit": lambda: Case(_lists(1_499_000)),
+    "lists that nest 200 deep": lambda: Case(_lists(0).replace(b"[]", b",".join([DEEP] * 4900))),
     "a request of 120 MB": lambda: Case(_photo(120_000_000)),
     "16 that inflate to 120 MB": lambda: Case(gzip.compress(_photo(120_000_000)), GZIP, clients=16),
     "30 requests of 20 MB": lambda: Case(_photo(20_000_000), clients=30),
     "a lent key: 120 MB": lambda: Case(_photo(120_000_000), path=f"/lender{CHAT}"),
+    "a lent key: 120 MB of escapes": lambda: Case(
+        _photo(20_000_000).replace(b"A", rb"\u00e9"), path=f"/lender{CHAT}"
+    ),
     "a lent key: lists": lambda: Case(_lists(1_499_000), path=f"/lender{CHAT}"),
     "a lent key: keys": lambda: Case(_keys(990_000), path=f"/lender{CHAT}"),
     "a fallback: 120 MB": lambda: Case(_photo(120_000_000), path=f"/failing{CHAT}"),

@@ -2,11 +2,12 @@
 
 import asyncio
 import codecs
+import gc
 import json
 import math
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,13 +16,11 @@ from fastapi import Request
 from lastword.api.context import config_of, share_of
 from lastword.api.history import LEFT_OUT, HistoryReader
 from lastword.asgi.downstream import request_of
-from lastword.bodies.collector import few_full_collections
-from lastword.bodies.reader import SMALL_BYTES
-from lastword.bodies.scanner import (
+from lastword.bodies.long_json import (
     MAX_WIDE_CHARACTERS,
-    Scanner,
     TooLongStringError,
     TooManyKeysError,
+    load,
 )
 from lastword.http.errors import LimitError
 from lastword_harness import HarnessError
@@ -33,6 +32,8 @@ from lastword_harness.long_work import run_work
 W = TypeVar("W", bound=Wire)
 
 COPIES = 2  # as text, and as values
+RARELY = 100  # middle collections for each full one. Python's own is 10
+_usual: list[int] = []  # an entry for each block that is open, and the first is the real one
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +56,10 @@ class Posted:
 
 @asynccontextmanager
 async def reading_json(request: Request, has_history: bool = True) -> AsyncIterator[Posted]:
-    settings = config_of(request).settings
-    reader = HistoryReader(settings, share_of(request), COPIES, has_history)
+    settings, share = config_of(request).settings, share_of(request)
+    reader = HistoryReader(settings, share, COPIES, has_history)
     read = await reader.read(request_of(request.scope), _pieces(request, settings.client_timeout))
-    is_large, most = len(read.plain) > SMALL_BYTES, settings.max_chat_fields
+    is_large, most = share.is_long, settings.max_chat_fields
     with few_full_collections() if is_large else nullcontext():
         body = await run_work("chat", is_large, _parse, read.plain, most)
         del read
@@ -67,6 +68,18 @@ async def reading_json(request: Request, has_history: bool = True) -> AsyncItera
             if of_history < reader.left_out:
                 reader.refuse()
         yield Posted(body, is_large, reader.left_out > 0, most)
+
+
+@contextmanager
+def few_full_collections() -> Iterator[None]:
+    """Each stalls all streams, to walk every parsed value. Some come if large bodies never stop."""
+    young, middle, full = gc.get_threshold()
+    _usual.append(full)
+    gc.set_threshold(young, middle, RARELY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, _usual.pop())
 
 
 async def _pieces(request: Request, patience: float) -> AsyncIterator[bytes]:
@@ -90,14 +103,7 @@ def _too_many_fields(most: int) -> LimitError:
 
 def _parse(body: bytes, max_keys: int) -> dict[str, Any]:
     try:
-        if len(body) <= SMALL_BYTES:
-            text = body.decode("utf-8-sig", "surrogatepass")
-            value = json.loads(text, parse_constant=_finite, parse_float=_finite)
-        else:
-            scanner = Scanner(body, max_keys, "surrogatepass", _finite)
-            scanner.at = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
-            value = scanner.value()
-            scanner.end()
+        value = load(body.removeprefix(codecs.BOM_UTF8), max_keys, _parse_strictly)
     except TooManyKeysError:
         raise _too_many_fields(max_keys) from None
     except TooLongStringError:
@@ -111,6 +117,11 @@ def _parse(body: bytes, max_keys: int) -> dict[str, Any]:
         words = f"the body is nested more than {MAX_DEPTH} deep"
         raise LimitError(400, "invalid_request", words, "nesting")
     return value
+
+
+def _parse_strictly(text: bytes) -> Any:
+    decoded = text.decode(errors="surrogatepass")
+    return json.loads(decoded, parse_constant=_finite, parse_float=_finite)
 
 
 def _finite(text: str) -> float:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 from lastword.bodies.memory import Share
 from lastword.bodies.outline import Outline
-from lastword.bodies.reader import MAX_MEMBERS, SMALL_BYTES, Body, BodyReader
+from lastword.bodies.reader import MAX_MEMBERS, Body, BodyReader
 from lastword.compression import (
     CorruptBodyError,
     Inflater,
@@ -113,7 +113,7 @@ class HistoryReader(BodyReader):
             taken = max(taken, abridged.size)
             await asyncio.sleep(0)
         await self._share.take(abridged.size * self._copies)
-        text = await run_work("chat", abridged.size > SMALL_BYTES, abridged.text)
+        text = await run_work("chat", self._share.is_long, abridged.text)
         self.left_out = abridged.left_out
         body = Body(text, text, await self._outline(text))
         self._share.settle(-self._windows)

@@ -24,7 +24,8 @@ from lastword.auth.credentials import (
 )
 from lastword.auth.models import UNNAMED, further_models
 from lastword.auth.tokens import MADE_TOKEN
-from lastword.bodies.fields import as_tree, read_fields, write_fields
+from lastword.bodies.fields import read_fields, write_fields
+from lastword.bodies.long_json import TooLongStringError, TooManyKeysError
 from lastword.http.errors import HttpError
 from lastword.http.headers import Headers, to_upstream
 from lastword.http.request import Request
@@ -134,7 +135,7 @@ def _redirected(call: Call, upstream: Upstream, model: str | None) -> Call:
     if dialect is None or request is None:
         raise HttpError(400, "invalid_request", "expected a JSON object as the request's body")
     if is_lent:
-        _check_further_models(upstream, dialect, request, call.plain_body)
+        _check_further_models(upstream, dialect, request)
     path = call.path
     if model and (is_lent or model != call.info.model):  # `info` has a long name cut short
         path, request = dialect.with_model(path, request, model)
@@ -158,13 +159,11 @@ def _redirected(call: Call, upstream: Upstream, model: str | None) -> Call:
     )
 
 
-def _check_further_models(
-    upstream: Upstream, dialect: Dialect, fields: dict[str, Any], body: bytes
-) -> None:
+def _check_further_models(upstream: Upstream, dialect: Dialect, fields: dict[str, Any]) -> None:
     if any(key.casefold() in dialect.routing_keys for key in fields):
         raise _not_lent("a key is not lent for a request that lets the provider choose the model")
     try:
-        for count, model in enumerate(further_models(as_tree(fields, body))):
+        for count, model in enumerate(further_models(fields)):
             if count >= MAX_FURTHER_MODELS:
                 raise _not_lent(f"a key is not lent for over {MAX_FURTHER_MODELS} further models")
             if len(model) >= MAX_NAME_LENGTH or not upstream.settings.lists(model):
@@ -172,6 +171,10 @@ def _check_further_models(
                 raise _not_listed(upstream, "a tool that names none" if model == UNNAMED else named)
     except RecursionError:
         raise HttpError(400, "invalid_request", "the request is nested too deeply") from None
+    except (ValueError, TooLongStringError, TooManyKeysError):
+        raise HttpError(
+            400, "invalid_request", "the request has a setting too large to check"
+        ) from None
 
 
 def _is_ours(key: bytes, gate: Access, jwts: Collection[bytes]) -> bool:

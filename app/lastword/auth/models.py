@@ -1,11 +1,13 @@
 """The further models that a request can run on its key, such as an advisor or an image tool."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
-from lastword.bodies.fields import members_of
+from lastword.bodies.long_json import JsonSpan, members_of, parse_leniently
 
 UNNAMED = ""  # the provider chooses
+MAX_SETTING_KEYS = 250_000  # in a long body. It is a `logit_bias` for a whole vocabulary
 _MODEL_KEYS = ("model", "models", "modelid", "modelname", "deploymentid")
 _TOOLS_WITH_A_MODEL = ("image_generation", "advisor")
 # A conversation quotes models that ran before. Only a tool that it defines can run another.
@@ -17,18 +19,22 @@ _FREE_FORM = (
     *("metadata", "labels", "variables", "documents", "headers"),
 )
 
+# A long body's values are sent as they are, so a key counts each time that it comes.
+_as_pairs = partial(parse_leniently, object_pairs_hook=tuple)
+_TOO_LONG_A_NAME = "…" * 2048
 
-def further_models(request: Any) -> Iterator[str]:
+
+def further_models(fields: Mapping[str, Any]) -> Iterator[str]:
     """Wherever a key says so, since providers add such places faster than we could list them."""
-    for key, value in members_of(request):
+    for key, value in fields.items():
         if (name := _folded(key)) in _CONVERSATIONS:
-            yield from _in_conversation(value)
+            yield from _in_conversation(_read(value))
         elif key.casefold() != "model":
-            yield from _in_setting(name, value)
+            yield from _in_setting(name, _read(value))
 
 
 def _in_conversation(holder: Any) -> Iterator[str]:
-    for key, value in members_of(holder):
+    for key, value in _members(holder):
         if (name := key.casefold()) in _TOOLS:
             yield from _in_setting(name, value)
         elif name in ("", "content"):
@@ -43,7 +49,7 @@ def _in_setting(name: str, setting: Any) -> Iterator[str]:
             yield setting
         return
     needs_model = has_model = False
-    for key, value in members_of(setting):
+    for key, value in _members(setting):
         inner = _folded(key)
         if isinstance(value, str):
             needs_model |= inner == "type" and value.startswith(_TOOLS_WITH_A_MODEL)
@@ -51,6 +57,18 @@ def _in_setting(name: str, setting: Any) -> Iterator[str]:
         yield from _in_setting(inner if key else name, value)
     if needs_model and not has_model:
         yield UNNAMED
+
+
+def _members(tree: Any) -> Iterable[tuple[str, Any]]:
+    if not isinstance(tree, JsonSpan):
+        return members_of(tree)
+    return ((key, _read(value)) for key, value in tree.in_runs(_as_pairs, MAX_SETTING_KEYS))
+
+
+def _read(value: Any) -> Any:
+    if not isinstance(value, JsonSpan) or value.first in b"{[":
+        return value
+    return value.value() if len(value.view) <= len(_TOO_LONG_A_NAME) else _TOO_LONG_A_NAME
 
 
 def _folded(key: str) -> str:

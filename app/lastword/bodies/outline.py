@@ -6,11 +6,10 @@ body is outlined first. That counts its values, and leaves little to parse for i
 
 import io
 
+from lastword.bodies.long_json import STEP_BYTES, is_long
 from lastword.bodies.pruning import pruned
-from lastword.bodies.scanner import is_long
 from lastword.compression import slices
 
-SLICE_BYTES = 128 << 10
 LONGEST_KEPT_STRING = 512
 MAX_OUTLINE_BYTES = 16 << 20  # a conversation of a million tokens has 5 MB of text in all
 _OMITTED = b"_"
@@ -53,7 +52,7 @@ def outline_of(text: bytes) -> bytes:
     if not is_long(text):
         return text
     outline = Outline()
-    for piece in slices(text, SLICE_BYTES):
+    for piece in slices(text, STEP_BYTES):
         outline.feed(piece)
     return pruned(text) if is_long(text := outline.text()) else text
 

@@ -3,7 +3,7 @@
 import json
 from itertools import islice
 
-from lastword.bodies.scanner import Scanner, TooLongStringError, TooManyKeysError
+from lastword.bodies.long_json import JsonSpan, TooLongStringError, TooManyKeysError
 from lastword.http.errors import LimitError
 
 MAX_FIELDS = 5000  # of a request, and of whatever in it is cut down
@@ -11,10 +11,12 @@ ROOM_BYTES = 512 << 10
 DEPTH = 3  # the deepest settings are the fields of a tool
 
 
-def fields_in(body: bytes) -> dict[str, slice] | None:
-    """Where each is. None if it is no JSON object."""
+def fields_in(body: bytes) -> dict[str, JsonSpan] | None:
+    """None if it is no JSON object."""
     try:
-        return Scanner(body, MAX_FIELDS).members()
+        return (
+            dict(whole.members(MAX_FIELDS)) if (whole := JsonSpan.of(body)).first == b"{" else None
+        )
     except (ValueError, RecursionError, TooLongStringError):
         return None
     except TooManyKeysError:
@@ -25,31 +27,34 @@ def fields_in(body: bytes) -> dict[str, slice] | None:
 def pruned(outline: bytes) -> bytes:
     if (fields := fields_in(outline)) is None:
         return b"null"
-    items = [(_label(key), outline[place]) for key, place in fields.items()]
-    return b"{%b}" % b",".join(_fitted(items, ROOM_BYTES, DEPTH))
+    items = [(_label(key), value) for key, value in fields.items()]
+    try:
+        return b"{%b}" % b",".join(_fitted(items, ROOM_BYTES, DEPTH))
+    except RecursionError:  # it is split again, from deeper in the stack
+        return b"null"
 
 
-def _fitted(items: list[tuple[bytes, bytes]], room: int, depth: int) -> list[bytes]:
+def _fitted(items: list[tuple[bytes, JsonSpan]], room: int, depth: int) -> list[bytes]:
     """The smallest stay whole. The others share the room that is left, or are left out."""
     kept: dict[int, bytes] = {}
-    for done, at in enumerate(sorted(range(len(items)), key=lambda at: sum(map(len, items[at])))):
-        label, text = items[at]
+    sizes = [len(label) + len(value.view) for label, value in items]
+    for done, at in enumerate(sorted(range(len(items)), key=sizes.__getitem__)):
+        label, value = items[at]
         share = room // (len(items) - done) - len(label)
-        if text.startswith((b"{", b"[")) and len(text) > share and depth:
-            text = _pruned(text, share, depth - 1)
-        if len(item := label + text) < room:
+        is_cut = value.first in b"{[" and len(value.view) > share and depth
+        if len(item := label + (_cut(value, share, depth - 1) if is_cut else value.view)) < room:
             kept[at], room = item, room - len(item) - 1
     return [kept[at] for at in sorted(kept)]
 
 
-def _pruned(text: bytes, room: int, depth: int) -> bytes:
-    scanner, is_list = Scanner(text, MAX_FIELDS), text.startswith(b"[")
-    keys = islice(scanner.items(), MAX_FIELDS)
-    items = [(b"" if is_list else _label(key), text[scanner.skip()]) for key in keys]
+def _cut(value: JsonSpan, room: int, depth: int) -> bytes:
+    most = max(0, min(MAX_FIELDS, room // 4))  # so the work is bounded by the room, not by the body
+    members, is_list = islice(value.members(most), most), value.first == b"["
+    items = [(b"" if is_list else _label(key), item) for key, item in members]
     kept = _fitted(items, room, depth)
-    if is_list and (len(kept) < len(items) or len(items) == MAX_FIELDS):
+    if is_list and (len(kept) < len(items) or len(items) == most):
         kept.append(b"null")  # so that nobody counts its items
-    return text[:1] + b",".join(kept) + text[-1:]
+    return value.first + b",".join(kept) + value.view[-1:]
 
 
 def _label(key: str) -> bytes:

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from lastword.bodies.long_json import STEP_BYTES, is_long
 from lastword.bodies.memory import Share
-from lastword.bodies.outline import SLICE_BYTES, Outline
+from lastword.bodies.outline import Outline
 from lastword.bodies.pruning import pruned
-from lastword.bodies.scanner import is_long
 from lastword.compression import (
     CorruptBodyError,
     Inflater,
@@ -87,7 +87,7 @@ class BodyReader:
 
     async def _outline(self, plain: bytes) -> bytes:
         outline = Outline()
-        for piece in slices(plain, SLICE_BYTES):
+        for piece in slices(plain, STEP_BYTES):
             await self._add(piece, outline)
         return await self._finished(outline)
 

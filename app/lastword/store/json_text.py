@@ -1,15 +1,12 @@
 """JSON as the session tables keep it. In steps if it is long, or a thread would keep the GIL."""
 
 import json
-import sys
 from contextlib import suppress
 from typing import Any
 
-from lastword.bodies.scanner import Scanner, TooLongStringError
+from lastword.bodies import long_json
 from lastword_harness.frontends.base import AS_ASCII
 from lastword_harness.json_writing import pieces
-
-LONG_CHARACTERS = 4 << 20
 
 
 def dump(value: Any) -> str:
@@ -17,7 +14,8 @@ def dump(value: Any) -> str:
 
 
 def load(text: str) -> Any:
-    if len(text) > LONG_CHARACTERS:
-        with suppress(TooLongStringError):
-            return Scanner(text.encode(), sys.maxsize).value()
+    if len(text) > long_json.STEP_BYTES:
+        # What is stored must be read, even if it is past a limit on what a client may send.
+        with suppress(ValueError, RecursionError, long_json.TooLongStringError):
+            return long_json.load(text.encode())
     return json.loads(text)
