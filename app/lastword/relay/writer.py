@@ -9,12 +9,18 @@ from lastword.http.headers import Headers
 from lastword.keep_alive import keep_alive
 from lastword.memory import MemoryBudget
 from lastword.relay.client import Client
-from lastword.relay.delivery.base import Delivery, Terms
-from lastword.relay.delivery.decisions import Commit, Fail, Finish, Stop
+from lastword.relay.delivery.base import (
+    ClientHas,
+    Commit,
+    Delivery,
+    DeliveryTerms,
+    Fail,
+    Finish,
+    Stop,
+)
 from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.held import Held
-from lastword.relay.delivery.observe import Observe
-from lastword.relay.delivery.unaudited import NoStream
+from lastword.relay.delivery.observe import NoStream, Observe
 from lastword.relay.intake import Intake
 from lastword.upstream.call import Call
 from lastword.upstream.receiver import Stopped
@@ -62,27 +68,28 @@ class Writer:
         return self._delivery.committed
 
     def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
+        has = self._delivery.client_has if self._attempts else ClientHas.NOTHING
         self._held.release()
         self._tell_client_of(call)
         if self._call is not self._asked and self._call is not call:
             self._call.drop_body()
         self._call, self._is_last_attempt = call, not may_retry
-        terms = Terms(
+        terms = DeliveryTerms(
             upstream=call.upstream.name,
             stream_id=self._client.stream_id,
             streamed=call.info.streamed,
             may_stream=call.endpoint is not None and call.endpoint.is_mapped,
             may_retry=may_retry,
             retries_empty=self._asked.upstream.settings.retry_empty,
-            is_padded=self._client.status is not None,
             request_headers=self._asked.headers,
         )
-        if audit is None and call.refuses_stream:
-            self._delivery = NoStream(audit, terms, self._held)
-        elif audit is None or self._mode == "observe":
-            self._delivery = Observe(audit, terms, self._held)
+        if audit is None or self._mode == "observe":
+            plain = NoStream if audit is None and call.refuses_stream else Observe
+            self._delivery = plain(audit, terms, self._held, has)
         else:
-            self._delivery = (Hold if self._mode == "hold" else Guard)(audit, terms, self._held)
+            self._delivery = (Hold if self._mode == "hold" else Guard)(
+                audit, terms, self._held, has
+            )
 
     def on_head(self, status: int, headers: Headers) -> None:
         if self._is_last_attempt:
@@ -155,8 +162,8 @@ class Writer:
             if decision.data:
                 self._downstream.write(decision.data)
             raise Stopped(decision.ending)
-        if self._client.status is None:
-            self._client.start(decision.status, decision.headers)
+        if decision.head:
+            self._client.start(*decision.head)
         self._backlog, self._written_at = decision.body, monotonic()
         if not decision.body:
             self._end_backlog()
@@ -189,8 +196,8 @@ class Writer:
         if self._is_finishing or self._backlog is not None:  # pieces end anywhere in an event
             return
         if (padding := self._delivery.on_silence()) is not None:
-            if self._client.status is None:
-                self._client.start(200, padding.headers)
+            if padding.head:
+                self._client.start(*padding.head)
             self._downstream.write(padding.data)
             await self._downstream.drain()
 

@@ -1,11 +1,14 @@
-"""What the modes share: holding a reply back while a retry is still possible."""
+"""What the modes share: their states, what they can decide, and holding a reply for a retry."""
 
 from abc import ABC, abstractmethod
+from collections import deque
+from enum import Enum, auto
+from typing import TypeAlias
 
 from msgspec import Struct
 
-from lastword.http import headers
-from lastword.relay.delivery.decisions import Abort, Commit, Fail, Finish, Pad, Stop
+from lastword.http.errors import HttpError
+from lastword.http.headers import Headers, find
 from lastword.relay.delivery.held import Held
 from lastword_auditor.wire import (
     CONTENT,
@@ -18,29 +21,102 @@ from lastword_auditor.wire import (
     is_accepted,
 )
 
+NewHead: TypeAlias = tuple[int, Headers] | None  # None if the client has one already
 
-class Terms(Struct, frozen=True, kw_only=True):
+
+class ClientHas(Enum):
+    """Only the first two pass from one attempt to the next. The others follow a commit."""
+
+    NOTHING = auto()
+    PADDING = auto()  # and so a 200 of ours
+    HEAD = auto()
+    PADDED_HEAD = auto()
+    BODY = auto()  # some of it
+    WHITE_SPACE = auto()  # under a 200: the upstream's own, before a document that is slow
+
+
+class HeadKind(Enum):
+    """What the upstream's head announced."""
+
+    NONE = auto()
+    ERROR = auto()
+    STREAM = auto()  # and the request asked for one
+    DOCUMENT = auto()  # or whatever else a success brings
+
+
+BODY = ClientHas.BODY  # for the path of each token, since an enum is slow to give a member
+
+
+class Commit(Struct):
+    """Send the head, and then all that was held."""
+
+    head: NewHead
+    body: deque[bytes]
+
+
+class Stop(Struct):
+    """Send `data`, and read no more of this attempt."""
+
+    ending: Ending
+    data: bytes = b""
+
+
+class Pad(Struct):
+    """Send these."""
+
+    head: NewHead
+    data: bytes
+
+
+class Finish(Struct):
+    """Send these, and end the reply."""
+
+    commit: Commit | None = None
+    data: bytes = b""
+    apart: bytes = b""  # after a pause, so that the client gets it in a read of its own
+
+
+class Abort(Struct):
+    """Send these, and break the connection off."""
+
+    commit: Commit | None = None
+    data: bytes = b""
+    apart: bytes = b""
+
+
+class Fail(Struct):
+    """The client has no head yet, and gets an HTTP error with these further headers."""
+
+    error: HttpError
+    headers: Headers = []
+
+
+class DeliveryTerms(Struct, frozen=True, kw_only=True):
     upstream: str
     stream_id: str
     streamed: bool
     may_stream: bool = False  # it did not say so in a way that we know
     may_retry: bool = False
     retries_empty: bool = False
-    is_padded: bool = False  # so the client has its 200 already
-    request_headers: headers.Headers = []
+    request_headers: Headers = []
 
 
 class Delivery(ABC):
-    def __init__(self, terms: Terms, held: Held) -> None:
-        self.committed = False
+    def __init__(self, terms: DeliveryTerms, held: Held, client_has: ClientHas) -> None:
+        self.client_has = client_has
         self._terms = terms
         self._held = held
+        self._head = HeadKind.NONE
         self._status = 0
-        self._headers: headers.Headers = []
-        self._accepted = False
+        self._headers: Headers = []
 
-    def on_head(self, status: int, head: headers.Headers) -> Commit | Stop | None:
-        self._status, self._headers, self._accepted = status, head, is_accepted(status)
+    @property
+    def committed(self) -> bool:
+        return self.client_has not in (ClientHas.NOTHING, ClientHas.PADDING)
+
+    def on_head(self, status: int, head: Headers) -> Commit | Stop | None:
+        self._status, self._headers = status, head
+        self._head = HeadKind.DOCUMENT if is_accepted(status) else HeadKind.ERROR
         return None
 
     @abstractmethod
@@ -56,13 +132,17 @@ class Delivery(ABC):
         """Asked only of the last attempt."""
 
     def _commit(self) -> Commit:
-        self.committed = True
-        return Commit(self._status, self._headers, self._held.take_all())
+        head = self._new_head(self._status, self._headers)
+        self.client_has = BODY
+        return Commit(head, self._held.take_all())
+
+    def _new_head(self, status: int, head: Headers) -> NewHead:
+        return (status, head) if self.client_has is ClientHas.NOTHING else None
 
     def _is_due(self, audit: Audit, events: list[Judged]) -> bool:
         """Whether the client could use what has come. An unstreamed reply waits for its verdict."""
         terms, framing = self._terms, audit.framing
-        if not self._accepted:
+        if self._head is HeadKind.ERROR:
             return False
         if audit.blind:
             return not audit.is_broken
@@ -70,7 +150,7 @@ class Delivery(ABC):
             return False
         if not terms.may_retry:
             return audit.is_recognised
-        if any(kind is CONTENT for kind, _, _ in events):
+        if has_content(events):
             return True
         empty = audit.claim is Outcome.COMPLETED and not audit.has_content
         return audit.claim is not None and not (audit.in_doubt or (empty and terms.retries_empty))
@@ -85,6 +165,9 @@ class Delivery(ABC):
     def _only_lingered(self, result: Result) -> bool:
         """We stopped waiting for a reply that had its last word, and promised no length."""
         gave_up = result.ending is Ending.TRAILING_TIMEOUT or result.ending in OWN_ENDINGS
-        return (
-            gave_up and result.had_last_word and not headers.find(self._headers, b"content-length")
-        )
+        return gave_up and result.had_last_word and not find(self._headers, b"content-length")
+
+
+def has_content(events: list[Judged]) -> bool:
+    """Whether they bring something that is worth giving up a retry for."""
+    return any(kind is CONTENT for kind, _, _ in events)

@@ -1,16 +1,27 @@
 """The `observe` mode: the upstream's bytes, unchanged, as they arrive."""
 
-from lastword.http.headers import Headers
-from lastword.relay.delivery.base import Delivery, Terms
-from lastword.relay.delivery.decisions import Abort, Commit, Fail, Finish, Stop
-from lastword.relay.delivery.failure import failure_of
+from lastword.http.headers import Headers, find
+from lastword.relay.delivery.base import (
+    BODY,
+    Abort,
+    ClientHas,
+    Commit,
+    Delivery,
+    DeliveryTerms,
+    Fail,
+    Finish,
+    Stop,
+)
+from lastword.relay.delivery.failure import failure_of, unaudited_stream
 from lastword.relay.delivery.held import Held
-from lastword_auditor.wire import Audit, Judged, Result
+from lastword_auditor.wire import Audit, Ending, Judged, Result, is_accepted, is_stream_type
 
 
 class Observe(Delivery):
-    def __init__(self, audit: Audit | None, terms: Terms, held: Held) -> None:
-        super().__init__(terms, held)
+    def __init__(
+        self, audit: Audit | None, terms: DeliveryTerms, held: Held, client_has: ClientHas
+    ) -> None:
+        super().__init__(terms, held, client_has)
         self._audit = audit
 
     def on_head(self, status: int, head: Headers) -> Commit | Stop | None:
@@ -18,7 +29,7 @@ class Observe(Delivery):
         return None if self._terms.may_retry else self._commit()
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bytes | Commit:
-        if self.committed:
+        if self.client_has is BODY:
             return chunk
         self._held.add(chunk)
         # At a cap, the chance of a retry is worth less than the reply.
@@ -27,6 +38,17 @@ class Observe(Delivery):
         return b""
 
     def on_end(self, result: Result, last_event: Judged | None) -> Finish | Abort | Fail:
+        if result.ending is Ending.UNAUDITED_STREAM:
+            return Fail(unaudited_stream(self._terms.upstream))
         if result.status is None:
             return Fail(failure_of(result, self._terms.upstream))
         return self._end_as_upstream_did(result)
+
+
+class NoStream(Observe):
+    """Where unaudited streams are refused, a reply that turns out to be one is not sent."""
+
+    def on_head(self, status: int, head: Headers) -> Commit | Stop | None:
+        if is_accepted(status) and is_stream_type(find(head, b"content-type")):
+            return Stop(Ending.UNAUDITED_STREAM)
+        return super().on_head(status, head)
