@@ -15,6 +15,9 @@ GARBAGE = b'data: {"cho\n\n'
 ARRAY = PATHS["gemini"].removesuffix("?alt=sse")
 MESSAGE = {"index": 0, "message": {"content": "Hi"}, "finish_reason": "stop"}
 DOCUMENT = json.dumps({"choices": [MESSAGE]}).encode()
+PADDING = b": keep-alive\n\n"
+HONEST = ("completed", "tool_use", "paused", "incomplete", "refusal")
+GOOGLES_JS_SDK = {"x-goog-api-client": "google-genai-sdk/1.30.0 gl-node/v24.1.0"}
 OUR_ENDING = re.compile(
     rb"(.*?)(?:event: error\n)?data: (\{[^\n]*Lastword[^\n]*\})\n\n"
     rb"(?:event: response.failed\ndata: ([^\n]*)\n\n)?",
@@ -50,6 +53,19 @@ def before_the_error(got, outcome):
         assert_names(json.loads(found[3])["response"], outcome, got)
     assert re.search(rb"(\A|\n\n|\r\n\r\n|\r\r)\Z", found[1]), "the error is inside an event"
     return found[1]
+
+
+def assert_whole_or_failed(got, body, outcome):
+    if outcome in HONEST:
+        assert (got.status, got.broke) == (200, False)
+        assert got.body.startswith(body) and got.body[len(body) :] in (b"", b"\n", b"\n\n")
+        assert got.body == body or not body.endswith((b"\n\n", b"\r\n\r\n"))
+    elif got.status == 200:
+        before = before_the_error(got, outcome)
+        assert (body + b"\n").startswith(before) and b"[DONE]" not in before
+    else:
+        assert got.status >= 400 and not got.broke
+        assert_names(got.json(), outcome, got)
 
 
 def in_pieces(body):

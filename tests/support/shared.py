@@ -99,9 +99,10 @@ def exchanges():
     return _params(folder, [_exchange(folder, json.loads(line)) for line in lines])
 
 
-def faults():
+def faults(gzip=None):
     folder = SHARED / "faults"
-    return _params(folder, [_fault(path) for path in sorted(folder.glob("*.json"))])
+    found = map(_fault, sorted(folder.glob("*.json")))
+    return _params(folder, [fault for fault in found if gzip in (None, fault.gzip)])
 
 
 def captures():

@@ -1,43 +1,15 @@
-"""What observe, guard and hold decide, with no socket and no clock."""
+"""What observe, guard and hold decide at each step of a reply."""
 
 import pytest
 
-from lastword.memory import MemoryBudget
-from lastword.relay.delivery.base import Terms
-from lastword.relay.delivery.decisions import Abort, Commit, Fail, Finish, Stop
+from lastword.relay.delivery.base import Abort, Commit, Fail, Finish, Stop
 from lastword.relay.delivery.guard import Guard, Hold
-from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
-from lastword_auditor.wire import DEFAULT_DIALECT, Audit, Ending, Options, conclude, find_endpoint
-from tests.e2e.conftest import CHAT, DONE, STOP, WORD, event
+from lastword_auditor.wire import Ending
+from tests.app.delivery.rig import STREAM_ID, Played
+from tests.e2e.conftest import DONE, JSON, STOP, WORD, event
 
 PREAMBLE = event({"choices": [{"index": 0, "delta": {"role": "assistant"}}]})
-SSE_HEAD = [(b"content-type", b"text/event-stream")]
-JSON_HEAD = [(b"content-type", b"application/json")]
-
-
-class Played:
-    """One attempt at a streamed chat request, played to a delivery."""
-
-    def __init__(self, mode, limit=1 << 20, **terms):
-        framing = find_endpoint("POST", CHAT, "").framing
-        self.audit = Audit(DEFAULT_DIALECT, Options(), expected=framing)
-        terms = Terms(upstream="up", stream_id="s1", streamed=True, **terms)
-        self.delivery = mode(self.audit, terms, Held(MemoryBudget(1 << 30), limit))
-        self.status = None
-
-    def head(self, status=200, headers=SSE_HEAD):
-        self.status = status
-        return self.delivery.on_head(status, headers)
-
-    def chunk(self, chunk):
-        return self.delivery.on_chunk(chunk, self.audit.feed(chunk))
-
-    def end(self, ending=Ending.END_OF_BODY):
-        last_event = next(iter(self.audit.close()), None)
-        report = self.audit.finish(ending.cause, self.status)
-        result = conclude(self.audit, report, ending, self.status, [], on_server_key=False, now=0)
-        return self.delivery.on_end(result, last_event)
 
 
 def body(commit):
@@ -47,7 +19,7 @@ def body(commit):
 
 def test_observe_passes_every_byte_as_it_comes():
     played = Played(Observe)
-    assert played.head().status == 200
+    assert played.head().head[0] == 200
     assert played.chunk(WORD[:9]) == WORD[:9]
     assert played.delivery.on_silence() is None
     assert played.end() == Finish()
@@ -93,13 +65,13 @@ def test_guard_keeps_back_an_ending_that_would_pass_a_cut_off_as_whole():
     decision = played.end()
     assert isinstance(decision, Abort)
     assert b"transport_closed" in decision.data
-    assert b"s1" in decision.data
+    assert STREAM_ID.encode() in decision.data
 
 
 def test_guard_streams_json_lines_one_by_one():
     line = WORD.removeprefix(b"data: ").strip() + b"\n"
-    played = Played(Guard)
-    played.head(headers=[(b"content-type", b"application/x-ndjson")])
+    played = Played(Guard, reads_any_form=True)
+    played.head(headers={"content-type": "application/x-ndjson"})
     assert played.chunk(line) == b""  # it may be a whole reply
     assert body(played.chunk(line)).strip() == (line * 2).strip()
     assert played.chunk(line).strip() == line.strip()
@@ -126,7 +98,7 @@ def test_a_stream_that_fails_unseen_keeps_its_200(mode):
     played.chunk(PREAMBLE)
     decision = played.end()
     assert isinstance(decision, Finish)
-    assert (decision.commit.status, body(decision.commit)) == (200, b"")
+    assert (decision.commit.head[0], body(decision.commit)) == (200, b"")
     assert b"transport_closed" in decision.data
 
 
@@ -142,12 +114,12 @@ def test_after_padding_a_failure_is_an_event_and_none_of_the_fragment():
 
 
 @pytest.mark.parametrize("mode", [Guard, Hold])
-def test_an_upstreams_own_error_goes_out_as_it_came(mode):
+def test_an_upstreams_own_error_waits_for_its_end(mode):
     played, refusal = Played(mode), b'{"error": {"message": "No."}}'
-    played.head(400, JSON_HEAD)
+    played.head(400, JSON)
     assert played.chunk(refusal) == b""
     commit = played.end().commit
-    assert (commit.status, body(commit)) == (400, refusal)
+    assert (commit.head[0], body(commit)) == (400, refusal)
 
 
 @pytest.mark.parametrize("mode", [Observe, Guard, Hold])
