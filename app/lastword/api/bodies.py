@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import gc
-import json
 import math
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -21,6 +20,7 @@ from lastword.bodies.long_json import (
     TooLongStringError,
     TooManyKeysError,
     load,
+    parser,
 )
 from lastword.http.errors import LimitError
 from lastword_harness import HarnessError
@@ -119,16 +119,14 @@ def _parse(body: bytes, max_keys: int) -> dict[str, Any]:
     return value
 
 
-def _parse_strictly(text: bytes) -> Any:
-    decoded = text.decode(errors="surrogatepass")
-    return json.loads(decoded, parse_constant=_finite, parse_float=_finite)
-
-
 def _finite(text: str) -> float:
     """Python would write the others back as words that no client can parse."""
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text[:32]} is not a finite number")
     return number
+
+
+_parse_strictly = parser("surrogatepass", parse_constant=_finite, parse_float=_finite)
 
 
 def _left_out_of_history(body: dict[str, Any]) -> int:

@@ -1,10 +1,9 @@
 """The further models that a request can run on its key, such as an advisor or an image tool."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
-from lastword.bodies.long_json import JsonSpan, members_of, parse_leniently
+from lastword.bodies.long_json import JsonSpan, members_of, parser
 
 UNNAMED = ""  # the provider chooses
 MAX_SETTING_KEYS = 250_000  # in a long body. It is a `logit_bias` for a whole vocabulary
@@ -20,7 +19,7 @@ _FREE_FORM = (
 )
 
 # A long body's values are sent as they are, so a key counts each time that it comes.
-_as_pairs = partial(parse_leniently, object_pairs_hook=tuple)
+_as_pairs = parser("replace", object_pairs_hook=tuple)
 _TOO_LONG_A_NAME = "…" * 2048
 
 

@@ -42,8 +42,13 @@ def is_long(text: bytes) -> bool:
     return len(text) > 4 << 20 or sum(map(text.count, (b",", b"[", b"{"))) > 100_000
 
 
-def parse_leniently(text: bytes, **hooks: Any) -> Any:
-    return json.loads(text.decode(errors="replace"), **hooks)
+def parser(errors: str, **hooks: Any) -> Parse:
+    """With one decoder for all steps: each new one leaves behind names that pin a megabyte."""
+    decoder = json.JSONDecoder(**hooks)
+    return lambda text: decoder.decode(text.decode(errors=errors))
+
+
+parse_leniently = parser("replace")
 
 
 def load(text: bytes, max_keys: int = sys.maxsize, parse: Parse = parse_leniently) -> Any:

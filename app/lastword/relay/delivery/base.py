@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -24,7 +24,7 @@ from lastword_auditor.wire import (
 NewHead: TypeAlias = tuple[int, Headers] | None  # None if the client has one already
 
 
-class ClientHas(Enum):
+class ClientHas(IntEnum):
     """Only the first two pass from one attempt to the next. The others follow a commit."""
 
     NOTHING = auto()
@@ -44,7 +44,9 @@ class HeadKind(Enum):
     DOCUMENT = auto()  # or whatever else a success brings
 
 
-BODY = ClientHas.BODY  # for the path of each token, since an enum is slow to give a member
+# For the path of each token, since an enum is slow to give a member.
+BODY, ERROR = ClientHas.BODY, HeadKind.ERROR
+_UNCOMMITTED = (ClientHas.NOTHING, ClientHas.PADDING)
 
 
 class Commit(Struct):
@@ -112,11 +114,11 @@ class Delivery(ABC):
 
     @property
     def committed(self) -> bool:
-        return self.client_has not in (ClientHas.NOTHING, ClientHas.PADDING)
+        return self.client_has not in _UNCOMMITTED
 
     def on_head(self, status: int, head: Headers) -> Commit | Stop | None:
         self._status, self._headers = status, head
-        self._head = HeadKind.DOCUMENT if is_accepted(status) else HeadKind.ERROR
+        self._head = HeadKind.DOCUMENT if is_accepted(status) else ERROR
         return None
 
     @abstractmethod
@@ -142,7 +144,7 @@ class Delivery(ABC):
     def _is_due(self, audit: Audit, events: list[Judged]) -> bool:
         """Whether the client could use what has come. An unstreamed reply waits for its verdict."""
         terms, framing = self._terms, audit.framing
-        if self._head is HeadKind.ERROR:
+        if self._head is ERROR:
             return False
         if audit.blind:
             return not audit.is_broken

@@ -17,6 +17,7 @@ from lastword.http import headers
 from lastword.http.errors import HttpError, format_error
 from lastword.relay.delivery.base import (
     BODY,
+    ERROR,
     Abort,
     ClientHas,
     Commit,
@@ -45,7 +46,7 @@ from lastword_auditor.wire import (
 
 _AFTER_PADDING = {ClientHas.NOTHING: ClientHas.PADDING, ClientHas.HEAD: ClientHas.PADDED_HEAD}
 _AFTER_COMMIT = {ClientHas.NOTHING: ClientHas.HEAD, ClientHas.PADDING: ClientHas.PADDED_HEAD}
-_ERROR = HeadKind.ERROR
+_BEFORE_BODY = (ClientHas.HEAD, ClientHas.PADDED_HEAD)
 
 
 class Guard(Delivery):
@@ -61,7 +62,7 @@ class Guard(Delivery):
         super().on_head(status, head)
         if self.client_has is ClientHas.PADDING and self._is_opaque():
             return Stop(Ending.UNKNOWN_ENCODING)
-        if self._head is HeadKind.ERROR:
+        if self._head is ERROR:
             return None
         self._headers = headers.without(head, b"content-length")  # an error may have to follow
         is_labelled = b"event-stream" in self._media_type() or self._has_own_type()
@@ -72,7 +73,7 @@ class Guard(Delivery):
         return self._commit() if self._is_due_at_head() else None
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bytes | Commit | Stop:
-        ready = chunk if self._head is _ERROR else self._events.take(chunk, events)
+        ready = chunk if self._head is ERROR else self._events.take(chunk, events)
         if ready is chunk and self.client_has is BODY:  # plain content
             return chunk
         self._note_providers_words(events)
@@ -87,7 +88,7 @@ class Guard(Delivery):
 
     def on_silence(self) -> Pad | None:
         """The first padding commits the client to status 200, though not to this attempt."""
-        if self._is_opaque() or (self.committed and self._head is _ERROR) or self._may_spoil():
+        if self._is_opaque() or (self.committed and self._head is ERROR) or self._may_spoil():
             return None
         if not (padding := self._events.padding(self.committed)):
             return None
@@ -123,7 +124,7 @@ class Guard(Delivery):
 
     def _as_body(self, data: bytes) -> bytes:
         """After our padding, a byte order mark would spoil the first event."""
-        if not data or (had := self.client_has) not in _AFTER_COMMIT.values():
+        if not data or (had := self.client_has) not in _BEFORE_BODY:
             return data
         self.client_has = BODY
         return data.removeprefix(BOM_UTF8) if had is ClientHas.PADDED_HEAD else data
@@ -198,7 +199,7 @@ class Guard(Delivery):
         ):
             return False
         # Under another type, no SDK would raise.
-        return self._head is not _ERROR and b"json" in headers.find(self._headers, b"content-type")
+        return self._head is not ERROR and b"json" in headers.find(self._headers, b"content-type")
 
     def _note_providers_words(self, events: list[Judged]) -> None:
         for kind, _, data in events:
@@ -206,7 +207,7 @@ class Guard(Delivery):
                 self._providers_words = error_message(data)
 
     def _overflow(self, cap: Ending) -> Commit | Stop:
-        if self.client_has is ClientHas.PADDING and self._head is HeadKind.ERROR:
+        if self.client_has is ClientHas.PADDING and self._head is ERROR:
             return Stop(cap)  # an error page must not follow our padding
         return self._commit()  # the chance of a retry is worth less than the reply
 
@@ -235,4 +236,4 @@ class Hold(Guard):
         return False
 
     def _commit_if_due(self, events: list[Judged]) -> Commit | bytes:
-        return self._commit() if self._audit.is_foreign and self._head is not _ERROR else b""
+        return self._commit() if self._audit.is_foreign and self._head is not ERROR else b""
