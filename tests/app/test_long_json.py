@@ -11,10 +11,9 @@ import pytest
 from lastword.api.bodies import few_full_collections
 from lastword.auth.models import further_models
 from lastword.bodies import long_json
-from lastword.bodies.fields import read_fields, write_fields
+from lastword.bodies.fields import MAX_FIELDS, ROOM_BYTES, pruned, read_fields, write_fields
 from lastword.bodies.long_json import STEP_BYTES, JsonSpan, TooManyKeysError, load
 from lastword.bodies.outline import outline_of
-from lastword.bodies.pruning import MAX_FIELDS, ROOM_BYTES, pruned
 from lastword.http.errors import LimitError
 from lastword.store import json_text
 from lastword_auditor.wire import DIALECTS

@@ -6,8 +6,8 @@ body is outlined first. That counts its values, and leaves little to parse for i
 
 import io
 
+from lastword.bodies.fields import pruned
 from lastword.bodies.long_json import STEP_BYTES, is_long
-from lastword.bodies.pruning import pruned
 from lastword.compression import slices
 
 LONGEST_KEPT_STRING = 512

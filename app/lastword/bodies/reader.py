@@ -6,10 +6,10 @@ from collections.abc import AsyncIterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from lastword.bodies.fields import pruned
 from lastword.bodies.long_json import STEP_BYTES, is_long
 from lastword.bodies.memory import Share
 from lastword.bodies.outline import Outline
-from lastword.bodies.pruning import pruned
 from lastword.compression import (
     CorruptBodyError,
     Inflater,

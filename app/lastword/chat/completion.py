@@ -1,6 +1,5 @@
 """`@adia-ai/llm`'s proxy mode: its request is written for the provider, and relayed, guarded."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +8,9 @@ from starlette.types import Receive, Scope, Send
 
 from lastword.asgi.downstream import AsgiDownstream
 from lastword.auth.lending import lent
+from lastword.bodies.long_json import load
 from lastword.bodies.memory import Share
 from lastword.bodies.reader import SMALL_BYTES
-from lastword.bodies.scanner import Scanner
 from lastword.chat.calls import write_call
 from lastword.config import Config
 from lastword.http.errors import HttpError
@@ -89,5 +88,5 @@ def _written(asked: CompletionRequest, upstream: Upstream, model: str) -> Call:
 
 def _written_anew(written_from: bytes, upstream: Upstream, model: str | None) -> Call:
     """By the fallback's own profile, and in the dialect that the page reads."""
-    asked = CompletionRequest.parse(Scanner(written_from, sys.maxsize).value())
+    asked = CompletionRequest.parse(load(written_from))
     return _written(asked, upstream, model or asked.model)

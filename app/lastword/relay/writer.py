@@ -9,18 +9,10 @@ from lastword.http.headers import Headers
 from lastword.keep_alive import keep_alive
 from lastword.memory import MemoryBudget
 from lastword.relay.client import Client
-from lastword.relay.delivery.base import (
-    ClientHas,
-    Commit,
-    Delivery,
-    DeliveryTerms,
-    Fail,
-    Finish,
-    Stop,
-)
+from lastword.relay.delivery.base import ClientHas, Commit, Delivery, DeliveryTerms, Fail, Stop
 from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.held import Held
-from lastword.relay.delivery.observe import NoStream, Observe
+from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
 from lastword.upstream.call import Call
 from lastword.upstream.receiver import Stopped
@@ -81,15 +73,14 @@ class Writer:
             may_stream=call.endpoint is not None and call.endpoint.is_mapped,
             may_retry=may_retry,
             retries_empty=self._asked.upstream.settings.retry_empty,
+            refuses_stream=call.refuses_stream,
             request_headers=self._asked.headers,
         )
         if audit is None or self._mode == "observe":
-            plain = NoStream if audit is None and call.refuses_stream else Observe
-            self._delivery = plain(audit, terms, self._held, has)
+            self._delivery = Observe(audit, terms, self._held, has)
         else:
-            self._delivery = (Hold if self._mode == "hold" else Guard)(
-                audit, terms, self._held, has
-            )
+            guard = Hold if self._mode == "hold" else Guard
+            self._delivery = guard(audit, terms, self._held, has)
 
     def on_head(self, status: int, headers: Headers) -> None:
         if self._is_last_attempt:
@@ -147,7 +138,7 @@ class Writer:
             await client.drain(timeouts)
             await asyncio.sleep(APART_SECONDS)
             self._downstream.write(decision.apart)
-        if isinstance(decision, Finish):
+        if not decision.breaks_off:
             self._downstream.end()
         await client.drain(timeouts)
 

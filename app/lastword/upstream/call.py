@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import httpx
 
-from lastword.bodies.scanner import is_long
+from lastword.bodies.long_json import is_long
 from lastword.http.headers import Headers, find
 from lastword.transport.direct import DirectTransport
 from lastword.transport.request import OutgoingRequest

@@ -6,7 +6,7 @@ import httpx
 
 from lastword.http.errors import format_error
 from lastword.memory import MemoryBudget
-from lastword.relay.delivery.base import Abort, ClientHas, Commit, DeliveryTerms, Fail, Pad, Stop
+from lastword.relay.delivery.base import ClientHas, Commit, DeliveryTerms, Fail, Pad, Stop
 from lastword.relay.delivery.held import Held
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import Audit, Ending, Options, conclude, find_endpoint
@@ -109,4 +109,4 @@ class Played:
             case _:
                 self._obey(decision.commit, got)
                 self._obey(decision.data + decision.apart, got)
-                got.broke = isinstance(decision, Abort)
+                got.broke = decision.breaks_off

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword.relay.delivery.base import Abort, Commit, Fail, Finish, Stop
+from lastword.relay.delivery.base import Commit, Fail, Finish, Stop
 from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.observe import Observe
 from lastword_auditor.wire import Ending
@@ -29,7 +29,7 @@ def test_observe_never_tidies_a_reset_into_an_end():
     played = Played(Observe)
     played.head()
     played.chunk(WORD)
-    assert played.end(Ending.CONNECTION_RESET) == Abort()
+    assert played.end(Ending.CONNECTION_RESET) == Finish(breaks_off=True)
 
 
 @pytest.mark.parametrize("mode", [Observe, Guard])
@@ -63,7 +63,7 @@ def test_guard_keeps_back_an_ending_that_would_pass_a_cut_off_as_whole():
     played.head()
     assert played.chunk(WORD + DONE) == WORD
     decision = played.end()
-    assert isinstance(decision, Abort)
+    assert decision.breaks_off
     assert b"transport_closed" in decision.data
     assert STREAM_ID.encode() in decision.data
 
@@ -97,7 +97,7 @@ def test_a_stream_that_fails_unseen_keeps_its_200(mode):
     played.head()
     played.chunk(PREAMBLE)
     decision = played.end()
-    assert isinstance(decision, Finish)
+    assert not decision.breaks_off
     assert (decision.commit.head[0], body(decision.commit)) == (200, b"")
     assert b"transport_closed" in decision.data
 
@@ -108,7 +108,7 @@ def test_after_padding_a_failure_is_an_event_and_none_of_the_fragment():
     played.chunk(WORD)
     assert played.delivery.on_silence().data.startswith(b":")
     decision = played.end()
-    assert isinstance(decision, Finish)
+    assert not decision.breaks_off
     assert b"transport_closed" in decision.data
     assert b"Hello" not in decision.data
 

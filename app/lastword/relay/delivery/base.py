@@ -76,14 +76,7 @@ class Finish(Struct):
     commit: Commit | None = None
     data: bytes = b""
     apart: bytes = b""  # after a pause, so that the client gets it in a read of its own
-
-
-class Abort(Struct):
-    """Send these, and break the connection off."""
-
-    commit: Commit | None = None
-    data: bytes = b""
-    apart: bytes = b""
+    breaks_off: bool = False  # the connection is closed without the body's end
 
 
 class Fail(Struct):
@@ -100,6 +93,7 @@ class DeliveryTerms(Struct, frozen=True, kw_only=True):
     may_stream: bool = False  # it did not say so in a way that we know
     may_retry: bool = False
     retries_empty: bool = False
+    refuses_stream: bool = False  # unless it is audited
     request_headers: Headers = []
 
 
@@ -130,7 +124,7 @@ class Delivery(ABC):
         return None
 
     @abstractmethod
-    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Abort | Fail:
+    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Fail:
         """Asked only of the last attempt."""
 
     def _commit(self) -> Commit:
@@ -157,12 +151,11 @@ class Delivery(ABC):
         empty = audit.claim is Outcome.COMPLETED and not audit.has_content
         return audit.claim is not None and not (audit.in_doubt or (empty and terms.retries_empty))
 
-    def _end_as_upstream_did(self, result: Result) -> Finish | Abort:
+    def _end_as_upstream_did(self, result: Result) -> Finish:
         """What broke off breaks off for the client too: a reset is never tidied into an end."""
         commit = None if self.committed else self._commit()
-        if result.ending is Ending.END_OF_BODY or self._only_lingered(result):
-            return Finish(commit)
-        return Abort(commit)
+        is_whole = result.ending is Ending.END_OF_BODY or self._only_lingered(result)
+        return Finish(commit, breaks_off=not is_whole)
 
     def _only_lingered(self, result: Result) -> bool:
         """We stopped waiting for a reply that had its last word, and promised no length."""

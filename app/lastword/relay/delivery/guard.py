@@ -18,7 +18,6 @@ from lastword.http.errors import HttpError, format_error
 from lastword.relay.delivery.base import (
     BODY,
     ERROR,
-    Abort,
     ClientHas,
     Commit,
     Delivery,
@@ -96,7 +95,7 @@ class Guard(Delivery):
         self.client_has = _AFTER_PADDING.get(self.client_has, self.client_has)
         return Pad(head, padding)
 
-    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Abort | Fail:
+    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Fail:
         self._note_providers_words([last_event] if last_event else [])
         if result.is_answer:
             return self._finish(self._events.rest(last_event))
@@ -111,7 +110,7 @@ class Guard(Delivery):
             case ClientHas.WHITE_SPACE, _:
                 # No JSON, so that its SDK raises, and retries only as it would.
                 words = format_error(error, self._terms.stream_id).encode()
-                return (Finish if result.ending is Ending.END_OF_BODY else Abort)(data=words)
+                return Finish(data=words, breaks_off=result.ending is not Ending.END_OF_BODY)
             case _:  # it has a 200, or gets one: clients retry a 5xx far more than a broken stream
                 return self._end_in_event(error, result)
 
@@ -137,7 +136,7 @@ class Guard(Delivery):
             self._headers = [*self._headers, (b"content-length", b"%d" % self._held.size)]
         return Finish(self._commit())
 
-    def _end_in_event(self, error: HttpError, result: Result) -> Finish | Abort:
+    def _end_in_event(self, error: HttpError, result: Result) -> Finish:
         # Clients also retry an error that comes before any content.
         ended_empty = result.ending is Ending.END_OF_BODY and not self._events.has_begun
         is_final = self._replaces_stream(result) and (ended_empty or not self.committed)
@@ -151,7 +150,7 @@ class Guard(Delivery):
         )
         head = self._new_head(200, self._stream_head())
         commit = Commit(head, deque()) if head else None
-        return (Abort if ending.breaks_off else Finish)(commit, ending.data, ending.apart)
+        return Finish(commit, ending.data, ending.apart, ending.breaks_off)
 
     def _replaces_stream(self, result: Result) -> bool:
         """Whether, with no proxy, the client would have seen a stream of events break."""

@@ -3,7 +3,6 @@
 from lastword.http.headers import Headers, find
 from lastword.relay.delivery.base import (
     BODY,
-    Abort,
     ClientHas,
     Commit,
     Delivery,
@@ -25,6 +24,9 @@ class Observe(Delivery):
         self._audit = audit
 
     def on_head(self, status: int, head: Headers) -> Commit | Stop | None:
+        is_refusing = self._terms.refuses_stream and self._audit is None and is_accepted(status)
+        if is_refusing and is_stream_type(find(head, b"content-type")):
+            return Stop(Ending.UNAUDITED_STREAM)
         super().on_head(status, head)
         return None if self._terms.may_retry else self._commit()
 
@@ -37,18 +39,9 @@ class Observe(Delivery):
             return self._commit()
         return b""
 
-    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Abort | Fail:
+    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Fail:
         if result.ending is Ending.UNAUDITED_STREAM:
             return Fail(unaudited_stream(self._terms.upstream))
         if result.status is None:
             return Fail(failure_of(result, self._terms.upstream))
         return self._end_as_upstream_did(result)
-
-
-class NoStream(Observe):
-    """Where unaudited streams are refused, a reply that turns out to be one is not sent."""
-
-    def on_head(self, status: int, head: Headers) -> Commit | Stop | None:
-        if is_accepted(status) and is_stream_type(find(head, b"content-type")):
-            return Stop(Ending.UNAUDITED_STREAM)
-        return super().on_head(status, head)
