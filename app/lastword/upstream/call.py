@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
-from lastword.bodies.scanner import is_long
+from lastword.bodies.long_json import is_long
 from lastword.http.headers import Headers, find
 from lastword.transport.base import IncomingReply, OutgoingRequest, RequestBody
 from lastword.upstream.upstream import Upstream
