@@ -85,6 +85,6 @@ async def _problem_with(tool: Tool, seconds: float) -> str | None:
         return f"input_schema can't be checked: {error}"
     _passed[digest] = None
     _passed.move_to_end(digest)
-    if len(_passed) > REMEMBERED_SCHEMAS:
+    while len(_passed) > REMEMBERED_SCHEMAS:
         _passed.popitem(last=False)
     return None
