@@ -1,7 +1,7 @@
-"""Cuts a wait short for less than `asyncio.timeout` costs. A request would need four of those."""
+"""Timers that cost less than `asyncio.timeout`, of which a request would need four."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from types import TracebackType
 
@@ -78,3 +78,18 @@ class TimeoutQueue:
                 return
             del self._due[give_up]
             give_up()
+
+
+async def keep_alive(
+    interval: float, written_at: Callable[[], float], pad: Callable[[], Awaitable[None]]
+) -> None:
+    """Pads a silence, on which a client or its load balancer would give up, until it is cancelled.
+
+    Silence counts from now, since a slow upload was none.
+    """
+    left = interval
+    while True:
+        await asyncio.sleep(left)
+        if (left := written_at() + interval - monotonic()) <= 0:
+            await pad()
+            left = interval

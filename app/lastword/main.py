@@ -14,7 +14,6 @@ from starlette.types import ASGIApp, Lifespan
 
 from lastword.api import openapi
 from lastword.api.approvals import approval_routes
-from lastword.api.captures import capture_routes
 from lastword.api.chat import SESSION_HEADER, chat_routes
 from lastword.api.context import CONFIG
 from lastword.api.errors import handle_errors
@@ -22,15 +21,14 @@ from lastword.api.ignored import WARNING_HEADER
 from lastword.api.openai import openai_routes
 from lastword.api.operations import operations_routes
 from lastword.api.sessions import session_routes
-from lastword.api.streams import stream_routes
+from lastword.api.streams import capture_routes, stream_routes
 from lastword.asgi.bridge import call_asgi
 from lastword.bodies.allocator import give_back_large_blocks
 from lastword.chat.host import Host
 from lastword.config import Config, build_config
 from lastword.http import cors
-from lastword.http.downstream import Downstream
+from lastword.http.downstream import Downstream, Request
 from lastword.http.headers import STREAM_ID
-from lastword.http.request import Request
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
 from lastword.relay.routes import is_relayed

@@ -1,4 +1,4 @@
-"""A bound on memory that many requests share."""
+"""A bound on memory that many replies share. They give up at it, where a body would wait."""
 
 from dataclasses import dataclass
 

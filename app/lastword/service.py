@@ -16,11 +16,10 @@ from lastword.store.capture_log import CaptureLog
 from lastword.store.stream_log import StreamLog
 from lastword.telemetry.log import ReplyLog
 from lastword.telemetry.metrics import CostMeter, Metrics
-from lastword.telemetry.origin import Origin
+from lastword.telemetry.origin import Kind, Origin
 from lastword.telemetry.otel_variables import wants_traces
 from lastword.telemetry.record import Record
 from lastword.telemetry.refusals import Refusals
-from lastword.telemetry.span import Kind
 
 if TYPE_CHECKING:
     from lastword.telemetry.otel import Traces

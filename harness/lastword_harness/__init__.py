@@ -10,9 +10,8 @@ from lastword_harness.limits import Limits
 from lastword_harness.models.base import Failure, Model, ModelOptions, ModelRequest, OnDelta, Reply
 from lastword_harness.models.http import HttpModel
 from lastword_harness.models.profile import Profile
-from lastword_harness.prompt import Layer
+from lastword_harness.prompt import Layer, Resource
 from lastword_harness.reducer import reduce, reduce_all
-from lastword_harness.resources import Resource
 from lastword_harness.session import Session, create_session, load_session
 from lastword_harness.tools.base import Tool, ToolContext, TurnContext
 from lastword_harness.tools.endpoints import http_tool

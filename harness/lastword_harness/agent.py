@@ -24,8 +24,7 @@ from lastword_harness.models.http import HttpModel
 from lastword_harness.obscured import Secrets
 from lastword_harness.openings import open_exchange, way_to
 from lastword_harness.output import Output
-from lastword_harness.prompt import Layer, compose
-from lastword_harness.resources import Resource
+from lastword_harness.prompt import Layer, Resource, compose
 from lastword_harness.rounds import Rounds
 from lastword_harness.scope import Assignment, Scope, guard, scope_of
 from lastword_harness.session import (

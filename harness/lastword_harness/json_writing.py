@@ -1,12 +1,42 @@
-"""Writes large JSON in steps. `json.dumps` keeps the GIL to its end, so a thread gains nothing."""
+"""Large JSON data, which is measured and written without holding the event loop."""
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
+MAX_DEPTH = 100  # copying, checking and writing all recurse, and Python allows 1,000 frames
 STEP_VALUES = 5000
 STEP_CHARACTERS = 256 << 10
+
+
+def excess(value: Any, max_values: int) -> str | None:
+    """The limit that it is over, if any: "values" or "depth". The limit bounds the time too."""
+    level: list[Collection[Any]] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        if (max_values := max_values - sum(map(len, level))) < 0:
+            return "values"
+        level = [
+            item.values() if isinstance(item, dict) else item
+            for items in level
+            for item in items
+            if isinstance(item, (dict, list))
+        ]
+        if not level:
+            return None
+    return "depth"
+
+
+def values_in(text: str, most: float) -> float:
+    """Of a JSON text, without parsing it. Any number above `most` means only that."""
+    if "\\" in text:
+        text = text.replace("\\\\", "").replace('\\"', "")
+    if text.count('"') > 4 * most:  # no value has more than a key and a string
+        return most + 1
+    bare = "_".join(text.split('"')[::2])
+    if (commas := bare.count(",")) > most:
+        return commas
+    return commas + sum(map(bare.count, "[{")) - sum(map(bare.count, ("[]", "{}")))
 
 
 def is_brief(value: Any) -> bool:
@@ -25,7 +55,7 @@ def is_brief(value: Any) -> bool:
 
 
 def pieces(value: Any, encoder: json.JSONEncoder) -> Iterator[str]:
-    """What `encoder.encode` gives, where that does not indent."""
+    """What `encoder.encode` gives with no indent. That keeps the GIL, so a thread gains nothing."""
     if is_brief(value):
         yield encoder.encode(value)
     elif isinstance(value, str):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from lastword_harness.branches import every_message
 from lastword_harness.client_messages import frame_client_message
 from lastword_harness.errors import NotRunError
-from lastword_harness.json_size import values_in
+from lastword_harness.json_writing import values_in
 from lastword_harness.messages import parts_of, text_of
 from lastword_harness.session import Session
 

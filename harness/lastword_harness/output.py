@@ -14,7 +14,7 @@ import pydantic
 
 from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, ToolError
-from lastword_harness.json_size import excess, values_in
+from lastword_harness.json_writing import excess, values_in
 from lastword_harness.limits import Limits
 from lastword_harness.models.base import PromptBlock
 from lastword_harness.tools.base import Tool, ToolContext

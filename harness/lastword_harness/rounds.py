@@ -10,7 +10,7 @@ from itertools import takewhile
 from lastword_auditor.wire import Outcome, retry_wait
 from lastword_harness import events, output
 from lastword_harness.events import Event, Stage
-from lastword_harness.json_size import MAX_DEPTH, excess
+from lastword_harness.json_writing import MAX_DEPTH, excess
 from lastword_harness.messages import Message, parts_of, text_of, well_formed
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply

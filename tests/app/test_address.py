@@ -6,8 +6,7 @@ import socket
 import pytest
 
 from lastword.http.errors import HttpError
-from lastword.upstream import address
-from lastword.upstream.address import Address
+from lastword.upstream.upstream import Address
 
 NAME = "llm.shop.example"
 
@@ -54,7 +53,7 @@ async def test_the_last_answer_outlasts_an_outage_and_a_new_one_replaces_it(name
         await asyncio.sleep(0.01)
         return await upstream.is_private()
 
-    monkeypatch.setattr(address, "FRESH_SECONDS", -1)
+    monkeypatch.setattr("lastword.upstream.upstream.FRESH_SECONDS", -1)
     upstream = Address(NAME, 1, False)
     with pytest.raises(HttpError, match="can't be looked up"):
         await upstream.is_private()

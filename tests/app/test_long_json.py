@@ -15,7 +15,7 @@ from lastword.bodies.fields import MAX_FIELDS, ROOM_BYTES, pruned, read_fields, 
 from lastword.bodies.long_json import STEP_BYTES, JsonSpan, TooManyKeysError, load
 from lastword.bodies.outline import outline_of
 from lastword.http.errors import LimitError
-from lastword.store import json_text
+from lastword.store import session_tables
 from lastword_auditor.wire import DIALECTS
 
 SIGNS = ['"', "\\", "\n", "é", "€", "😀", "\ud83d", "\ude00", "a", "u", "word ", "NaN", "-Infinity"]
@@ -96,7 +96,7 @@ def test_what_would_take_too_long_is_refused_but_read_from_the_store(monkeypatch
     for text, words in [(deep, "nested more than"), (b"[%b]" % (SPACE * 2), "white space")]:
         with pytest.raises((ValueError, RecursionError), match=words):
             load(text)
-        assert json_text.load(text.decode()) == json.loads(text)
+        assert session_tables.load(text.decode()) == json.loads(text)
 
 
 def test_no_parser_gets_more_than_a_step():

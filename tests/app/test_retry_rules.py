@@ -2,8 +2,7 @@
 
 import pytest
 
-from lastword.upstream import health
-from lastword.upstream.health import Breaker, RetryBudget
+from lastword.upstream.upstream import Breaker, RetryBudget
 from lastword_auditor.attempts import waits
 from lastword_auditor.dialects.provider_errors import ProviderError
 
@@ -74,7 +73,7 @@ def test_a_quiet_spell_saves_only_twenty_retries():
 
 def test_the_breaker_lets_one_probe_through_at_a_time(monkeypatch):
     now = 0
-    monkeypatch.setattr(health, "monotonic", lambda: now)
+    monkeypatch.setattr("lastword.upstream.upstream.monotonic", lambda: now)
     breaker = Breaker(skip_after=2, skip_for=30)
 
     def admitted():

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from lastword.auth import jwts
 from lastword.auth.access import Access
 from lastword.auth.users import Users
+from lastword.http.downstream import Request
 from lastword.http.errors import HttpError
-from lastword.http.request import Request
 from lastword.settings import Settings
 from tests.support.upstream import Reply, Upstream
 

@@ -14,8 +14,8 @@ import brotli
 
 from lastword.bodies import memory, reader
 from lastword.compression import PIECE_BYTES, CorruptBodyError, Inflater, inflate_whole, zstd
+from lastword.http.downstream import Request
 from lastword.http.errors import LimitError
-from lastword.http.request import Request
 from lastword.settings import Settings
 from lastword.upstream.tap import Tap
 from lastword_auditor import FinishCause

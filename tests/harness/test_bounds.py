@@ -27,8 +27,8 @@ from lastword_harness import (
     reduce,
 )
 from lastword_harness.frontends.exchanges import structured
-from lastword_harness.json_size import excess, values_in
-from lastword_harness.models import reading, tool_calls
+from lastword_harness.json_writing import excess, values_in
+from lastword_harness.models import assembler, reading
 from lastword_harness.reducer import reduce_all
 from lastword_harness.testing import Say
 from lastword_harness.tools import checker
@@ -239,7 +239,7 @@ def test_arguments_are_counted_before_they_are_parsed(dialect, monkeypatch):
     monkeypatch.setattr(reading, "EVENT_ALLOWANCE", 0)
     reply, _ = read(dialect, calling_with(dialect, {"csv": '"[1]",' * 500}), max_values=100)
     assert reply.outcome == "tool_use"
-    monkeypatch.delattr(tool_calls, "_parsed")
+    monkeypatch.delattr(assembler, "_parsed")
     reply, _ = read(dialect, calling_with(dialect, {"a": [0] * 500}), max_values=100)
     assert (reply.outcome, reply.failure.retryable) == ("invalid", False)
     assert "max_reply_values (100 " in reply.failure.message

@@ -7,15 +7,13 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, cast
 
-from lastword.agents.hosted import HostedAgent
+from lastword.agents.hosted import HostedAgent, reached, refuse_ways_round
 from lastword.agents.imports import NotFoundError, find_object
-from lastword.agents.reach import reached, refuse_ways_round
 from lastword.settings import Settings, SettingsError
 from lastword.settings.agents import AgentSettings, McpSettings, Text
 from lastword.settings.fields import Target, to_target
 from lastword.settings.schema import BUILT_IN_UPSTREAMS, DEFAULT_AGENT
-from lastword.settings.secrets import secret_in
-from lastword.text_files import to_text
+from lastword.text_files import secret_in, to_text
 from lastword_auditor.wire import DIALECTS
 from lastword_harness import Agent, HarnessError, Layer, McpServer, Resource, Tool, http_tool, tool
 from lastword_harness.delegation import Delegate, delegate

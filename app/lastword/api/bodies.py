@@ -14,7 +14,7 @@ from fastapi import Request
 
 from lastword.api.context import config_of, share_of
 from lastword.api.history import LEFT_OUT, HistoryReader
-from lastword.asgi.downstream import request_of
+from lastword.asgi.bridge import request_of
 from lastword.bodies.long_json import (
     MAX_WIDE_CHARACTERS,
     TooLongStringError,
@@ -26,7 +26,7 @@ from lastword.http.errors import LimitError
 from lastword_harness import HarnessError
 from lastword_harness.frontends import frontend_of
 from lastword_harness.frontends.base import ChatRequest, TooManyFieldsError, Wire
-from lastword_harness.json_size import MAX_DEPTH, excess
+from lastword_harness.json_writing import MAX_DEPTH, excess
 from lastword_harness.long_work import run_work
 
 W = TypeVar("W", bound=Wire)

@@ -8,12 +8,22 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel
 
 from lastword.api.bodies import Posted, reading_json
-from lastword.api.context import check_access, config_of, holding_memory, identify, share_of
+from lastword.api.context import (
+    Files,
+    check_access,
+    config_of,
+    file_delivery,
+    find_session,
+    holding_memory,
+    identify,
+    make_room,
+    share_of,
+    stop_turn,
+)
 from lastword.api.errors import errors, or_json
 from lastword.api.ignored import WARNING_HEADER, IgnoredFieldsWarner
 from lastword.api.replies import session_reply
-from lastword.api.session_access import Files, file_delivery, find_session, make_room, stop_turn
-from lastword.asgi.downstream import request_of
+from lastword.asgi.bridge import request_of
 from lastword.auth.users import User
 from lastword.chat.completion import Completion, is_completion
 from lastword.chat.event_stream import EventStream

@@ -19,8 +19,8 @@ from lastword.compression import (
     UnknownEncodingError,
     slices,
 )
+from lastword.http.downstream import Request
 from lastword.http.errors import LimitError
-from lastword.http.request import Request
 from lastword.settings import Settings
 from lastword_harness import HarnessError
 from lastword_harness.long_work import run_work

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from lastword.api.context import config_of
 from lastword.api.errors import errors
-from lastword.asgi.downstream import request_of
+from lastword.asgi.bridge import request_of
 from lastword.service import Service
 from lastword.telemetry.metrics import CONTENT_TYPE
 

@@ -6,11 +6,20 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from lastword.api.context import config_of, holding_memory, identify, share_of
+from lastword.api.context import (
+    Files,
+    config_of,
+    file_delivery,
+    holding_memory,
+    identify,
+    make_room,
+    require_session,
+    share_of,
+    stop_turn,
+)
 from lastword.api.errors import errors
 from lastword.api.files import SERVED_TYPES, file_reply
 from lastword.api.replies import session_reply
-from lastword.api.session_access import Files, file_delivery, make_room, require_session, stop_turn
 from lastword.chat.host import Host, agents_for, is_approver, require_agents, view_of
 from lastword.http.errors import HttpError
 from lastword_harness import HarnessError

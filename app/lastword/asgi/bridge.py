@@ -1,17 +1,19 @@
-"""Has an ASGI application answer a `Request`, through its `Downstream`."""
+"""Has FastAPI answer a request through its `Downstream`, and gives its routes what ASGI lacks."""
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from starlette.types import ASGIApp, Message
+from starlette.types import ASGIApp, Message, Receive, Scope
 
-from lastword.asgi.downstream import REQUEST, SUCCESSOR
-from lastword.http.downstream import ClientLeft, Downstream
+from lastword.http.downstream import ClientLeft, Downstream, Request
 from lastword.http.headers import Headers, date_header
-from lastword.http.request import Request
 
 _ORIGIN = re.compile(rb"^https?://[^/]*(?=/[^/]|/$)")
+# Keys in the scope's state.
+REQUEST = "lastword.request"
+SUCCESSOR = "lastword.successor"
 
 
 async def call_asgi(
@@ -75,3 +77,18 @@ def _without_origin(headers: Headers) -> Headers:
     return [
         (name, _ORIGIN.sub(b"", value) if name == b"location" else value) for name, value in headers
     ]
+
+
+def request_of(scope: Scope) -> Request:
+    request: Request = scope["state"][REQUEST]
+    return request
+
+
+async def until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def hand_over(scope: Scope, successor: Callable[[Downstream], Awaitable[None]]) -> None:
+    """In place of a reply. Once FastAPI has returned, `successor` answers, with no ASGI between."""
+    scope["state"][SUCCESSOR] = successor

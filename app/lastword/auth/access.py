@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from lastword.auth.credentials import TOKEN_HEADER, cookie_tokens, credentials, keys
 from lastword.auth.tokens import MADE_TOKEN
+from lastword.http.downstream import Request
 from lastword.http.errors import HttpError
-from lastword.http.request import Request
 from lastword.http.site import is_browser
 from lastword.settings import Settings
 from lastword.upstream.upstream import Upstream

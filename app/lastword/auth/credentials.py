@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
-from lastword.http.request import Request
+from lastword.http.downstream import Request
 from lastword_auditor.wire import DIALECTS
 
 TOKEN_HEADER = b"x-lastword-token"

@@ -25,9 +25,9 @@ from lastword.auth.models import UNNAMED, further_models
 from lastword.auth.tokens import MADE_TOKEN
 from lastword.bodies.fields import read_fields, write_fields
 from lastword.bodies.long_json import TooLongStringError, TooManyKeysError
+from lastword.http.downstream import Request
 from lastword.http.errors import HttpError
 from lastword.http.headers import Headers, to_upstream
-from lastword.http.request import Request
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import MAX_NAME_LENGTH, Dialect

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lastword.settings import Settings
 from lastword.settings.fields import to_token
-from lastword.settings.secrets import read_secret
+from lastword.text_files import read_secret
 
 # By this a token is known as ours, and kept from providers, long after it was retired.
 PREFIX = "lwt_"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from lastword.auth.access import Access
 from lastword.auth.credentials import cookie_tokens, credentials, keys
+from lastword.http.downstream import Request
 from lastword.http.errors import HttpError
-from lastword.http.request import Request
 from lastword.settings import Settings
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from lastword.settings.fields import Target
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
 from lastword_harness.models.base import ModelRequest
-from lastword_harness.models.base_url import path_below, query_of
-from lastword_harness.models.codec import Codec
+from lastword_harness.models.codec import Codec, path_below, query_of
 from lastword_harness.models.profile import Profile
 
 

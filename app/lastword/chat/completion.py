@@ -6,15 +6,15 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from lastword.asgi.downstream import hand_over
+from lastword.asgi.bridge import hand_over
 from lastword.auth.lending import lent
 from lastword.bodies.long_json import load
 from lastword.bodies.memory import Share
 from lastword.bodies.reader import SMALL_BYTES
 from lastword.chat.calls import write_call
 from lastword.config import Config
+from lastword.http.downstream import Request
 from lastword.http.errors import HttpError
-from lastword.http.request import Request
 from lastword.relay.client import Client
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import HOLD_KEEP_ALIVE_SECONDS, Intake

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from lastword.agents.hosted import HostedAgent
 from lastword.auth.users import User
-from lastword.chat.file_loading import LoadingModel, TurnFiles
+from lastword.chat.file_delivery import LoadingModel, TurnFiles
 from lastword.chat.model import UpstreamModel
 from lastword.config import Config
 from lastword.service import Service

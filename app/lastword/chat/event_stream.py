@@ -9,11 +9,10 @@ from typing import Any, cast
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from lastword.asgi.downstream import until_disconnect
+from lastword.asgi.bridge import until_disconnect
 from lastword.chat.file_delivery import FileDelivery
 from lastword.compression import slices
-from lastword.interrupts import Interrupt
-from lastword.keep_alive import keep_alive
+from lastword.interrupts import Interrupt, keep_alive
 from lastword.shutdown import Shutdown
 from lastword.store.database import DatabaseError
 from lastword.store.session_rows import Numbered

@@ -1,30 +1,98 @@
-"""How a reply gives its client the session's stored files: as links, or as data URLs.
+"""A stored file is loaded only where it is sent: in a model's request, or to a client."""
 
-Data is not loaded for a frontend to encode, since most turns repeat none of it. The frontend gets
-a data URL whose payload is a placeholder, and that is filled in as the reply's bytes go out.
-"""
-
+import asyncio
 import re
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias, cast
 from urllib.parse import quote
 
+from lastword.bodies.memory import Share
+from lastword.http.errors import LimitError
 from lastword.store.files import SessionFiles
-from lastword.store.references import Reference, at_url, swap_in_event, swap_in_session
+from lastword.store.references import (
+    Reference,
+    at_url,
+    swap_in_event,
+    swap_in_messages,
+    swap_in_session,
+)
 from lastword.store.session_rows import Numbered
+from lastword.telemetry.refusals import Refusals
+from lastword_auditor.wire import Outcome
 from lastword_harness.frontends.base import SessionView
-from lastword_harness.messages import Attachment
+from lastword_harness.messages import Attachment, Message, files_in
+from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
 
+COPIES = 2  # as a value, and written out for a model
 FileForm: TypeAlias = Literal["data", "links"]
 _ID_LENGTH = 64
 _LINK_END = re.compile(rf"/files/([0-9a-f]{{{_ID_LENGTH}}})(\?|$)")
 _LONGEST_LINK = 8192
 
 
+class TurnFiles:
+    """Those that a turn has sent, which its next round will most likely send again."""
+
+    def __init__(self, files: SessionFiles, share: Share, session_bytes: int) -> None:
+        self._files = files
+        self._share = share
+        self._session_bytes = session_bytes
+        self._loaded: dict[Reference, str] = {}
+        # The lengths of those that the turn itself holds, such as its tools', by their URL's `id`.
+        self._own: dict[int, int] = {}
+        self._loading = asyncio.Lock()  # delegates run at once, and a share waits only once
+
+    async def put_into(self, messages: Sequence[Message]) -> Sequence[Message]:
+        if not (parts := files_in(messages)):
+            return messages
+        async with self._loading:
+            missing = set(filter(None, map(Reference.of, parts))) - self._loaded.keys()
+            own = {id(url): len(url) for p in parts if (url := p["url"]).startswith("data:")}
+            if missing or own.items() - self._own.items():
+                self._own |= own
+                as_base64 = sum(file.size for file in (*self._loaded, *missing)) * 4 // 3
+                held = self._session_bytes + as_base64 + sum(self._own.values())
+                await self._share.grow_to(COPIES * held)
+            if missing:
+                self._loaded |= await self._files.data_urls(missing)
+        return swap_in_messages(messages, self._with_data)
+
+    def _with_data(self, part: Attachment) -> Attachment:
+        return at_url(part, self._loaded[file]) if (file := Reference.of(part)) else part
+
+
+class LoadingModel(Model):
+    def __init__(self, model: Model, name: str, files: TurnFiles, refusals: Refusals) -> None:
+        self.name = name  # a session remembers each model's context limit by it
+        self._model = model
+        self._files = files
+        self._refusals = refusals
+
+    async def reply(self, request: ModelRequest, on_delta: OnDelta) -> Reply:
+        try:
+            messages = await self._files.put_into(request.messages)
+        except LimitError as error:
+            self._refusals.note(error.limit)
+            return Reply(outcome=Outcome.ERROR, failure=Failure(f"error: {error.message}"))
+        return await self._model.reply(replace(request, messages=messages), on_delta)
+
+    async def context_tokens(self, request: ModelRequest) -> int:
+        return await self._model.context_tokens(request)
+
+    async def aclose(self) -> None:
+        await self._model.aclose()
+
+
 class FileDelivery:
+    """Gives a client the session's files, as links or as data URLs.
+
+    Data is not loaded for a frontend to encode, since most turns repeat none of it. The frontend
+    gets a data URL whose payload is a placeholder, which is filled in as the reply's bytes go out.
+    """
+
     def __init__(self, files: SessionFiles, form: FileForm, root_path: str = "") -> None:
         self._root_path = root_path
         self._files = files

@@ -11,13 +11,12 @@ from lastword.agents.hosted import HostedAgent
 from lastword.auth.users import User
 from lastword.bodies.memory import Share
 from lastword.chat.actions import check_corrections, has_many_files, make_turn
-from lastword.chat.asides import job_for
 from lastword.chat.code_loop import CodeLoop
 from lastword.chat.equipment import Equipment
-from lastword.chat.file_loading import TurnFiles
+from lastword.chat.file_delivery import TurnFiles
 from lastword.chat.live_turn import REPLACED, LiveTurn
 from lastword.chat.page_tools import take_from_page
-from lastword.chat.sessionless import Job, SessionlessTurn
+from lastword.chat.sessionless import Job, SessionlessTurn, job_for
 from lastword.chat.turns import Turns
 from lastword.config import Config
 from lastword.http.errors import HttpError, LimitError

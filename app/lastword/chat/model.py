@@ -13,10 +13,9 @@ from lastword.http.headers import Headers
 from lastword.service import Service
 from lastword.settings.fields import Target
 from lastword.telemetry.origin import Origin
-from lastword.upstream.call import Call
+from lastword.upstream.call import Call, Stopped
 from lastword.upstream.driver import Driver
 from lastword.upstream.plan import Plan
-from lastword.upstream.receiver import Stopped
 from lastword.upstream.recorder import Recorder
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (

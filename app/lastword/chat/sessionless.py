@@ -2,19 +2,23 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, cast
 
 from lastword.agents.hosted import HostedAgent
 from lastword.auth.users import User
+from lastword.chat.actions import check_message
 from lastword.chat.live_turn import SHUT_DOWN, without_details
+from lastword.chat.page_tools import FromPage
+from lastword.settings import Settings
 from lastword.store.session_rows import Numbered
 from lastword_auditor.wire import Outcome
-from lastword_harness import Agent, Session, Tool, Turn, events
-from lastword_harness.frontends.base import Resume, Send, Upload
+from lastword_harness import Agent, HarnessError, Session, Tool, Turn, events
+from lastword_harness.frontends.base import Aside, Resume, Send, Upload
 from lastword_harness.frontends.openai.one_answer import one_answer
 from lastword_harness.hosting import HOSTING, Hosting
+from lastword_harness.messages import parts_of, text_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,3 +77,26 @@ class SessionlessTurn:
         async with aclosing(cast(Any, aiter(self.turn))) as turn:
             async for event in turn:
                 yield without_details(event)
+
+
+def job_for(aside: Aside, page: FromPage, hosted: HostedAgent, settings: Settings) -> Job:
+    """A page's own question, such as for suggestions. It can only call the page's one tool."""
+    earlier = (text_of(parts_of(m)) for m in aside.session["messages"] if m["role"] == "user")
+    check_message(max(map(len, [aside.question.text, *earlier])), 0, settings)
+    if not (tools := [tool for tool in page.tools if tool.name == aside.tool]):
+        needs = f"a tool called {aside.tool!r}, and an agent without page_tools = false"
+        raise HarnessError(f"toolChoice: it needs {needs}")
+    agent = replace(
+        hosted.agent,
+        tools=(),
+        resources=[each for each in hosted.agent.resources if each.mode != "tool"],
+        output=None,
+        options=replace(hosted.agent.options, tool_choice=aside.tool),
+    )
+    return Job(
+        hosted=replace(hosted, agent=agent),
+        session=aside.session,
+        action=aside.question,
+        browser_tools=tools,
+        page_context=page.context,
+    )

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from lastword.asgi.downstream import until_disconnect
+from lastword.asgi.bridge import until_disconnect
 from lastword.chat.event_stream import with_ending
 from lastword.store.session_rows import Numbered
 from lastword_harness import events

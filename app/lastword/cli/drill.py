@@ -10,7 +10,7 @@ from typing import Any
 from lastword.captures.capture import Capture, CaptureError, parse_capture
 from lastword.drill.faults import TRANSIT_FAULTS, Fault
 from lastword.drill.orders import READERS, BadRequest, Order, Orders, number_reader, read_fault
-from lastword.drill.replay import script_of
+from lastword.drill.scripts import script_of
 from lastword.drill.server import Drill, serve
 
 BACKLOG = 4096

@@ -1,15 +1,19 @@
-"""Turns an order into a script: the status, the bytes, and how the connection ends."""
+"""Turns an order or a capture into a script: the status, the bytes, and how the connection ends."""
 
 import math
+import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Literal
 
+from lastword.captures.capture import Capture
 from lastword.drill.answers import Answer, compose
 from lastword.drill.dialects.base import OVERLOADED, Dialect, Json, encode
 from lastword.drill.faults import Fault
 from lastword.drill.orders import Order
+from lastword_auditor.wire import Ending
 
 End = Literal["finish", "drop", "stall"]
 
@@ -114,3 +118,34 @@ def _unstreamed(dialect: Dialect, answer: Answer, fault: Fault) -> Script:
 def _half(frame: bytes) -> bytes:
     """The frame up to the middle of its JSON, which even a binary frame holds."""
     return frame[: (frame.index(b"{") + len(frame)) // 2]
+
+
+_ENDS: dict[Ending, End] = {Ending.END_OF_BODY: "finish", Ending.CONNECTION_RESET: "drop"}
+_NOT_REPLAYED = ("content-length", "content-encoding", "transfer-encoding", "date", "server")
+_FIELD = re.compile(r"[\w-]+: [ -~]*", re.ASCII)
+
+
+def script_of(capture: Capture, keeps_time: bool) -> Script:
+    """Makes a failure from production a test."""
+    capture.require_whole()
+    head, end = capture.head, capture.end
+    headers = {
+        name: value
+        for name, value in head.headers
+        if name not in _NOT_REPLAYED and _FIELD.fullmatch(f"{name}: {value}")
+    }
+    chunks = [data for _, data in capture.chunks]
+    if end.bad_encoding:
+        headers["content-encoding"], packer = "gzip", zlib.compressobj(wbits=31)
+        chunks = [packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH) for data in chunks]
+    ending = _ENDS.get(end.ending, "stall")  # the provider was still there, and said no more
+    times = [head.at, *(at for at, _ in capture.chunks)]
+    times.append(times[-1] if ending == "stall" else end.at)
+    return Script(
+        status=head.status,
+        headers=headers | {"x-drill-outcome": re.sub(r"\W", "", end.outcome, flags=re.ASCII)},
+        chunks=[*chunks, b"\xff" * 8 if end.bad_encoding else b""],
+        end=ending,
+        delay=head.at if keeps_time else 0,
+        waits=[max(0, later - at) for at, later in pairwise(times)] if keeps_time else (),
+    )

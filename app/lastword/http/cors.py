@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-from lastword.http.downstream import Downstream
+from lastword.http.downstream import Downstream, Request
 from lastword.http.headers import Headers, find, without
-from lastword.http.request import Request
 
 _METHODS = (b"DELETE", b"GET", b"HEAD", b"OPTIONS", b"PATCH", b"POST", b"PUT", b"QUERY")
 _ASKED_METHOD = b"access-control-request-method"

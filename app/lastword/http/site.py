@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
+from lastword.http.downstream import Request
 from lastword.http.headers import Headers
-from lastword.http.request import Request
 
 # What browsers, load balancers, CDNs and sign-in proxies add to a request.
 _ABOUT_THE_USER = re.compile(

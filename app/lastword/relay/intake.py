@@ -12,8 +12,8 @@ from lastword.bodies.memory import Share
 from lastword.bodies.reader import BodyReader
 from lastword.config import Config
 from lastword.http import headers, site
+from lastword.http.downstream import Request
 from lastword.http.errors import HttpError
-from lastword.http.request import Request
 from lastword.relay.client import Client
 from lastword.relay.delivery.failure import unaudited_stream
 from lastword.relay.routes import prefix_of, route

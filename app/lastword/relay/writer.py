@@ -6,7 +6,7 @@ from time import monotonic
 
 from lastword.bodies.memory import Share
 from lastword.http.headers import Headers
-from lastword.keep_alive import keep_alive
+from lastword.interrupts import keep_alive
 from lastword.memory import MemoryBudget
 from lastword.relay.client import Client
 from lastword.relay.delivery.base import ClientHas, Commit, Delivery, DeliveryTerms, Fail, Stop
@@ -14,8 +14,7 @@ from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
-from lastword.upstream.call import Call
-from lastword.upstream.receiver import Stopped
+from lastword.upstream.call import Call, Stopped
 from lastword_auditor.wire import OWN_ENDINGS, Audit, Ending, Judged, Result
 
 APART_SECONDS = 0.25

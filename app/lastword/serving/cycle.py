@@ -6,9 +6,8 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Protocol
 
-from lastword.http.downstream import ClientLeft
+from lastword.http.downstream import ClientLeft, Request
 from lastword.http.headers import Headers, encode_fields
-from lastword.http.request import Request
 
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
 STATUS_LINES = {n: b"HTTP/1.1 %d %b\r\n" % (n, _PHRASES.get(n, b"")) for n in range(100, 600)}

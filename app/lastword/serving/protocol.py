@@ -12,10 +12,9 @@ import httptools
 import msgspec
 from uvicorn.server import ServerState
 
-from lastword.http.downstream import Downstream
+from lastword.http.downstream import Downstream, Request
 from lastword.http.errors import LimitError
 from lastword.http.headers import Headers, date_header
-from lastword.http.request import Request
 from lastword.interrupts import TimeoutQueue
 from lastword.serving.cycle import STATUS_LINES, Cycle
 from lastword.settings import Settings

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 
 from lastword.store.database import Database
-from lastword.store.json_text import load
 from lastword.store.session_rows import with_rounds
-from lastword.store.session_tables import sessions
+from lastword.store.session_tables import load, sessions
 from lastword_harness import Session
 
 _WAITS = sessions.c.asker.is_not(None)

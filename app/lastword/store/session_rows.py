@@ -8,8 +8,8 @@ import sqlalchemy as sql
 
 from lastword.store import session_tables as tables
 from lastword.store.files import write_files
-from lastword.store.json_text import dump, load
 from lastword.store.references import NewFiles, swap_in_messages
+from lastword.store.session_tables import dump, load
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.branches import Branch

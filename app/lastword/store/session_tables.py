@@ -4,6 +4,10 @@ JSON is kept as ASCII text, because PostgreSQL's own types refuse NUL and half a
 models write both.
 """
 
+import json
+from contextlib import suppress
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -19,6 +23,10 @@ from sqlalchemy import (
     UniqueConstraint,
     text,
 )
+
+from lastword.bodies import long_json
+from lastword_harness.frontends.base import AS_ASCII
+from lastword_harness.json_writing import pieces
 
 metadata = MetaData()
 _ASKS = text("asker IS NOT NULL")
@@ -126,3 +134,16 @@ turn_starts = Table(
     Column("lease_until", Double),  # of a running turn that has no session
     Index("lastword_turn_starts_owner", "owner", "at"),
 )
+
+
+def dump(value: Any) -> str:
+    """A column's JSON, like `load` in steps if it is long, or a thread would keep the GIL."""
+    return "".join(pieces(value, AS_ASCII))
+
+
+def load(text: str) -> Any:
+    if len(text) > long_json.STEP_BYTES:
+        # What is stored must be read, even if it is past a limit on what a client may send.
+        with suppress(ValueError, RecursionError, long_json.TooLongStringError):
+            return long_json.load(text.encode())
+    return json.loads(text)

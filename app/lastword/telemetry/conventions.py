@@ -1,7 +1,7 @@
 """What spans say, in OpenTelemetry's GenAI conventions. They hold no content."""
 
+from lastword.telemetry.origin import Attributes, Span
 from lastword.telemetry.record import AttemptRecord, Record
-from lastword.telemetry.span import Attributes, Span
 from lastword.telemetry.summary import AttemptSummary, Stream
 from lastword_auditor.wire import ANSWERS, DIALECTS, MAX_NAME_LENGTH, Outcome, Tokens
 from lastword_harness import events

@@ -19,10 +19,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 
 from lastword.http.headers import Headers, without
 from lastword.telemetry.conventions import SCHEMA_URL, send_request
-from lastword.telemetry.origin import Origin
+from lastword.telemetry.origin import Attributes, Kind, Origin
 from lastword.telemetry.record import Record
 from lastword.telemetry.sink import Sink
-from lastword.telemetry.span import Attributes, Kind
 
 
 def _without_the_header(record: logging.LogRecord) -> bool:

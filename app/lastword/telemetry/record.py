@@ -9,8 +9,8 @@ from operator import attrgetter
 import msgspec
 
 from lastword.captures.recording import Evidence
+from lastword.telemetry.origin import Span
 from lastword.telemetry.prices import Prices
-from lastword.telemetry.span import Span
 from lastword.telemetry.summary import AttemptFacts, AttemptSummary, RequestFacts, Stream
 from lastword_auditor.wire import (
     ANSWERS,

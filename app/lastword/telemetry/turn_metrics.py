@@ -6,7 +6,7 @@ from time import monotonic
 from lastword.telemetry.conventions import send_tool, send_turn
 from lastword.telemetry.labels import OTHER
 from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.span import Span
+from lastword.telemetry.origin import Span
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 

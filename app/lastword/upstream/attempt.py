@@ -10,7 +10,7 @@ from lastword.http import headers
 from lastword.interrupts import Interrupt
 from lastword.memory import MemoryBudget
 from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.span import Span
+from lastword.telemetry.origin import Span
 from lastword.telemetry.summary import NotRetried
 from lastword.transport.base import (
     ConnectError,
@@ -23,8 +23,7 @@ from lastword.transport.base import (
     TransportError,
 )
 from lastword.upstream.aws.failures import SigningError, hint_at_signing
-from lastword.upstream.call import Call
-from lastword.upstream.receiver import Receiver, Stopped
+from lastword.upstream.call import Call, Receiver, Stopped
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import (
     Deadlines,

@@ -3,13 +3,22 @@
 import math
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from lastword.bodies.long_json import is_long
 from lastword.http.headers import Headers, find
 from lastword.transport.base import IncomingReply, OutgoingRequest, RequestBody
 from lastword.upstream.upstream import Upstream
-from lastword_auditor.wire import Audit, Dialect, Endpoint, RequestInfo, parse
+from lastword_auditor.wire import (
+    Audit,
+    Dialect,
+    Ending,
+    Endpoint,
+    Judged,
+    RequestInfo,
+    Result,
+    parse,
+)
 
 NOT_GENERATION = RequestInfo(model=None, streamed=False)
 
@@ -94,3 +103,36 @@ class Call:
         sent = [(b"host", upstream.host), *self.headers, *signature]
         request = OutgoingRequest(self.method, self.target, sent, body)
         return upstream.transport.send(request, upstream.settings.connect_timeout)
+
+
+class Stopped(Exception):
+    """A receiver ends the attempt, for a reason of Lastword's own."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending)
+        self.ending = ending
+
+
+class Receiver(Protocol):
+    """Whoever a call is for. For each attempt, its methods are called from top to bottom."""
+
+    def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
+        """`may_retry` says whether another attempt could follow this one."""
+
+    def on_head(self, status: int, headers: Headers) -> None: ...
+
+    def on_chunk(self, chunk: bytes, events: list[Judged]) -> bool:
+        """False if it needs `drain` before the next. It may be called outside any task."""
+
+    async def drain(self) -> None:
+        """The upstream is not read meanwhile, and its deadlines stand still."""
+
+    async def on_end(self, result: Result, last_event: Judged | None) -> bool:
+        """Whether it rejects a reply that the audit passed. `last_event` came with the end."""
+
+    @property
+    def committed(self) -> bool:
+        """It has made this attempt its last, however that ends."""
+
+    async def on_retry(self) -> None:
+        """Another attempt will follow, after a wait."""

@@ -6,11 +6,11 @@ from contextlib import suppress
 from lastword.interrupts import Interrupt
 from lastword.memory import MemoryBudget
 from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.span import Span
+from lastword.telemetry.origin import Span
 from lastword.telemetry.summary import NotRetried
 from lastword.upstream.attempt import Attempt
+from lastword.upstream.call import Receiver
 from lastword.upstream.plan import Plan
-from lastword.upstream.receiver import Receiver
 from lastword_auditor.wire import Ending, Result
 
 

@@ -1,22 +1,31 @@
 """An upstream at run time: where it is, how it is reached, and how its replies are judged."""
 
+import asyncio
+import ipaddress
+import math
+import socket
 from collections.abc import Mapping
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import httpx
 
+from lastword.http.errors import HttpError
 from lastword.http.headers import Headers
 from lastword.interrupts import TimeoutQueue
 from lastword.settings import UpstreamSettings
 from lastword.telemetry.prices import Prices
 from lastword.transport import make_ssl_context, open_transport
-from lastword.upstream.address import Address
-from lastword.upstream.health import Breaker, RetryBudget
-from lastword_auditor.wire import DIALECTS, Dialect, Options, Timeouts
+from lastword_auditor.wire import DIALECTS, PROVIDERS, Dialect, Options, Timeouts
 from lastword_harness.models.profile import Profile, credential
 
 if TYPE_CHECKING:
     from lastword.upstream.aws.signer import Signer
+
+BUDGET_BURST = 20.0
+FRESH_SECONDS = 30
+_PUBLIC_HOSTS = frozenset(httpx.URL(known.base_url).host for known in PROVIDERS.values())
+_PRIVATE_ENDINGS = (".localhost", ".local", ".internal", ".svc", ".lan", ".corp", ".home.arpa")
 
 
 class Upstream:
@@ -78,3 +87,105 @@ class Upstream:
         from lastword.upstream.aws.signer import Signer
 
         return Signer(self.url, self.settings.aws_region, self.settings.connect_timeout)
+
+
+class RetryBudget:
+    """Keeps retries from multiplying an outage.
+
+    Each request earns a fraction of a retry. Only a retry that failed is charged: one that worked
+    added no load to an outage, and a blip that breaks every open stream should be mended in full.
+    """
+
+    def __init__(self, earned_per_request: float) -> None:
+        self._earned = earned_per_request
+        self._balance = BUDGET_BURST
+
+    @property
+    def allows_retry(self) -> bool:
+        return self._balance >= 1
+
+    def earn(self) -> None:
+        self._balance = min(self._balance + self._earned, BUDGET_BURST)
+
+    def charge(self) -> None:
+        self._balance -= 1
+
+
+class Breaker:
+    """Opens after some failures in a row. Then one request at a time is let through, to probe."""
+
+    def __init__(self, skip_after: int, skip_for: float) -> None:
+        self._skip_after = skip_after
+        self._skip_for = skip_for
+        self._failures = 0
+        self._probe_at = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self._failures >= self._skip_after
+
+    def admits(self) -> bool:
+        if not self.is_open:
+            return True
+        if monotonic() < self._probe_at:
+            return False
+        self._probe_at = monotonic() + self._skip_for
+        return True
+
+    def note(self, failed: bool) -> None:
+        self._failures = self._failures + 1 if failed else 0
+        if self.is_open:
+            self._probe_at = monotonic() + self._skip_for
+
+
+class Address:
+    """Whether an upstream is on this machine or a private network, and so may ask for no key."""
+
+    def __init__(self, host: str, timeout: float, is_proxied: bool) -> None:
+        self._host = host.rstrip(".")
+        self._timeout = timeout
+        self._is_proxied = is_proxied
+        self._is_private = True  # behind a forward proxy, a name may never be found here
+        self._due = -math.inf  # for a look-up
+        self._lookup: asyncio.Task[None] | None = None
+        self._has_answer = False
+        try:
+            self._settle(_is_private(host), math.inf)
+        except ValueError:
+            if "." not in self._host or self._host.endswith(_PRIVATE_ENDINGS):
+                self._settle(True, math.inf)
+            elif self._host in _PUBLIC_HOSTS:  # they ask for a key, wherever a VPN sends them
+                self._settle(False, math.inf)
+
+    @property
+    def is_always_public(self) -> bool:
+        """With no look-up, whose answer could change."""
+        return self._due == math.inf and not self._is_private
+
+    async def is_private(self) -> bool:
+        """A request waits for the first look-up alone. Raises `HttpError` if nothing is known."""
+        if monotonic() > self._due and (self._lookup is None or self._lookup.done()):
+            self._lookup = asyncio.create_task(self._look_up())
+        if self._lookup is not None and not self._has_answer:
+            await asyncio.shield(self._lookup)
+        if not self._has_answer:
+            raise HttpError(502, "connect_error", "the upstream's address can't be looked up")
+        return self._is_private
+
+    def _settle(self, is_private: bool, seconds: float) -> None:
+        self._is_private, self._has_answer, self._due = is_private, True, monotonic() + seconds
+
+    async def _look_up(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(self._timeout):
+                found = await loop.getaddrinfo(self._host, None, type=socket.SOCK_STREAM)
+            self._settle(any(_is_private(str(entry[4][0])) for entry in found), FRESH_SECONDS)
+        except (OSError, ValueError):
+            if self._has_answer or self._is_proxied:
+                self._settle(self._is_private, FRESH_SECONDS)
+
+
+def _is_private(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    return not (getattr(address, "ipv4_mapped", None) or address).is_global

@@ -18,7 +18,7 @@ from lastword_harness.branches import (
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send, StaleRequestError
 from lastword_harness.frontends.integers import exact_json
-from lastword_harness.json_size import excess
+from lastword_harness.json_writing import excess
 from lastword_harness.messages import (
     LeftOut,
     Message,

@@ -5,10 +5,9 @@ from typing import Any
 
 from lastword_auditor.wire import Piece
 from lastword_harness.messages import Source
-from lastword_harness.models.assembler import Assembler, Segment
+from lastword_harness.models.assembler import Assembler, Segment, input_of
 from lastword_harness.models.fragments import Json, TextBuffer, Unreadable, mapping, token
 from lastword_harness.models.sources import of_blocks
-from lastword_harness.models.tool_calls import input_of
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
 

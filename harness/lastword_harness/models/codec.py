@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from lastword_auditor.wire import Endpoint, RequestInfo, dig, find_endpoint
+from lastword_auditor.wire import Endpoint, RequestInfo, dig, find_endpoint, has_version
 from lastword_harness.json_writing import write
 from lastword_harness.messages import Message
 from lastword_harness.models.assembler import Assembler
@@ -14,7 +14,7 @@ from lastword_harness.models.attachments import files_not_taken
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.fitting import fitted
 from lastword_harness.models.profile import ALL_FILES, UNKNOWN, FileKind, Profile
-from lastword_harness.models.sampling import takes_sampling, warn_once
+from lastword_harness.models.thinking import takes_sampling, warn_once
 
 # Providers refuse half a surrogate pair, even escaped.
 AS_UTF_8 = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
@@ -83,3 +83,16 @@ class Codec(ABC):
         if native and (native["dialect"], native["source"]) == (self.dialect, source):
             return native["items"]
         return None
+
+
+def path_below(base_path: str, codec: Codec, wire: WireRequest, profile: Profile) -> str:
+    """People give a base URL with or without a version."""
+    if (prefix := profile["path_prefix"]) is None:
+        prefix = "" if has_version(base_path) else f"/{codec.version}"
+    return prefix + wire.path
+
+
+def query_of(base_query: str, wire: WireRequest, profile: Profile) -> str:
+    is_wanted = profile["api_version"] and "api-version=" not in base_query
+    version = f"api-version={profile['api_version']}" if is_wanted else ""
+    return "&".join(filter(None, (base_query, version, wire.query)))

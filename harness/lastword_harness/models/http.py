@@ -35,8 +35,7 @@ from lastword_harness.models import windows
 from lastword_harness.models.answers import judged
 from lastword_harness.models.attachments import FileRefused
 from lastword_harness.models.base import Model, ModelRequest, OnDelta, Reply
-from lastword_harness.models.base_url import path_below, query_of
-from lastword_harness.models.codec import WireRequest
+from lastword_harness.models.codec import WireRequest, path_below, query_of
 from lastword_harness.models.codecs import CODECS
 from lastword_harness.models.profile import Profile, credential
 from lastword_harness.models.profiles import checked_profile, names_have_vendors, profile_for

@@ -10,7 +10,7 @@ from typing import Any
 
 from lastword_auditor.wire import Piece
 from lastword_harness.messages import Source
-from lastword_harness.models.assembler import Assembler, Segment
+from lastword_harness.models.assembler import Assembler, Segment, input_of
 from lastword_harness.models.body import given
 from lastword_harness.models.fragments import (
     Json,
@@ -21,7 +21,6 @@ from lastword_harness.models.fragments import (
     token,
 )
 from lastword_harness.models.sources import of_annotation, of_search
-from lastword_harness.models.tool_calls import input_of
 
 _GROWING = {"reasoning.text": "text", "reasoning.summary": "summary"}  # by a detail's type
 

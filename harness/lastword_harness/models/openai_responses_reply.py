@@ -9,7 +9,7 @@ from typing import Any
 
 from lastword_auditor.wire import Piece, PieceKind, is_client_call
 from lastword_harness.messages import Source
-from lastword_harness.models.assembler import Assembler, Segment
+from lastword_harness.models.assembler import Assembler, Segment, input_of
 from lastword_harness.models.body import given
 from lastword_harness.models.fragments import (
     Json,
@@ -20,7 +20,6 @@ from lastword_harness.models.fragments import (
     token,
 )
 from lastword_harness.models.sources import of_annotation
-from lastword_harness.models.tool_calls import input_of
 
 _TYPES: dict[PieceKind, str] = {
     "text": "message",

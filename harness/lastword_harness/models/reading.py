@@ -18,7 +18,7 @@ from lastword_auditor.wire import (
     ResultKind,
     error_message,
 )
-from lastword_harness.json_size import MAX_DEPTH, values_in
+from lastword_harness.json_writing import MAX_DEPTH, values_in
 from lastword_harness.messages import Native, calls_of, text_of
 from lastword_harness.models.assembler import Assembled
 from lastword_harness.models.base import DeltaKind, Failure, Reply

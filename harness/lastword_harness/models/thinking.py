@@ -1,5 +1,7 @@
-"""The option `thinking`, as the nearest thing that a model takes."""
+"""The options `thinking`, `temperature` and `top_p`, as the nearest that a model takes."""
 
+import logging
+from functools import cache
 from typing import TypeAlias, get_args
 
 from lastword_harness.models.profile import Effort, Profile
@@ -10,6 +12,7 @@ _SCALE: tuple[str, ...] = get_args(Effort)
 _EFFORTS = ((2048, "low"), (16384, "medium"))  # up to so many tokens
 BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
 HIGH_BUDGET = 24576  # the most that all models with a budget take
+logger = logging.getLogger(__name__)
 
 
 def is_on(thinking: Thinking) -> bool:
@@ -55,3 +58,20 @@ def _nearest(wanted: str, profile: Profile) -> str:
         return wanted
     at = _SCALE.index(wanted)
     return min(profile["efforts"], key=lambda word: abs(_SCALE.index(word) - at - 0.1))
+
+
+def takes_sampling(profile: Profile, thinking: object) -> bool:
+    """Many models refuse `temperature` and `top_p` while they think, and some always.
+
+    `thinking` is a body's effort, budget or type of thinking. None: it says nothing.
+    """
+    if thinking is None:
+        return profile["sampling"] in ("always", "unless_thinking")
+    if thinking in (0, "none", "disabled"):
+        return profile["sampling"] != "never"
+    return profile["sampling"] == "always"
+
+
+@cache
+def warn_once() -> None:
+    logger.warning("temperature and top_p are left out for a model that would refuse them")

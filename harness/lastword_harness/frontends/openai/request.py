@@ -10,7 +10,7 @@ import pydantic
 
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import MAX_TOOLS, Items, Resume, Send, Upload, Wire
-from lastword_harness.json_size import excess, values_in
+from lastword_harness.json_writing import excess, values_in
 from lastword_harness.messages import (
     Message,
     Part,
