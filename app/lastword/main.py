@@ -27,7 +27,7 @@ from lastword.bodies.allocator import give_back_large_blocks
 from lastword.chat.host import Host
 from lastword.config import Config, build_config
 from lastword.http import cors
-from lastword.http.downstream import Downstream, Request
+from lastword.http.downstream import ClientRequest, Downstream
 from lastword.http.headers import STREAM_ID
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
@@ -57,7 +57,7 @@ class Application:
         self._host = Host(service)
         self.api = _own_routes(service, self._host, self._lifespan)
 
-    def handle(self, request: Request, downstream: Downstream) -> Awaitable[None]:
+    def handle(self, request: ClientRequest, downstream: Downstream) -> Awaitable[None]:
         """It is no coroutine, since each one above the relay is paid for at every wake."""
         config = self._service.config
         if root := config.settings.root_path:
@@ -70,7 +70,9 @@ class Application:
             return Exchange(self._service, Intake(request, config), downstream).run()
         return self._serve_own(request, downstream, config)
 
-    async def _serve_own(self, request: Request, downstream: Downstream, config: Config) -> None:
+    async def _serve_own(
+        self, request: ClientRequest, downstream: Downstream, config: Config
+    ) -> None:
         self._service.own_requests.add(downstream)
         try:
             root = config.settings.root_path

@@ -35,7 +35,7 @@ _ASKS_OTHERWISE = (
 )
 
 
-class Recording(TypedDict):
+class RecordedAsk(TypedDict):
     text: str  # of its message
     events: list[dict[str, Any]]
     ending: dict[str, Any] | None  # None while it waits
@@ -54,7 +54,7 @@ class Asks:
         self._tasks: set[asyncio.Task[Any]] = set()
         self.begin_step("", [])
 
-    def begin_step(self, name: str, recordings: list[Recording]) -> None:
+    def begin_step(self, name: str, recordings: list[RecordedAsk]) -> None:
         self._step, self.recordings = name, list(recordings)
         self._unclaimed = list(range(len(recordings)))
 
@@ -129,7 +129,7 @@ class Asks:
         never: asyncio.Future[Event] = asyncio.Future()
         return await never
 
-    def _claim(self, asked: Assignment) -> tuple[str, Recording] | None:
+    def _claim(self, asked: Assignment) -> tuple[str, RecordedAsk] | None:
         """By its text. Until the step is back where it waited, a new one may be an old reworded."""
         text = "".join(event.text for event in asked.opening if isinstance(event, events.Message))
         at = next((at for at in self._unclaimed if self.recordings[at]["text"] == text), None)
@@ -139,7 +139,7 @@ class Asks:
             return None
         else:
             at = len(self.recordings)
-            self.recordings.append(Recording(text=text, events=[], ending=None))
+            self.recordings.append(RecordedAsk(text=text, events=[], ending=None))
         old = self.recordings[at]
         self.recordings[at] = {**old, "events": list(old["events"])}  # the session has the old
         return f"{self._nest.use.id} {self._step} {at}", self.recordings[at]
@@ -152,7 +152,7 @@ class Asks:
         return hosted.own_turn(session, asked, scope)
 
     async def _follow(
-        self, turn: Turn[Any], tag: str, recording: Recording, repeat: Listener
+        self, turn: Turn[Any], tag: str, recording: RecordedAsk, repeat: Listener
     ) -> Event | None:
         """Gives its ending, unless it waits."""
         ending: Event | None = events.Error("the turn was left", Outcome.CANCELLED)

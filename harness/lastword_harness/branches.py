@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count, pairwise
 from typing import NotRequired, TypedDict, TypeVar, cast
 
-from lastword_harness.messages import Memory, Message
+from lastword_harness.messages import Memory, SessionMessage
 
 
 class Branch(TypedDict):
@@ -16,7 +16,7 @@ class Branch(TypedDict):
 
     at: int  # how many messages come before it
     after: str | None  # the key of the exchange that it follows
-    messages: list[Message]
+    messages: list[SessionMessage]
 
 
 class Replaced(TypedDict):
@@ -25,7 +25,7 @@ class Replaced(TypedDict):
 
 
 class Tree(TypedDict):
-    messages: list[Message]
+    messages: list[SessionMessage]
     branches: NotRequired[dict[str, Branch]]  # by key
     replaced: NotRequired[Replaced]  # where to go back to, until the new answer is whole
     memory: NotRequired[Memory]
@@ -39,11 +39,11 @@ def exchange_key(id: str, version: int) -> str:
     return id if version == 1 else f"{id}~{version}"
 
 
-def key_of(message: Message) -> str:
+def key_of(message: SessionMessage) -> str:
     return exchange_key(message["id"], message.get("version", 1))
 
 
-def asked_on_path(tree: Tree) -> list[Message]:
+def asked_on_path(tree: Tree) -> list[SessionMessage]:
     return [message for message in tree["messages"] if _opens_exchange(message)]
 
 
@@ -54,7 +54,7 @@ def asked_after(tree: Tree, key: str | None) -> str | None:
     return None if following is None else following["id"]
 
 
-def asked_anywhere(tree: Tree) -> dict[str, Message]:
+def asked_anywhere(tree: Tree) -> dict[str, SessionMessage]:
     """By key. Of one message's versions, the last is that on the path, or else the newest."""
     aside = (branch["messages"][0] for branch in tree.get("branches", {}).values())
     by_age = sorted(filter(_opens_exchange, aside), key=lambda message: message.get("version", 1))
@@ -70,7 +70,7 @@ def next_version(tree: Tree, id: str) -> int:
     return next(version for version in count(1) if exchange_key(id, version) not in taken)
 
 
-def every_message(tree: Tree) -> Iterator[Message]:
+def every_message(tree: Tree) -> Iterator[SessionMessage]:
     yield from tree["messages"]
     for branch in tree.get("branches", {}).values():
         yield from branch["messages"]
@@ -137,5 +137,5 @@ def _unused_key(branches: dict[str, Branch]) -> str:
     return next(key for n in count(len(branches)) if (key := f"~{n}") not in branches)
 
 
-def _opens_exchange(message: Message) -> bool:
+def _opens_exchange(message: SessionMessage) -> bool:
     return message["role"] == "user" and "id" in message

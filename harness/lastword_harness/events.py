@@ -16,6 +16,7 @@ from lastword_auditor.wire import Outcome, Tokens
 from lastword_harness.errors import HarnessError
 from lastword_harness.messages import (
     Attachment,
+    Citation,
     LeftOut,
     Memory,
     Native,
@@ -26,7 +27,6 @@ from lastword_harness.messages import (
     ToolUsePart,
     check_parts,
 )
-from lastword_harness.messages import Source as Cited
 from lastword_harness.statuses import with_status
 
 Stage: TypeAlias = Literal[
@@ -84,7 +84,7 @@ class Round:
     outcome: Outcome
     thinking: str = ""
     native: Native | None = None
-    sources: Sequence[Cited] = ()
+    sources: Sequence[Citation] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,7 +63,7 @@ class ToolResultPart(_TextResult):
 Part: TypeAlias = TextPart | ImagePart | FilePart | ToolUsePart | ToolResultPart
 
 
-class Source(TypedDict, total=False):
+class Citation(TypedDict, total=False):
     """What a reply cites: a page that the provider found, or a document that it was given."""
 
     url: str
@@ -106,7 +106,7 @@ class SurfaceLine(TypedDict):
     line: str
 
 
-class Message(TypedDict):
+class SessionMessage(TypedDict):
     role: Literal["user", "assistant", "tool"]
     content: str | list[Part]
     id: NotRequired[str]
@@ -116,11 +116,11 @@ class Message(TypedDict):
     thinking: NotRequired[str]  # for people to read; `native` is what goes back to the model
     native: NotRequired[Native]
     outcome: NotRequired[str]  # only where the reply was not a whole answer
-    sources: NotRequired[list[Source]]
+    sources: NotRequired[list[Citation]]
     surfaces: NotRequired[list[SurfaceLine]]  # what its calls showed
 
 
-def parts_of(message: Message) -> list[Part]:
+def parts_of(message: SessionMessage) -> list[Part]:
     content = message["content"]
     if isinstance(content, str):
         return [TextPart(type="text", text=content)] if content else []
@@ -150,7 +150,7 @@ def attachments_of(parts: Iterable[Part]) -> list[Attachment]:
     return found
 
 
-def files_in(messages: Iterable[Message]) -> list[Attachment]:
+def files_in(messages: Iterable[SessionMessage]) -> list[Attachment]:
     return attachments_of(part for message in messages for part in parts_of(message))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from lastword_harness.files import label_of
-from lastword_harness.messages import LeftOut, Message, Part, parts_of, results_of
+from lastword_harness.messages import LeftOut, Part, SessionMessage, parts_of, results_of
 
 NOTE_TOKENS = 100  # room for `Omissions.note`
 # They hold no counts, so that a request's start stays the same and the provider's cache holds.
@@ -25,7 +25,9 @@ class Omissions:
     lacks_steps: bool = False  # of the latest turn
 
     @classmethod
-    def between(cls, history: Sequence[Message], view: Sequence[Message]) -> "Omissions":
+    def between(
+        cls, history: Sequence[SessionMessage], view: Sequence[SessionMessage]
+    ) -> "Omissions":
         """By content, since a user's own `trim` gives copies, and may have changed anything."""
         found = cls()
         if view == history:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, cast
 
 from lastword_harness import events, statuses
 from lastword_harness.messages import (
-    Message,
     Part,
+    SessionMessage,
     SurfaceLine,
     ToolResultPart,
     ToolUsePart,
@@ -111,7 +111,7 @@ def _with_round(session: Session, round: Pending) -> Session:
     stand_ins = (result_part(events.no_result(use, "waiting", statuses.WAITING)) for use in waits)
     results = {result["toolUseId"]: result for result in (*real, *stand_ins)}
     in_order = dict.fromkeys(call["id"] for call in calls_of(parts_of(round["message"])))
-    answer = messages[at + 1] if at < len(messages) else Message(role="tool", content=[])
+    answer = messages[at + 1] if at < len(messages) else SessionMessage(role="tool", content=[])
     answer = {**answer, "content": [results[id] for id in in_order]}
     changed["messages"] = [*messages[:at], round["message"], answer, *messages[at + 2 :]]
     others = [other for other in changed.pop("deferred", ()) if other["at"] != at]

@@ -7,7 +7,7 @@ from typing import Any, assert_never, cast
 from lastword_auditor.wire import Outcome
 from lastword_harness import branches, events, open_rounds
 from lastword_harness.events import Event
-from lastword_harness.messages import Message, calls_of, parts_of, text_of
+from lastword_harness.messages import SessionMessage, calls_of, parts_of, text_of
 from lastword_harness.open_rounds import RoundEvent, closing_results, withdraw_from
 from lastword_harness.session import Draft, Pending, Session
 
@@ -116,7 +116,7 @@ def _rewind(session: Session, message_id: str) -> Session:
 
 
 def _take_message(session: Session, event: events.Message) -> Session:
-    message = Message(role="user", content=event.text)
+    message = SessionMessage(role="user", content=event.text)
     if event.parts:
         message["content"] = [*parts_of(message), *event.parts]
     if event.id is not None:
@@ -130,7 +130,7 @@ def _take_message(session: Session, event: events.Message) -> Session:
 
 def _take_round(session: Session, event: events.Round) -> Session:
     text, calls = text_of(event.parts), calls_of(event.parts)
-    message = Message(role="assistant", content=text)
+    message = SessionMessage(role="assistant", content=text)
     if event.thinking:
         message["thinking"] = event.thinking
     if event.native:
@@ -153,7 +153,9 @@ def _take_round_events(session: Session, run: Sequence[RoundEvent]) -> Session:
             if at and isinstance(run[at - 1], events.ToolUse) and "pending" in session:
                 continue
             session, start = open_rounds.take(session, run[start:at]), at
-            said = Message(role="assistant", content=session.get("draft", {"text": ""})["text"])
+            said = SessionMessage(
+                role="assistant", content=session.get("draft", {"text": ""})["text"]
+            )
             session = _without(session, "draft")
             session.setdefault("pending", Pending(message=said, results=[], approvals={}))
     return open_rounds.take(session, run[start:])
@@ -173,11 +175,11 @@ def _close(session: Session, text: str) -> Session:
     said = text or (session["draft"]["text"] if "draft" in session else "")
     has_answer = any(message["role"] == "assistant" for message in session["messages"][-1:])
     if said and "pending" not in session and ("draft" in session or not has_answer):
-        session = _append(session, Message(role="assistant", content=said))
+        session = _append(session, SessionMessage(role="assistant", content=said))
     return _without(session, "draft", *(() if "pending" in session else ("replaced",)))
 
 
-def _append(session: Session, *messages: Message) -> Session:
+def _append(session: Session, *messages: SessionMessage) -> Session:
     return {**session, "messages": [*session["messages"], *messages]}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from lastword_harness import earlier_calls, events
 from lastword_harness.earlier_calls import MAX_TOLD_CALLS, brief, in_words
-from lastword_harness.messages import Message, Part, TextPart, calls_of, parts_of, results_of
+from lastword_harness.messages import Part, SessionMessage, TextPart, calls_of, parts_of, results_of
 from lastword_harness.session import Session
 from lastword_harness.statuses import status_of
 
@@ -22,10 +22,10 @@ _STOPPED = (
 )
 _DECIDED = f"these calls of yours were waiting, and have now ended. Tell the user. {_IS_DATA}"
 _EFFECTS = {"done": "was done", "failed": "failed", "unknown": "may have taken effect"}
-_NOTHING = Message(role="tool", content=[])
+_NOTHING = SessionMessage(role="tool", content=[])
 
 
-def for_model(session: Session) -> list[Message]:
+def for_model(session: Session) -> list[SessionMessage]:
     view = list(messages := session["messages"])
     for at, said in enumerate(messages):
         if "earlier" in said:  # a copy, from a session of format 0005
@@ -51,13 +51,15 @@ def decided(session: Session, call_ids: Collection[str]) -> events.Message:
     return events.Message(_NOTE.format("\n".join([_DECIDED, *lines])))
 
 
-def _has_others_work(said: Message) -> bool:
+def _has_others_work(said: SessionMessage) -> bool:
     return not isinstance(parts := said["content"], str) and any(
         "via" in part or "proposed" in part for part in parts
     )
 
 
-def _own_round(said: Message, answer: Message) -> tuple[Message, Message]:
+def _own_round(
+    said: SessionMessage, answer: SessionMessage
+) -> tuple[SessionMessage, SessionMessage]:
     """Its calls as the model made them. A delegate's are there for people to decide and to see."""
     calls = {call["id"]: call for call in calls_of(parts_of(said)) if "via" not in call}
     parts: list[Part] = [
@@ -94,6 +96,6 @@ def _earlier(made: events.EarlierCalls) -> str:
     return "\n".join([_EARLIER, *lines])
 
 
-def _with_note(message: Message, words: str) -> Message:
+def _with_note(message: SessionMessage, words: str) -> SessionMessage:
     note = TextPart(type="text", text=f"{_NOTE.format(words)}\n\n")
     return {**message, "content": [note, *parts_of(message)]}

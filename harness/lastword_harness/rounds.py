@@ -11,7 +11,7 @@ from lastword_auditor.wire import Outcome, retry_wait
 from lastword_harness import events, output
 from lastword_harness.events import Event, Stage
 from lastword_harness.json_writing import MAX_DEPTH, excess
-from lastword_harness.messages import Message, parts_of, text_of, well_formed
+from lastword_harness.messages import SessionMessage, parts_of, text_of, well_formed
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
 from lastword_harness.models.history import is_paused
@@ -108,7 +108,7 @@ class Rounds:
         return None
 
 
-def _has_answered(messages: Sequence[Message]) -> bool:
+def _has_answered(messages: Sequence[SessionMessage]) -> bool:
     """Since the user last spoke: by a tool's form, or in a paused reply."""
     for message in takewhile(lambda message: message["role"] != "user", reversed(messages)):
         if "surfaces" in message:

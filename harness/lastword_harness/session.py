@@ -19,8 +19,8 @@ from lastword_harness import branches
 from lastword_harness.errors import HarnessError
 from lastword_harness.messages import (
     Memory,
-    Message,
     Part,
+    SessionMessage,
     ToolResultPart,
     ToolUsePart,
     calls_of,
@@ -35,7 +35,7 @@ class Draft(TypedDict):
 
 
 class Pending(TypedDict):
-    message: Message
+    message: SessionMessage
     results: list[ToolResultPart]
     approvals: dict[str, bool | None]  # by call id; None while a person's decision is awaited
     approvers: NotRequired[dict[str, Mapping[str, Any]]]  # by call id, where a tool names them

@@ -4,7 +4,7 @@ import json
 from typing import assert_never
 
 from lastword_harness.files import PDF
-from lastword_harness.messages import Message, Part, parts_of
+from lastword_harness.messages import Part, SessionMessage, parts_of
 
 BYTES_PER_TOKEN = 3  # cautious for English, and about right for code and other scripts
 IMAGE_TOKENS = 1500
@@ -13,7 +13,7 @@ PDF_BYTES_PER_TOKEN, LEAST_PDF_TOKENS, MOST_PDF_TOKENS = 50, 2000, 30_000
 MESSAGE_TOKENS = 8
 
 
-def estimate(message: Message) -> int:
+def estimate(message: SessionMessage) -> int:
     """Tokens, roughly."""
     thinking = _tokens(message.get("thinking", "")) if "native" in message else 0
     return MESSAGE_TOKENS + thinking + sum(map(part_tokens, parts_of(message)))

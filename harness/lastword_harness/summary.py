@@ -6,7 +6,7 @@ from typing import assert_never
 
 from lastword_auditor.wire import Outcome
 from lastword_harness.files import label_of
-from lastword_harness.messages import Message, Part, parts_of, text_of, well_formed
+from lastword_harness.messages import Part, SessionMessage, parts_of, text_of, well_formed
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, Reply
 from lastword_harness.sizes import BYTES_PER_TOKEN
 
@@ -33,7 +33,7 @@ def as_text(summary: str, budget: int) -> str:
 
 async def extend(
     summary: str,
-    dropped: Sequence[Message],
+    dropped: Sequence[SessionMessage],
     budget: int,
     options: ModelOptions,
     ask: Callable[[ModelRequest], Awaitable[Reply]],
@@ -50,7 +50,7 @@ async def extend(
         text = "\n".join(
             [f"<notes>\n{summary}\n</notes>\n<conversation>", *batch, "</conversation>"]
         )
-        asked = [Message(role="user", content=text)]
+        asked = [SessionMessage(role="user", content=text)]
         reply = await ask(ModelRequest(system=system, messages=asked, options=options))
         if reply.outcome is not Outcome.COMPLETED or not (said := text_of(reply.parts).strip()):
             break
@@ -58,7 +58,7 @@ async def extend(
     return summary, covered
 
 
-def _batches(messages: Sequence[Message], tokens: int) -> Iterator[list[str]]:
+def _batches(messages: Sequence[SessionMessage], tokens: int) -> Iterator[list[str]]:
     batch: list[str] = []
     size = 0
     for message in messages:

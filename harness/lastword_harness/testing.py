@@ -8,7 +8,7 @@ from typing import Any
 from lastword_auditor.wire import ANSWERS, Outcome
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Usage
-from lastword_harness.messages import Part, Source, TextPart, ToolUsePart
+from lastword_harness.messages import Citation, Part, TextPart, ToolUsePart
 from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
 
 __all__ = ["Say", "ScriptedModel"]
@@ -25,7 +25,7 @@ class Say:
     outcome: str | None = None
     stop_reason: str | None = None
     usage: Usage = Usage(1, 1)  # noqa: RUF009
-    sources: Sequence[Source] = ()
+    sources: Sequence[Citation] = ()
 
     def __post_init__(self) -> None:
         if self.outcome not in (None, *Outcome):

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from lastword_harness.messages import Message, Part, calls_of, parts_of, results_of
+from lastword_harness.messages import Part, SessionMessage, calls_of, parts_of, results_of
 from lastword_harness.sizes import estimate, part_tokens
 
 SHORTEST_RESULT = 200  # bytes
 NOTE_BYTES = 60  # room for the note that says what was cut
 
 
-def trim_oldest(messages: Sequence[Message], budget: int) -> list[Message]:
+def trim_oldest(messages: Sequence[SessionMessage], budget: int) -> list[SessionMessage]:
     """Drop the oldest turns, then the latest turn's oldest rounds, then shorten its results."""
     before = [0, *accumulate(map(estimate, messages))]
     if (excess := before[-1] - budget) <= 0:
@@ -33,17 +33,19 @@ def trim_oldest(messages: Sequence[Message], budget: int) -> list[Message]:
     return _shortened(view, sum(map(estimate, view)) - budget)
 
 
-def acceptable(view: Sequence[Message], history: Sequence[Message]) -> list[Message]:
+def acceptable(
+    view: Sequence[SessionMessage], history: Sequence[SessionMessage]
+) -> list[SessionMessage]:
     """A trimmed view, mended. One that has lost every question gets the latest back."""
     if all(message["role"] != "user" for message in view):
         view = [*[message for message in history if message["role"] == "user"][-1:], *view]
     return paired(view)
 
 
-def paired(messages: Sequence[Message]) -> list[Message]:
+def paired(messages: Sequence[SessionMessage]) -> list[SessionMessage]:
     """Without a call that has lost its result, or the reverse: no provider accepts either."""
     view = list(messages)
-    edge = Message(role="user", content="")
+    edge = SessionMessage(role="user", content="")
     for at, (first, second) in enumerate(pairwise([edge, *messages, edge])):
         calls = {call["id"] for call in calls_of(parts_of(first))}
         results = {result["toolUseId"] for result in results_of(parts_of(second))}
@@ -54,13 +56,13 @@ def paired(messages: Sequence[Message]) -> list[Message]:
     return [message for message in view if message["content"] or "native" in message]
 
 
-def _keeping(message: Message, ids: set[str]) -> Message:
+def _keeping(message: SessionMessage, ids: set[str]) -> SessionMessage:
     kept = {None, *ids}
     parts = [p for p in parts_of(message) if p.get("toolUseId", p.get("id")) in kept]
-    return Message(role=message["role"], content=parts)
+    return SessionMessage(role=message["role"], content=parts)
 
 
-def _shortened(view: list[Message], excess: int) -> list[Message]:
+def _shortened(view: list[SessionMessage], excess: int) -> list[SessionMessage]:
     results = results_of(parts_of(view[-1]))
     if excess <= 0 or not results:
         return view

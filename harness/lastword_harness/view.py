@@ -17,14 +17,14 @@ from lastword_harness.errors import HarnessError
 from lastword_harness.files import label_of, left_out
 from lastword_harness.json_writing import is_brief, pieces
 from lastword_harness.long_work import run_work
-from lastword_harness.messages import Memory, Message, Part, TextPart, files_in, parts_of
+from lastword_harness.messages import Memory, Part, SessionMessage, TextPart, files_in, parts_of
 from lastword_harness.models.base import Failure, Model, ModelRequest, Reply
 from lastword_harness.omissions import NOTE_TOKENS, Omissions
 from lastword_harness.sizes import BYTES_PER_TOKEN, estimate
 from lastword_harness.transcript import Transcript
 from lastword_harness.trimming import acceptable, trim_oldest
 
-Trim = Callable[[Sequence[Message], int], Any]
+Trim = Callable[[Sequence[SessionMessage], int], Any]
 
 MAX_SHRINKS = 10  # each halves the view
 
@@ -55,7 +55,7 @@ class Viewer:
 
 class View:
     # Once it is made.
-    messages: list[Message]
+    messages: list[SessionMessage]
     omissions: Omissions
 
     def __init__(self, viewer: Viewer, request: ModelRequest) -> None:
@@ -91,7 +91,7 @@ class View:
         # A summary is made of users' words, so it does not get the system prompt's authority.
         told = filter(None, (notes and summary.as_text(notes, budget), lacking.note))
         opening = "\n\n".join(told)
-        self.messages = [Message(role="user", content=opening), *view] if opening else view
+        self.messages = [SessionMessage(role="user", content=opening), *view] if opening else view
         self.omissions = lacking
 
     async def lessen(self, failure: Failure) -> bool:
@@ -163,7 +163,9 @@ class View:
         files = {at: files_in([self._history[at]]) for at in positions}
         return {at for at in positions if all(file["url"] in sent for file in files[at])}
 
-    async def _trimmed(self, history: Sequence[Message], budget: int) -> list[Message]:
+    async def _trimmed(
+        self, history: Sequence[SessionMessage], budget: int
+    ) -> list[SessionMessage]:
         trim = self._viewer.trim
         if trim is trim_oldest:
             return acceptable(trim_oldest(history, budget), history)
@@ -177,7 +179,7 @@ class View:
         known = self._known if self._viewer.ask_for_summary else Memory()
         return known.get("summary", ""), known.get("summarised", 0)
 
-    async def _summarise(self, dropped: Sequence[Message], budget: int) -> None:
+    async def _summarise(self, dropped: Sequence[SessionMessage], budget: int) -> None:
         viewer, (notes, covered) = self._viewer, self._summary()
         if not dropped or viewer.summary_failed or (ask := viewer.ask_for_summary) is None:
             return
@@ -199,7 +201,9 @@ async def _fixed_tokens(request: ModelRequest) -> int:
     return (len(request.system_text) + size) // BYTES_PER_TOKEN
 
 
-def _dropped(history: Sequence[Message], view: Sequence[Message]) -> Sequence[Message]:
+def _dropped(
+    history: Sequence[SessionMessage], view: Sequence[SessionMessage]
+) -> Sequence[SessionMessage]:
     """The messages before the first that the view has. It may have left out later ones too."""
     latest = max(0, len(history) - len(view))
     first = next((at for at in range(latest, -1, -1) if history[at] in view[:1]), None)
@@ -207,7 +211,9 @@ def _dropped(history: Sequence[Message], view: Sequence[Message]) -> Sequence[Me
     return history[: min(latest if first is None else first, asked)]
 
 
-def _without_files(messages: Sequence[Message], positions: Collection[int]) -> list[Message]:
+def _without_files(
+    messages: Sequence[SessionMessage], positions: Collection[int]
+) -> list[SessionMessage]:
     return [
         {**message, "content": list(map(_in_place_of, parts_of(message)))}
         if at in positions

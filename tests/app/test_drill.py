@@ -15,10 +15,10 @@ from pydantic import BaseModel, Field
 
 from lastword.cli import main
 from lastword.drill import orders
-from lastword.drill.answers import PROSE, Tool
+from lastword.drill.answers import PROSE, OfferedTool
 from lastword.drill.arguments import example_arguments
 from lastword.drill.dialects import DIALECTS, dialect_at
-from lastword.drill.dialects.base import Request
+from lastword.drill.dialects.base import DrillRequest
 from lastword.drill.faults import TRANSIT_FAULTS, Fault
 from lastword.drill.orders import Order, Orders
 from tests.support.drill import drill_request, running_drill, takes_tools
@@ -64,7 +64,7 @@ def test_a_request_under_any_base_path_finds_its_dialect_and_model(dialect, stre
     target, body = DIALECTS[dialect].example("m", streamed)
     path, _, query = target.partition("?")
     assert dialect_at(f"/any{path}") is DIALECTS[dialect]
-    read = DIALECTS[dialect](Request(f"/any{path}", query, json.dumps(body).encode()))
+    read = DIALECTS[dialect](DrillRequest(f"/any{path}", query, json.dumps(body).encode()))
     assert (read.model, read.streamed) == ("m", streamed)
 
 
@@ -203,7 +203,7 @@ def test_a_mistake_gets_a_400_that_names_it(drill, dialect, options, message):
 
 @pytest.mark.parametrize("dialect", [name for name in DIALECTS if takes_tools(name)])
 def test_a_tool_with_no_schema_gets_a_400(drill, dialect):
-    reply = ask(drill, dialect, tool=Tool("t", {"properties": 3}))
+    reply = ask(drill, dialect, tool=OfferedTool("t", {"properties": 3}))
     assert reply.status_code == 400
     assert "not a JSON Schema" in error_message(reply)
 

@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from lastword.drill.answers import PROSE, Tool
+from lastword.drill.answers import PROSE, OfferedTool
 from tests.support.drill import drill_request, running_drill
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -54,7 +54,7 @@ def gemini(drill):
         yield client
 
 
-@pytest.mark.parametrize("tool", [None, Tool("weather", SCHEMA)], ids=["text", "tool"])
+@pytest.mark.parametrize("tool", [None, OfferedTool("weather", SCHEMA)], ids=["text", "tool"])
 @pytest.mark.parametrize("fault", ["none", "token-limit", "refusal", "empty", "bad-arguments"])
 @pytest.mark.parametrize("dialect", TYPES)
 def test_replies_fit_the_sdks_types(drill, dialect, fault, tool):

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from lastword.auth import jwts
 from lastword.auth.access import Access
 from lastword.auth.users import Users
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import HttpError
 from lastword.settings import Settings
 from tests.support.upstream import Reply, Upstream
@@ -53,7 +53,7 @@ def who(site):
     async def who(token):
         headers = [(b"authorization", f"Bearer {token}".encode())]
         try:
-            return (await users.identify(Request(headers=headers))).id
+            return (await users.identify(ClientRequest(headers=headers))).id
         except HttpError as refusal:
             return refusal.status
 

@@ -9,7 +9,7 @@ from lastword.store.database import DatabaseError
 from lastword.store.session_rows import Numbered
 from lastword_auditor import Outcome
 from lastword_harness import create_session, events
-from lastword_harness.frontends.base import SessionView
+from lastword_harness.frontends.base import StreamStart
 
 ASKED = events.Message("user", "Hello")
 
@@ -22,7 +22,7 @@ async def reply_to(*heard, then=None):
             raise then
 
     return await whole_reply(
-        batches(), SessionView(session=create_session("s")), asyncio.Event().wait
+        batches(), StreamStart(session=create_session("s")), asyncio.Event().wait
     )
 
 

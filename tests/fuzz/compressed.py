@@ -14,7 +14,7 @@ import brotli
 
 from lastword.bodies import memory, reader
 from lastword.compression import PIECE_BYTES, CorruptBodyError, Inflater, inflate_whole, zstd
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import LimitError
 from lastword.settings import Settings
 from lastword.upstream.tap import Tap
@@ -153,7 +153,7 @@ def settings():
 async def check_request(encoding, chunks, plain, copies):
     total, sent = memory.RequestMemory(MOST_BYTES), b"".join(chunks)
     share = memory.Share(total, patience=0)
-    request = Request(headers=[(b"content-encoding", encoding)])
+    request = ClientRequest(headers=[(b"content-encoding", encoding)])
     try:
         reading = reader.BodyReader(settings(), "max_request_bytes", share, copies)
         body = await reading.read(request, arriving(chunks))

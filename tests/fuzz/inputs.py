@@ -7,9 +7,9 @@ from functools import cache
 from itertools import product
 from urllib.parse import unquote
 
-from lastword.drill.answers import Tool
+from lastword.drill.answers import OfferedTool
 from lastword.drill.dialects import DIALECTS
-from lastword.drill.dialects.base import Request
+from lastword.drill.dialects.base import DrillRequest
 from lastword.drill.faults import Fault
 from lastword.drill.orders import Order
 from lastword.drill.scripts import write_script
@@ -17,7 +17,7 @@ from lastword_auditor.endpoints import find_endpoint
 from tests.support.shared import SHARED
 
 MAX_INPUT_BYTES = 8192
-TOOL = Tool("lookup", {"type": "object", "properties": {"id": {"type": "string"}}})
+TOOL = OfferedTool("lookup", {"type": "object", "properties": {"id": {"type": "string"}}})
 
 
 @cache
@@ -27,7 +27,7 @@ def drill_replies():
     for name, streamed, tool, fault in product(DIALECTS, (True, False), (None, TOOL), Fault):
         target, body = DIALECTS[name].example("m", streamed, tool)
         path, _, query = target.partition("?")
-        call = DIALECTS[name](Request(path, query, json.dumps(body).encode()))
+        call = DIALECTS[name](DrillRequest(path, query, json.dumps(body).encode()))
         script, _ = write_script(call, Order(fault, words=2))
         replies[(target, streamed), script.status, tuple(script.chunks)] = None
     return list(replies)

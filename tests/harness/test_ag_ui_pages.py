@@ -8,7 +8,7 @@ from lastword_auditor import Outcome
 from lastword_harness import create_session, events
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.ag_ui.surfaces import MAX_RESTATED_CHARACTERS
-from lastword_harness.frontends.base import WITHDRAWN, SessionView
+from lastword_harness.frontends.base import WITHDRAWN, StreamStart
 from lastword_harness.frontends.exchanges import WAITS_FOR_OTHERS
 from lastword_harness.reducer import reduce_all
 
@@ -29,7 +29,7 @@ def drawing(message, *lines):
 
 
 def streamed(kind, turn, session=None):
-    encoder = kind.parse(RUN).encoder(SessionView(session=session or create_session("s")))
+    encoder = kind.parse(RUN).encoder(StreamStart(session=session or create_session("s")))
     wire = b"".join(encoder.encode(*pair) for pair in enumerate(turn))
     return [json.loads(line[5:]) for line in wire.splitlines() if line]
 
@@ -59,7 +59,7 @@ def test_a_surface_is_sent_whole_ever_more_seldom_and_up_to_a_limit():
 def test_a_change_joins_the_surface_of_an_earlier_exchange(line, owners):
     before, turn = reduce_all(create_session("s"), drawing("m1", CREATE)), drawing("m2", line)
     (delta,) = (c for c in streamed(AG_UI, turn, before) if "patch" in c)
-    after = SessionView(session=reduce_all(before, turn))
+    after = StreamStart(session=reduce_all(before, turn))
     kept = [m for m in AG_UI.history(after, []) if "activityType" in m]
     assert [message["id"] for message in kept] == [f"{id}:surface:card" for id in owners]
     assert kept[-1]["id"] == delta["messageId"]

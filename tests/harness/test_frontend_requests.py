@@ -8,7 +8,7 @@ import pytest
 from lastword_auditor import Outcome
 from lastword_harness import HarnessError, create_session, events
 from lastword_harness.frontends import FRONTENDS
-from lastword_harness.frontends.base import Note, Resume, Send, SessionView
+from lastword_harness.frontends.base import Note, Resume, Send, StreamStart
 from lastword_harness.frontends.completion import CompletionRequest
 from lastword_harness.frontends.exchanges import structured
 from lastword_harness.open_rounds import closing_results
@@ -43,7 +43,7 @@ def ui(role, *parts, id="m2"):
 
 
 def replayed(frontend, session, *turn):
-    encoder = FRONTENDS[frontend].replay_encoder(SessionView(session=session), {})
+    encoder = FRONTENDS[frontend].replay_encoder(StreamStart(session=session), {})
     wire = encoder.start() + b"".join(encoder.encode(*pair) for pair in enumerate(turn))
     return [json.loads(line[5:]) for line in wire.splitlines() if line.startswith(b"data: {")]
 
@@ -150,7 +150,7 @@ def test_what_was_left_out_is_told_in_the_stream_and_the_history(frontend, carri
     done = replace(DONE, text="Hi.", left_out={"messages": 4})
     turn = [events.Message("Hello", "m1"), done]
     last = replayed(frontend, create_session("s"), *turn)[-1]
-    view = SessionView(session=reduce_all(create_session("s"), turn))
+    view = StreamStart(session=reduce_all(create_session("s"), turn))
     stored = FRONTENDS[frontend].history(view, [Note(2, events.to_json(done))])[carrier]
     for told in (last.get("messageMetadata") or last["metadata"], stored["metadata"]):
         assert told["leftOut"] == {"messages": 4}
@@ -159,7 +159,7 @@ def test_what_was_left_out_is_told_in_the_stream_and_the_history(frontend, carri
 def test_a_turn_that_ends_in_a_result_has_its_own_outcome_in_the_history():
     session = reduce_all(WAITING, [events.ToolResult(c["id"], c["name"], "") for c in CALLS])
     notes = [Note(3, events.to_json(DONE))]
-    _, reply = FRONTENDS["ai-sdk"].history(SessionView(session=session), notes)
+    _, reply = FRONTENDS["ai-sdk"].history(StreamStart(session=session), notes)
     assert reply["metadata"] == {"outcome": "completed"}
 
 

@@ -10,7 +10,7 @@ from typing import Any, cast
 from lastword.agents.hosted import HostedAgent, reached, refuse_ways_round
 from lastword.agents.imports import NotFoundError, find_object
 from lastword.settings import Settings, SettingsError
-from lastword.settings.agents import AgentSettings, McpSettings, Text
+from lastword.settings.agents import AgentSettings, McpSettings, TextSource
 from lastword.settings.fields import Target, to_target
 from lastword.settings.schema import BUILT_IN_UPSTREAMS, DEFAULT_AGENT
 from lastword.text_files import secret_in, to_text
@@ -228,7 +228,7 @@ class _Builder:
                 for r in self.declared.resources
             ]
 
-    def _source(self, given: Text) -> Any:
+    def _source(self, given: TextSource) -> Any:
         """Text, or the function that makes it."""
         if given.function is not None:
             if not callable(found := find_object(given.function, self.settings.folder)):

@@ -31,7 +31,7 @@ MAX_REASON_LENGTH = 10_000
 PAGE_BYTES = 1 << 20  # of rounds. The one that passes it is the last of its page
 
 
-class Approval(Camel):
+class PendingApproval(Camel):
     id: str
     name: str = Field(description="The tool's.")
     input: dict[str, Any]
@@ -42,11 +42,11 @@ class Approval(Camel):
 
 
 class ApprovalList(Camel):
-    approvals: list[Approval]
+    approvals: list[PendingApproval]
     next: float | None = Field(description="The `after` of the next page, if there is one.")
 
 
-class ApprovalView(Approval):
+class ApprovalView(PendingApproval):
     messages: list[dict[str, Any]]
     notes: list[dict[str, Any]]
     pending: dict[str, Any] | None = None

@@ -25,11 +25,11 @@ from lastword.bodies.long_json import (
 from lastword.http.errors import LimitError
 from lastword_harness import HarnessError
 from lastword_harness.frontends import frontend_of
-from lastword_harness.frontends.base import ChatRequest, TooManyFieldsError, Wire
+from lastword_harness.frontends.base import ChatRequest, ClientWire, TooManyFieldsError
 from lastword_harness.json_writing import MAX_DEPTH, excess
 from lastword_harness.long_work import run_work
 
-W = TypeVar("W", bound=Wire)
+W = TypeVar("W", bound=ClientWire)
 
 COPIES = 2  # as text, and as values
 RARELY = 100  # middle collections for each full one. Python's own is 10

@@ -19,7 +19,7 @@ from lastword.compression import (
     UnknownEncodingError,
     slices,
 )
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import LimitError
 from lastword.settings import Settings
 from lastword_harness import HarnessError
@@ -95,7 +95,7 @@ class HistoryReader(BodyReader):
         self._most_sent = settings.max_chat_history_bytes
         self._may_abridge = has_history and self._limit > _BLOCK_BYTES  # or no image could fit
 
-    async def read(self, request: Request, pieces: AsyncIterable[bytes]) -> Body:
+    async def read(self, request: ClientRequest, pieces: AsyncIterable[bytes]) -> Body:
         length = request.header(b"content-length")
         if encoding := request.header(b"content-encoding"):
             pieces = self._inflated(pieces, encoding)

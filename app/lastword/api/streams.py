@@ -49,7 +49,7 @@ _FILE: dict[int | str, Any] = {200: {"content": {_JSON_LINES: {"schema": {"type"
 _NONE = 'this stream has no capture: it did not break, is too old, or lacked capture = "failures"'
 
 
-class Step(BaseModel):
+class TimeStep(BaseModel):
     start: int = Field(description="Unix seconds.")
     outcomes: dict[Outcome, int]
 
@@ -93,7 +93,7 @@ class ModelCounts(BaseModel):
 
 class Summary(BaseModel):
     step_seconds: int
-    steps: list[Step]
+    steps: list[TimeStep]
     models: list[ModelCounts]
     cost: Cost
     callers: list[str] = Field(description="The busiest, whatever `caller` is.")
@@ -235,7 +235,7 @@ def _summary(
         cost.add(outcome, sums)
     return Summary(
         step_seconds=step,
-        steps=[Step(start=start, outcomes=steps[start]) for start in range(since, end, step)],
+        steps=[TimeStep(start=start, outcomes=steps[start]) for start in range(since, end, step)],
         models=list(models.values()),
         cost=cost,
         callers=queries.busiest_callers(connection, since, wanted),

@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope
 
-from lastword.http.downstream import ClientLeft, Downstream, Request
+from lastword.http.downstream import ClientLeft, ClientRequest, Downstream
 from lastword.http.headers import Headers, date_header
 
 _ORIGIN = re.compile(rb"^https?://[^/]*(?=/[^/]|/$)")
@@ -17,7 +17,11 @@ SUCCESSOR = "lastword.successor"
 
 
 async def call_asgi(
-    app: ASGIApp, request: Request, downstream: Downstream, state: dict[str, Any], root: str = ""
+    app: ASGIApp,
+    request: ClientRequest,
+    downstream: Downstream,
+    state: dict[str, Any],
+    root: str = "",
 ) -> None:
     """`root` is the path below which it is served, and which `request` no longer has."""
     state = {**state, REQUEST: request}
@@ -79,8 +83,8 @@ def _without_origin(headers: Headers) -> Headers:
     ]
 
 
-def request_of(scope: Scope) -> Request:
-    request: Request = scope["state"][REQUEST]
+def request_of(scope: Scope) -> ClientRequest:
+    request: ClientRequest = scope["state"][REQUEST]
     return request
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from lastword.auth.credentials import TOKEN_HEADER, cookie_tokens, credentials, keys
 from lastword.auth.tokens import MADE_TOKEN
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import HttpError
 from lastword.http.site import is_browser
 from lastword.settings import Settings
@@ -32,7 +32,7 @@ class Access:
         # Digests, so that the time of the comparison says nothing about a token.
         return _digest(value) in self._digests
 
-    def check(self, request: Request, need: str = "this needs an access token") -> None:
+    def check(self, request: ClientRequest, need: str = "this needs an access token") -> None:
         """Raises an `HttpError` that says how to get in."""
         if self._settings.is_open:
             self._check_host(request)
@@ -42,13 +42,13 @@ class Access:
                 raise HttpError(401, "token_required", self._way_in(request, need))
             self.check_origin(request)  # a browser adds its cookies to any page's request
 
-    def check_metrics(self, request: Request) -> None:
+    def check_metrics(self, request: ClientRequest) -> None:
         if self._is_configured:
             self.check(request)
         elif self._is_on_loopback and is_browser(request):  # a scraper may use any name for us
             self._check_host(request)
 
-    async def check_upstream(self, request: Request, upstream: Upstream) -> None:
+    async def check_upstream(self, request: ClientRequest, upstream: Upstream) -> None:
         """A private server often asks for no key, and counts on not being reached."""
         if upstream.address.is_always_public:
             return
@@ -62,7 +62,7 @@ class Access:
             if not self._has_token(request) and await upstream.address.is_private():
                 raise
 
-    def check_origin(self, request: Request) -> None:
+    def check_origin(self, request: ClientRequest) -> None:
         origin = request.header(b"origin").decode("latin-1").lower()
         host = request.header(b"host").decode("latin-1").lower()
         if origin in self._settings.allowed_origins or origin.partition("://")[2] == host:
@@ -71,16 +71,16 @@ class Access:
             message = f"pages from {origin[:200]!r} may not use this: add it to allowed_origins"
             raise HttpError(403, "origin_refused", message)
 
-    def _way_in(self, request: Request, need: str) -> str:
+    def _way_in(self, request: ClientRequest, need: str) -> str:
         if request.header(TOKEN_HEADER) or any(map(MADE_TOKEN.search, keys(request))):
             need += ", and the one that was sent is not valid"
         own = ", or take one from its access_tokens" if self._settings.access_tokens else ""
         return f"{need}: run `lastword token` in Lastword's folder{own}. Send it {_WHERE}"
 
-    def _has_token(self, request: Request) -> bool:
+    def _has_token(self, request: ClientRequest) -> bool:
         return any(map(self.is_token, credentials(request)))
 
-    def _check_page(self, request: Request) -> None:
+    def _check_page(self, request: ClientRequest) -> None:
         """A web page that the developer has open can reach loopback. Their own apps may."""
         self._check_host(request)
         scheme, _, host = request.header(b"origin").decode("latin-1").lower().partition("://")
@@ -89,7 +89,7 @@ class Access:
         elif not scheme and request.header(b"sec-fetch-site") == b"cross-site":  # as an image is
             raise HttpError(403, "origin_refused", "another site's page may not load this")
 
-    def _check_host(self, request: Request) -> None:
+    def _check_host(self, request: ClientRequest) -> None:
         """A page can point its own name at this machine, but can't hide that name."""
         name = _name_in(request.header(b"host").decode("latin-1").lower())
         if name and not (_is_loopback(name) or name in self._hosts or "*" in self._hosts):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword_auditor.wire import DIALECTS
 
 TOKEN_HEADER = b"x-lastword-token"
@@ -15,13 +15,13 @@ KEY_PARAMETERS = frozenset(d.key_parameter for d in DIALECTS.values() if d.key_p
 _SIGNATURE = re.compile(rb"AWS4-[\w-]+ +Credential=([^\s,]*)/\d{8}/")
 
 
-def credentials(request: Request) -> Iterator[bytes]:
+def credentials(request: ClientRequest) -> Iterator[bytes]:
     """What a client chose to send, which a cookie is not."""
     yield from (value.strip() for name, value in request.headers if name == TOKEN_HEADER)
     yield from keys(request)
 
 
-def keys(request: Request) -> Iterator[bytes]:
+def keys(request: ClientRequest) -> Iterator[bytes]:
     """Whatever stands where a provider's key would."""
     yield from (bare_key(value) for name, value in request.headers if name in KEY_HEADERS)
     query = parameters(request.query)
@@ -35,7 +35,7 @@ def parameters(query: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
         yield unquote_to_bytes(name), unquote_to_bytes(value).strip(), pair
 
 
-def is_signed(request: Request) -> bool:
+def is_signed(request: ClientRequest) -> bool:
     """With an AWS signature."""
     return request.header(b"authorization").startswith(b"AWS4-")
 
@@ -47,7 +47,7 @@ def bare_key(value: bytes) -> bytes:
     return (value[6:] if value[:7].lower() in (b"bearer ", b"bearer") else value).strip()
 
 
-def cookie_tokens(request: Request) -> Iterator[bytes]:
+def cookie_tokens(request: ClientRequest) -> Iterator[bytes]:
     for header, cookies in request.headers:
         for cookie in cookies.split(b";") if header == b"cookie" else ():
             name, _, value = cookie.partition(b"=")

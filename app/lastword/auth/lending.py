@@ -25,7 +25,7 @@ from lastword.auth.models import UNNAMED, further_models
 from lastword.auth.tokens import MADE_TOKEN
 from lastword.bodies.fields import read_fields, write_fields
 from lastword.bodies.long_json import TooLongStringError, TooManyKeysError
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import HttpError
 from lastword.http.headers import Headers, to_upstream
 from lastword.upstream.call import Call
@@ -43,7 +43,7 @@ _PLAIN_PATH = re.compile(rb"(?:[\w./:@-]|%3[Aa]|%40)*")
 _ARN = re.compile(rb"(?<=/model/)arn(?:[\w.:-]|%3[Aa]|%2[Ff])+(?=/[\w-]+$)")
 
 
-def with_key(call: Call, request: Request, gate: Access, jwts: Collection[bytes]) -> Call:
+def with_key(call: Call, request: ClientRequest, gate: Access, jwts: Collection[bytes]) -> Call:
     """The call as its own upstream gets it. `jwts` are those of the site's users in the request."""
     upstream = call.upstream
     if is_signed(request):
@@ -68,7 +68,7 @@ def with_key(call: Call, request: Request, gate: Access, jwts: Collection[bytes]
 
 
 def for_fallback(
-    call: Call, request: Request, gate: Access, upstream: Upstream, model: str | None
+    call: Call, request: ClientRequest, gate: Access, upstream: Upstream, model: str | None
 ) -> Call | None:
     """None if the fallback does not speak the call's dialect: relayed traffic is not translated."""
     if upstream.dialect and call.dialect and not upstream.dialect.serves(call.dialect):
@@ -95,7 +95,7 @@ def lent(call: Call, upstream: Upstream, model: str | None) -> Call:
     return _redirected(call, upstream, model)
 
 
-def _signed_anew(call: Call, request: Request, gate: Access) -> Call:
+def _signed_anew(call: Call, request: ClientRequest, gate: Access) -> Call:
     """A client's signature is no key of its own here: it is for our address, and goes nowhere."""
     if call.dialect is None:
         raise _not_lent(f"upstream {call.upstream.name} signs only requests for generation")
@@ -103,7 +103,7 @@ def _signed_anew(call: Call, request: Request, gate: Access) -> Call:
     return _with_needed(lent(call, call.upstream, call.info.model), request, gate)
 
 
-def _with_needed(call: Call, request: Request, gate: Access) -> Call:
+def _with_needed(call: Call, request: ClientRequest, gate: Access) -> Call:
     """A call that was written anew has none of the client's headers, until its upstream asks."""
     if needed := call.upstream.needed_headers - KEY_HEADERS - dict(call.headers).keys():
         asked = [pair for pair in to_upstream(request.headers) if pair[0] in needed]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from lastword.auth.access import Access
 from lastword.auth.credentials import cookie_tokens, credentials, keys
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import HttpError
 from lastword.settings import Settings
 
@@ -50,7 +50,7 @@ class Users:
 
             self._verifier = jwts.Verifier(settings, earlier._verifier if earlier else None)
 
-    async def identify(self, request: Request) -> User:
+    async def identify(self, request: ClientRequest) -> User:
         """Raises an `HttpError` that says how to get in."""
         if self._verifier:
             sent, cookies = list(credentials(request)), list(cookie_tokens(request))
@@ -69,7 +69,7 @@ class Users:
         self._gate.check(request)
         return User()
 
-    async def jwts_in(self, request: Request) -> list[bytes]:
+    async def jwts_in(self, request: ClientRequest) -> list[bytes]:
         """Users' JWTs that stand where a provider's key would. Some providers' keys are JWTs."""
         if (verifier := self._verifier) is None:
             return []

@@ -17,7 +17,7 @@ from lastword.compression import (
     UnknownEncodingError,
     slices,
 )
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import LimitError
 from lastword.settings import Settings
 from lastword_harness.long_work import run_work
@@ -43,7 +43,7 @@ class BodyReader:
         self._copies = copies
         self._windows = 0  # the inflater's own memory
 
-    async def read(self, request: Request, pieces: AsyncIterable[bytes]) -> Body:
+    async def read(self, request: ClientRequest, pieces: AsyncIterable[bytes]) -> Body:
         encoding = request.header(b"content-encoding")
         self._check_size(int(request.header(b"content-length") or 0))
         sent = await self._gather(pieces, 1 if encoding else 1 + self._copies)

@@ -18,8 +18,8 @@ from lastword_harness.frontends.base import (
     Resume,
     RunWorkflow,
     Send,
-    SessionView,
     StaleRequestError,
+    StreamStart,
     Upload,
 )
 from lastword_harness.frontends.exchanges import has_message
@@ -33,7 +33,7 @@ FEW_FILES = 100
 def make_turn(
     action: Send | Resume | RunWorkflow,
     agent: Agent,
-    view: SessionView,
+    view: StreamStart,
     user: User,
     settings: Settings,
     decider: User | None,
@@ -131,7 +131,7 @@ async def _tool_of(call: ToolUsePart, agent: Agent) -> Tool | None:
 
 
 def _resume(
-    action: Resume, agent: Agent, view: SessionView, user: User, decider: User | None
+    action: Resume, agent: Agent, view: StreamStart, user: User, decider: User | None
 ) -> Turn[Any]:
     session = view.session
     waiting = {call["id"]: call["name"] for call in waiting_calls(session)}

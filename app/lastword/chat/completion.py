@@ -13,7 +13,7 @@ from lastword.bodies.memory import Share
 from lastword.bodies.reader import SMALL_BYTES
 from lastword.chat.calls import write_call
 from lastword.config import Config
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import HttpError
 from lastword.relay.client import Client
 from lastword.relay.exchange import Exchange
@@ -33,7 +33,7 @@ def is_completion(body: Mapping[str, Any]) -> bool:
 
 class Completion(Response):
     def __init__(
-        self, service: Service, config: Config, request: Request, asked: CompletionRequest
+        self, service: Service, config: Config, request: ClientRequest, asked: CompletionRequest
     ) -> None:
         upstream = config.upstreams[asked.provider]
         if upstream.holds_key and not upstream.settings.lend_key:
@@ -53,7 +53,7 @@ class Completion(Response):
 class _WrittenIntake(Intake):
     """For a call that is written already. It is always guarded, and kept alive."""
 
-    def __init__(self, request: Request, config: Config, call: Call) -> None:
+    def __init__(self, request: ClientRequest, config: Config, call: Call) -> None:
         super().__init__(request, config)
         self._call = call
         self.path = b"/%b%b" % (call.upstream.name.encode(), call.path)

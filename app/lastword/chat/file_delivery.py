@@ -22,8 +22,8 @@ from lastword.store.references import (
 from lastword.store.session_rows import Numbered
 from lastword.telemetry.refusals import Refusals
 from lastword_auditor.wire import Outcome
-from lastword_harness.frontends.base import SessionView
-from lastword_harness.messages import Attachment, Message, files_in
+from lastword_harness.frontends.base import StreamStart
+from lastword_harness.messages import Attachment, SessionMessage, files_in
 from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
 
 COPIES = 2  # as a value, and written out for a model
@@ -45,7 +45,7 @@ class TurnFiles:
         self._own: dict[int, int] = {}
         self._loading = asyncio.Lock()  # delegates run at once, and a share waits only once
 
-    async def put_into(self, messages: Sequence[Message]) -> Sequence[Message]:
+    async def put_into(self, messages: Sequence[SessionMessage]) -> Sequence[SessionMessage]:
         if not (parts := files_in(messages)):
             return messages
         async with self._loading:
@@ -104,7 +104,7 @@ class FileDelivery:
     def has_placeholders(self) -> bool:
         return bool(self._placed)
 
-    def view(self, view: SessionView) -> SessionView:
+    def view(self, view: StreamStart) -> StreamStart:
         return replace(view, session=swap_in_session(view.session, self._shown))
 
     async def events(

@@ -34,7 +34,7 @@ from lastword_harness.frontends.base import (
     Aside,
     ChatRequest,
     Resume,
-    SessionView,
+    StreamStart,
 )
 from lastword_harness.hosting import HOSTING, UNHOSTED, Hosting
 from lastword_harness.long_work import run_work
@@ -55,7 +55,7 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Started:
     agent: str
-    view: SessionView
+    view: StreamStart
     events: AsyncIterator[list[Numbered]] | None  # None if there was nothing to run
     ignored: Sequence[str]  # fields of the request
 
@@ -69,11 +69,11 @@ def is_approver(config: Config, user: User) -> bool:
     return any(user.meets(rule) for hosted in config.agents.values() for rule in hosted.approvers)
 
 
-def view_of(config: Config, stored: Stored, session: Session, reader: User) -> SessionView:
+def view_of(config: Config, stored: Stored, session: Session, reader: User) -> StreamStart:
     hosted = config.agents.get(stored.agent)
     # Those of a round that is under way may be yet to come, in a replay.
     notes = [note for note in stored.notes if note.position < len(session["messages"])]
-    view = SessionView(session=session, notes=notes, names_deciders=is_approver(config, reader))
+    view = StreamStart(session=session, notes=notes, names_deciders=is_approver(config, reader))
     if hosted is None:
         return view
     return replace(view, runs_in_browser=hosted.runs_in_browser, reset_step=hosted.reset_step)
@@ -119,7 +119,7 @@ class Host:
             page = await take_from_page(request, hosted, config.settings, has_long_body)
             self._service.shutdown.refuse_if_closing()
             in_browser = hosted.runs_in_browser | {tool.name for tool in page.tools}
-            view = SessionView(
+            view = StreamStart(
                 session=session,
                 runs_in_browser=in_browser,
                 reset_step=hosted.reset_step,
@@ -167,7 +167,7 @@ class Host:
     ) -> Started:
         page = await take_from_page(request, hosted, config.settings, share.is_long)
         job = job_for(aside, page, hosted, config.settings)
-        view = SessionView(session=aside.session, runs_in_browser=frozenset({aside.tool}))
+        view = StreamStart(session=aside.session, runs_in_browser=frozenset({aside.tool}))
         followed = await self.run_sessionless(config, user, job, share)
         return Started(hosted.name, view, followed, page.ignored)
 

@@ -13,7 +13,7 @@ from lastword.http.headers import Headers
 from lastword.service import Service
 from lastword.settings.fields import Target
 from lastword.telemetry.origin import Origin
-from lastword.upstream.call import Call, Stopped
+from lastword.upstream.call import Call, ReceiverStopped
 from lastword.upstream.driver import Driver
 from lastword.upstream.plan import Plan
 from lastword.upstream.recorder import Recorder
@@ -170,7 +170,7 @@ class _Round:
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bool:
         self._deltas += self._reading.take_deltas()
         if self._reading.is_too_large:
-            raise Stopped(Ending.REPLY_TOO_LARGE)
+            raise ReceiverStopped(Ending.REPLY_TOO_LARGE)
         return not self._deltas
 
     async def drain(self) -> None:

@@ -12,7 +12,7 @@ from lastword.asgi.bridge import until_disconnect
 from lastword.chat.event_stream import with_ending
 from lastword.store.session_rows import Numbered
 from lastword_harness import events
-from lastword_harness.frontends.base import SessionView
+from lastword_harness.frontends.base import StreamStart
 from lastword_harness.frontends.native import INTERNAL_EVENTS, public_event
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class WholeReply(BaseModel):
 
 
 async def whole_reply(
-    batches: AsyncIterator[list[Numbered]] | None, view: SessionView, receive: Receive
+    batches: AsyncIterator[list[Numbered]] | None, view: StreamStart, receive: Receive
 ) -> dict[str, Any]:
     kept = await unless_left(_lasting_events(batches, view), receive)
     return {"sessionId": view.session["id"], **(kept[-1] if kept else {}), "events": kept[:-1]}
@@ -51,7 +51,7 @@ async def unless_left(work: Coroutine[Any, Any, T], receive: Receive) -> T:
 
 
 async def _lasting_events(
-    batches: AsyncIterator[list[Numbered]] | None, view: SessionView
+    batches: AsyncIterator[list[Numbered]] | None, view: StreamStart
 ) -> list[dict[str, Any]]:
     if batches is None:
         return []

@@ -18,12 +18,12 @@ REFUSAL = "I can't help with that."
 CHARACTERS_PER_TOKEN = 4
 
 
-class Tool(NamedTuple):
+class OfferedTool(NamedTuple):
     name: str
     schema: Any
 
 
-STAND_IN_TOOL = Tool("lookup_order", {"properties": {"order_id": {"type": "string"}}})
+STAND_IN_TOOL = OfferedTool("lookup_order", {"properties": {"order_id": {"type": "string"}}})
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Answer:
 NOTHING = Answer([], "stop")
 
 
-def compose(fault: Fault, words: int, tool: Tool | None) -> Answer:
+def compose(fault: Fault, words: int, tool: OfferedTool | None) -> Answer:
     if fault is Fault.EMPTY:
         return NOTHING
     if fault is Fault.REFUSAL:
@@ -69,7 +69,7 @@ def _words(text: str, count: int) -> list[str]:
     return [first.lstrip(), *rest]
 
 
-def _call(tool: Tool) -> Answer:
+def _call(tool: OfferedTool) -> Answer:
     text = json.dumps(example_arguments(tool.schema))
     # Even `{}` comes in two pieces, so that half of a call is never JSON.
     size = min(CHARACTERS_PER_TOKEN, len(text) // 2)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from lastword.captures.capture import Capture
 from lastword.drill.answers import Answer, compose
-from lastword.drill.dialects.base import OVERLOADED, Dialect, Json, encode
+from lastword.drill.dialects.base import OVERLOADED, DrillDialect, Json, encode
 from lastword.drill.faults import Fault
 from lastword.drill.orders import Order
 from lastword_auditor.wire import Ending
@@ -40,7 +40,7 @@ class Script:
     waits: Sequence[float] = ()  # before each chunk, in place of `pause`
 
 
-def write_script(dialect: Dialect, order: Order) -> tuple[Script, str]:
+def write_script(dialect: DrillDialect, order: Order) -> tuple[Script, str]:
     """The reply to a request, and the outcome that an audit of it should give."""
     answer = compose(order.fault, order.words, dialect.tool)
     calls_tool = order.fault is Fault.NONE and answer.tool
@@ -64,7 +64,7 @@ def json_script(body: Json, status: int = 200) -> Script:
     return Script(status, JSON | {"content-length": str(len(data))}, [data])
 
 
-def _streamed(dialect: Dialect, answer: Answer, order: Order) -> Script:
+def _streamed(dialect: DrillDialect, answer: Answer, order: Order) -> Script:
     return Script(
         headers={"content-type": dialect.stream_type, "cache-control": "no-cache"},
         chunks=_stream_chunks(dialect, answer, order),
@@ -74,7 +74,7 @@ def _streamed(dialect: Dialect, answer: Answer, order: Order) -> Script:
     )
 
 
-def _stream_chunks(dialect: Dialect, answer: Answer, order: Order) -> Iterator[bytes]:
+def _stream_chunks(dialect: DrillDialect, answer: Answer, order: Order) -> Iterator[bytes]:
     opening, closing = dialect.opening(answer), dialect.closing(answer)
     pieces = dialect.pieces(answer)
     events = chain(opening, (dialect.delta(answer, piece) for piece in pieces), closing)
@@ -97,7 +97,7 @@ def _stream_chunks(dialect: Dialect, answer: Answer, order: Order) -> Iterator[b
             yield next(frames) + dialect.trailer(answer)
 
 
-def _unstreamed(dialect: Dialect, answer: Answer, fault: Fault) -> Script:
+def _unstreamed(dialect: DrillDialect, answer: Answer, fault: Fault) -> Script:
     match fault:
         case Fault.CUT:
             return Script(headers=JSON)

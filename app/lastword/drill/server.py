@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from lastword.drill.dialects import PATH_ENDINGS, dialect_at
-from lastword.drill.dialects.base import Dialect, Request
+from lastword.drill.dialects.base import DrillDialect, DrillRequest
 from lastword.drill.orders import BadRequest, Orders
 from lastword.drill.scripts import Script, json_script, write_script
 
@@ -51,7 +51,7 @@ class Drill:
             self._stats.requests += 1
             await _play(self._replay, receive, send)
         elif method == "POST" and (dialect := dialect_at(path)):
-            request = Request(path, scope["query_string"].decode("latin-1"), body)
+            request = DrillRequest(path, scope["query_string"].decode("latin-1"), body)
             script = self._script(dialect, request, Headers(scope=scope))
             self._stats.in_flight += 1
             try:
@@ -64,7 +64,9 @@ class Drill:
         else:
             await _play(json_script({"error": {"message": NOT_FOUND}}, 404), receive, send)
 
-    def _script(self, dialect: type[Dialect], request: Request, headers: Headers) -> Script:
+    def _script(
+        self, dialect: type[DrillDialect], request: DrillRequest, headers: Headers
+    ) -> Script:
         self._stats.requests += 1
         try:
             if len(request.body) > MAX_BODY_BYTES:

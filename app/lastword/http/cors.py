@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lastword.http.downstream import Downstream, Request
+from lastword.http.downstream import ClientRequest, Downstream
 from lastword.http.headers import Headers, find, without
 
 _METHODS = (b"DELETE", b"GET", b"HEAD", b"OPTIONS", b"PATCH", b"POST", b"PUT", b"QUERY")
@@ -13,15 +13,15 @@ _PREFLIGHT_VARIES = (
 )
 
 
-def is_from_any(request: Request, origins: Collection[str]) -> bool:
+def is_from_any(request: ClientRequest, origins: Collection[str]) -> bool:
     return find(request.headers, b"origin").decode("latin-1") in origins
 
 
-def is_preflight(request: Request) -> bool:
+def is_preflight(request: ClientRequest) -> bool:
     return request.method == "OPTIONS" and bool(request.header(_ASKED_METHOD))
 
 
-async def answer_preflight(request: Request, downstream: Downstream) -> None:
+async def answer_preflight(request: ClientRequest, downstream: Downstream) -> None:
     is_allowed = request.header(_ASKED_METHOD) in _METHODS
     status, body = (200, b"OK") if is_allowed else (400, b"Disallowed CORS method")
     headers = [
@@ -42,7 +42,7 @@ async def answer_preflight(request: Request, downstream: Downstream) -> None:
     await downstream.drain()
 
 
-def readable_by(request: Request, exposed: bytes, headers: Headers) -> Headers:
+def readable_by(request: ClientRequest, exposed: bytes, headers: Headers) -> Headers:
     """A reply's headers, with ours in place of an upstream's. The page may read `exposed` ones."""
     varies = [value for name, value in headers if name == b"vary"]
     ours = [
@@ -53,7 +53,7 @@ def readable_by(request: Request, exposed: bytes, headers: Headers) -> Headers:
     return without(headers, *dict(ours)) + ours
 
 
-def _admitting(request: Request) -> Headers:
+def _admitting(request: ClientRequest) -> Headers:
     return [
         (b"access-control-allow-origin", request.header(b"origin")),
         (b"access-control-allow-credentials", b"true"),

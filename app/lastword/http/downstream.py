@@ -8,7 +8,7 @@ from lastword.http.headers import Headers
 
 
 @dataclass(slots=True, kw_only=True)
-class Request:
+class ClientRequest:
     method: str = "GET"
     path: str = "/"  # percent-decoded
     raw_path: bytes = b"/"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from functools import lru_cache
 
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.headers import Headers
 
 # What browsers, load balancers, CDNs and sign-in proxies add to a request.
@@ -33,7 +33,7 @@ SANDBOX = (b"content-security-policy", b"sandbox")
 _COOKIE_SCOPE = (b"domain", b"path")
 
 
-def is_browser(request: Request) -> bool:
+def is_browser(request: ClientRequest) -> bool:
     header = request.header
     return any(map(header, _FROM_A_BROWSER)) or header(b"user-agent").startswith(b"Mozilla/")
 

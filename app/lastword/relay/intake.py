@@ -12,7 +12,7 @@ from lastword.bodies.memory import Share
 from lastword.bodies.reader import BodyReader
 from lastword.config import Config
 from lastword.http import headers, site
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import HttpError
 from lastword.relay.client import Client
 from lastword.relay.delivery.failure import unaudited_stream
@@ -39,7 +39,7 @@ _SECONDS = re.compile(rb"\d{1,9}(\.\d{1,20})?")
 class Intake:
     """What it has found out stands in its attributes, for the record of a refused request too."""
 
-    def __init__(self, request: Request, config: Config) -> None:
+    def __init__(self, request: ClientRequest, config: Config) -> None:
         self.request = request
         self.config = config
         self.path = request.raw_path

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.errors import HttpError
 from lastword.http.headers import as_text
 from lastword.settings.fields import DEFAULT_SEGMENTS, OWN_SEGMENTS
@@ -22,7 +22,7 @@ def is_relayed(raw_path: bytes) -> bool:
 
 
 def route(
-    upstreams: Mapping[str, Upstream], request: Request, root: str = ""
+    upstreams: Mapping[str, Upstream], request: ClientRequest, root: str = ""
 ) -> tuple[Upstream, bytes]:
     raw_path = request.raw_path
     first, slash, rest = raw_path.removeprefix(_ALIAS).removeprefix(b"/").partition(b"/")
@@ -38,13 +38,15 @@ def route(
     return upstreams[name], path
 
 
-def prefix_of(request: Request, path_below: bytes, root: str) -> bytes:
+def prefix_of(request: ClientRequest, path_below: bytes, root: str) -> bytes:
     """How every path to the same upstream begins, as this client writes them."""
     prefix = request.raw_path.removesuffix(path_below)
     return root.encode() + (prefix or b"/" + path_below[1:].partition(b"/")[0])
 
 
-def _directions(name: str, upstreams: Mapping[str, Upstream], request: Request, root: str) -> str:
+def _directions(
+    name: str, upstreams: Mapping[str, Upstream], request: ClientRequest, root: str
+) -> str:
     origin = f"{request.scheme}://{as_text(request.header(b'host') or b'localhost')}{root}"
     # A guess could send one provider's key to another.
     problem = (

@@ -14,7 +14,7 @@ from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
-from lastword.upstream.call import Call, Stopped
+from lastword.upstream.call import Call, ReceiverStopped
 from lastword_auditor.wire import OWN_ENDINGS, Audit, Ending, Judged, Result
 
 APART_SECONDS = 0.25
@@ -151,7 +151,7 @@ class Writer:
         if isinstance(decision, Stop):
             if decision.data:
                 self._downstream.write(decision.data)
-            raise Stopped(decision.ending)
+            raise ReceiverStopped(decision.ending)
         if decision.head:
             self._client.start(*decision.head)
         self._backlog, self._written_at = decision.body, monotonic()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Protocol
 
-from lastword.http.downstream import ClientLeft, Request
+from lastword.http.downstream import ClientLeft, ClientRequest
 from lastword.http.headers import Headers, encode_fields
 
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
@@ -31,7 +31,9 @@ class Cycle:
 
     amend_headers: Callable[[Headers], Headers] | None = None
 
-    def __init__(self, connection: ClientConnection, request: Request, keeps_alive: bool) -> None:
+    def __init__(
+        self, connection: ClientConnection, request: ClientRequest, keeps_alive: bool
+    ) -> None:
         self.request = request
         self.keeps_alive = keeps_alive
         self.unread = 0  # bytes of the body

@@ -12,7 +12,7 @@ import httptools
 import msgspec
 from uvicorn.server import ServerState
 
-from lastword.http.downstream import Downstream, Request
+from lastword.http.downstream import ClientRequest, Downstream
 from lastword.http.errors import LimitError
 from lastword.http.headers import Headers, date_header
 from lastword.interrupts import TimeoutQueue
@@ -33,7 +33,7 @@ class Shared:
     def __init__(
         self,
         settings: Settings,
-        handle: Callable[[Request, Downstream], Awaitable[None]],
+        handle: Callable[[ClientRequest, Downstream], Awaitable[None]],
         note_refusal: Callable[[str], None],
         tls: Callable[[], ssl.SSLContext | None] = lambda: None,
     ) -> None:
@@ -132,7 +132,7 @@ class HttpProtocol(asyncio.Protocol):
             raise _at_limit("pipelined_requests", 429, "too many requests are pipelined")
         parser, url = self._parser, httptools.parse_url(self._url)
         path = url.path.decode("ascii")
-        request = Request(
+        request = ClientRequest(
             method=parser.get_method().decode(),
             path=unquote(path) if "%" in path else path,
             raw_path=url.path,

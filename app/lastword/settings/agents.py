@@ -37,7 +37,7 @@ def _claim_rule(rule: dict[str, Any]) -> dict[str, Any]:
 ClaimRule = Annotated[dict[str, Any], AfterValidator(_claim_rule)]
 
 
-class Text(Section):
+class TextSource(Section):
     """Exactly one of these says what it is."""
 
     text: str | None = None
@@ -51,12 +51,12 @@ class Text(Section):
         return self
 
 
-class LayerSettings(Text):
+class LayerSettings(TextSource):
     name: str | None = None
     cache: Switch = False
 
 
-class ResourceSettings(Text):
+class ResourceSettings(TextSource):
     name: str
     description: str = ""
     mode: Annotated[str, one_of(("attach", "tool"))] = "attach"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 from lastword_harness import Session, events
-from lastword_harness.messages import Attachment, Message, Part, files_in, parts_of
+from lastword_harness.messages import Attachment, Part, SessionMessage, files_in, parts_of
 from lastword_harness.session import Pending
 
 PIECE_BYTES = 3 << 18  # a multiple of 3, so that the pieces' base64 can be joined
@@ -67,7 +67,7 @@ def at_url(part: Attachment, url: str) -> Attachment:
     return cast(Attachment, {**part, "url": url})
 
 
-def with_data_inside(messages: Sequence[Message]) -> list[int]:
+def with_data_inside(messages: Sequence[SessionMessage]) -> list[int]:
     """The positions of those that have a file which could be stored apart."""
     return [
         position
@@ -110,7 +110,7 @@ def swap_in_session(session: Session, swap: Swap) -> Session:
     return swapped
 
 
-def swap_in_messages(messages: Sequence[Message], swap: Swap) -> list[Message]:
+def swap_in_messages(messages: Sequence[SessionMessage], swap: Swap) -> list[SessionMessage]:
     return [
         {**message, "content": _swap_in_parts(parts_of(message), swap)}
         if files_in([message])

@@ -14,7 +14,14 @@ from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.branches import Branch
 from lastword_harness.frontends.base import Note
-from lastword_harness.messages import Message, SurfaceLine, calls_of, files_in, parts_of, text_of
+from lastword_harness.messages import (
+    SessionMessage,
+    SurfaceLine,
+    calls_of,
+    files_in,
+    parts_of,
+    text_of,
+)
 from lastword_harness.open_rounds import RoundEvent, closing_results
 from lastword_harness.reducer import reduce_all
 from lastword_harness.session import Session, reserved_calls
@@ -257,7 +264,7 @@ def _at_turn_start(session: Session, count: int, pending: Any) -> Session:
     return start
 
 
-def _title(message: Message) -> str:
+def _title(message: SessionMessage) -> str:
     names = (file.get("name", "") for file in files_in([message])[:MAX_TITLE_LENGTH])
     text = text_of(parts_of(message)).strip() or ", ".join(filter(None, names))
     words = " ".join(text[: 4 * MAX_TITLE_LENGTH].replace("\0", " ").split())

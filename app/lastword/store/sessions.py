@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class ListedSession:
     id: str
     agent: str
     title: str
@@ -101,10 +101,10 @@ class Sessions:
 
         return await self.database.read(read)
 
-    async def recent(self, owner: str, limit: int, before: float | None) -> list[Summary]:
+    async def recent(self, owner: str, limit: int, before: float | None) -> list[ListedSession]:
         """The most recently used first."""
 
-        def read(connection: sql.Connection) -> list[Summary]:
+        def read(connection: sql.Connection) -> list[ListedSession]:
             c, now = sessions.c, self.database.now(connection)
             is_running = sql.func.coalesce(c.lease_until, 0) > now
             states = is_running, (c.pending.is_not(None) | c.deferred.is_not(None)) & ~is_running
@@ -113,7 +113,7 @@ class Sessions:
                 c.owner == owner, sql.true() if before is None else c.updated_at < before
             )
             rows = connection.execute(query.order_by(c.updated_at.desc()).limit(limit))
-            return [Summary(*row) for row in rows]
+            return [ListedSession(*row) for row in rows]
 
         return await self.database.read(read)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from lastword.http.downstream import Request
+from lastword.http.downstream import ClientRequest
 from lastword.http.headers import Headers
 
 Kind: TypeAlias = Literal["SERVER", "CLIENT", "INTERNAL"]
@@ -45,7 +45,7 @@ class Origin(NamedTuple):
     span: Span | None = None  # of the work that it is passed to, while traces are on
 
 
-def origin_of(request: Request) -> Origin:
+def origin_of(request: ClientRequest) -> Origin:
     program = _PROGRAM.match(request.header(b"user-agent"))
     parent = _TRACEPARENT.match(header := request.header(b"traceparent"))
     return Origin(

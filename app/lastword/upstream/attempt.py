@@ -23,7 +23,7 @@ from lastword.transport.base import (
     TransportError,
 )
 from lastword.upstream.aws.failures import SigningError, hint_at_signing
-from lastword.upstream.call import Call, Receiver, Stopped
+from lastword.upstream.call import Call, Receiver, ReceiverStopped
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import (
     Deadlines,
@@ -85,7 +85,7 @@ class Attempt:
                     await reply.aclose()
         except TimeoutError:
             pass  # `stop` has said why
-        except Stopped as stopped:
+        except ReceiverStopped as stopped:
             self._ending = stopped.ending
         except SigningError as error:
             self._ending, self._details = Ending.SIGNING_FAILED, str(error)
@@ -135,7 +135,7 @@ class Attempt:
             if is_ready := receiver.on_chunk(chunk, events):
                 deadlines.listening_since = now
             if tap and tap.audit.has_stopped:
-                raise Stopped(Ending.REPETITION)
+                raise ReceiverStopped(Ending.REPETITION)
             return is_ready
 
         receiver.on_head(reply.status, self.headers)

@@ -105,7 +105,7 @@ class Call:
         return upstream.transport.send(request, upstream.settings.connect_timeout)
 
 
-class Stopped(Exception):
+class ReceiverStopped(Exception):
     """A receiver ends the attempt, for a reason of Lastword's own."""
 
     def __init__(self, ending: Ending) -> None:

@@ -55,14 +55,14 @@ DOCS_HEADERS = HEADERS | {
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class StaticFile:
     body: bytes
     media_type: str
     etag: str
     headers: Mapping[str, str]
 
     @classmethod
-    def of(cls, body: bytes, name: str) -> "File":
+    def of(cls, body: bytes, name: str) -> "StaticFile":
         etag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
         headers = DOCS_HEADERS if name.startswith("docs/") else HEADERS
         return cls(body, MEDIA_TYPES[Path(name).suffix], etag, headers)
@@ -77,12 +77,12 @@ class File:
 def web_routes() -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     files = {
-        name: File.of(path.read_bytes(), name)
+        name: StaticFile.of(path.read_bytes(), name)
         for path in STATIC.rglob("*")
         if path.suffix in MEDIA_TYPES and (name := path.relative_to(STATIC).as_posix())
     }
     entities = f"export default {json.dumps(html5)};"  # `&amp;` and the like, for Markdown
-    files["markdown/entities.js"] = File.of(entities.encode(), "entities.js")
+    files["markdown/entities.js"] = StaticFile.of(entities.encode(), "entities.js")
     for alias, name in ALIASES.items():
         routes.add_api_route(alias, files[name].serve, methods=["GET", "HEAD"])
 
@@ -97,6 +97,6 @@ def web_routes() -> APIRouter:
     return routes
 
 
-def _from_swagger_ui(name: str) -> File:
+def _from_swagger_ui(name: str) -> StaticFile:
     packaged = resources.files("fastapi_offline") / "static" / Path(name).name
-    return File.of(packaged.read_bytes(), name)
+    return StaticFile.of(packaged.read_bytes(), name)

@@ -129,7 +129,7 @@ class Encoder(ABC):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SessionView:
+class StreamStart:
     """What an encoder may know as it begins."""
 
     session: Session  # before the turn; on a replay, before the turn's first reply
@@ -139,7 +139,7 @@ class SessionView:
     names_deciders: bool = False  # only staff may learn who decided a call
 
 
-class Wire(pydantic.BaseModel):
+class ClientWire(pydantic.BaseModel):
     """Clients add keys of their own, which are ignored."""
 
     model_config = pydantic.ConfigDict(alias_generator=to_camel, strict=True, frozen=True)
@@ -167,13 +167,13 @@ class Wire(pydantic.BaseModel):
             raise HarnessError(f"{where:.200}: {why.removeprefix('Value error, ')}") from None
 
 
-class OpenWire(Wire):
+class OpenWire(ClientWire):
     """It keeps the keys that it does not know, to hand them back or to name them as ignored."""
 
     model_config = pydantic.ConfigDict(extra="allow")
 
 
-class PageTool(Wire):
+class PageTool(ClientWire):
     name: str
     description: str = ""
     parameters: dict[str, Any] | None = None
@@ -193,7 +193,7 @@ def page_tools(declared: Iterable[tuple[object, PageTool]]) -> list[Tool]:
     return list(tools.values())
 
 
-class ChatRequest(Wire, ABC):
+class ChatRequest(ClientWire, ABC):
     """A client's POST. Each subclass is one frontend."""
 
     frontend: ClassVar[str]  # its `format`
@@ -256,16 +256,16 @@ class ChatRequest(Wire, ABC):
     def action(self, session: Session, runs_in_browser: frozenset[str]) -> Action: ...
 
     @abstractmethod
-    def encoder(self, view: SessionView) -> Encoder: ...
+    def encoder(self, view: StreamStart) -> Encoder: ...
 
     @classmethod
     @abstractmethod
-    def replay_encoder(cls, view: SessionView, query: Mapping[str, str]) -> Encoder:
+    def replay_encoder(cls, view: StreamStart, query: Mapping[str, str]) -> Encoder:
         """For a client that comes back to a turn."""
 
     @classmethod
     @abstractmethod
-    def history(cls, view: SessionView, notes: Sequence[Note]) -> list[Any]:
+    def history(cls, view: StreamStart, notes: Sequence[Note]) -> list[Any]:
         """The session's messages in this client's own form, with nothing `native` in them."""
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, cast
 
 import pydantic
 
-from lastword_harness.frontends.base import Items, Wire
-from lastword_harness.messages import Message
+from lastword_harness.frontends.base import ClientWire, Items
+from lastword_harness.messages import SessionMessage
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, ToolSpec
 from lastword_harness.models.codec import Codec
 from lastword_harness.models.codecs import CODECS
@@ -14,19 +14,19 @@ from lastword_harness.models.codecs import CODECS
 _DIALECTS = {"openai": "openai-chat", "anthropic": "anthropic-messages", "gemini": "gemini"}
 
 
-class SaidText(Wire):
+class SaidText(ClientWire):
     type: Literal["text"]
     text: str
 
 
-class SaidCall(Wire):
+class SaidCall(ClientWire):
     type: Literal["tool_use"]
     id: str
     name: str
     input: dict[str, Any]
 
 
-class SaidResult(Wire):
+class SaidResult(ClientWire):
     type: Literal["tool_result"]
     tool_use_id: str
     name: str = ""
@@ -34,7 +34,7 @@ class SaidResult(Wire):
     is_error: bool = False
 
 
-class Said(Wire):
+class Said(ClientWire):
     role: Literal["system", "user", "assistant", "tool"]
     content: (
         str
@@ -48,18 +48,18 @@ class Said(Wire):
         return "\n\n".join(part.text for part in self.content if isinstance(part, SaidText))
 
 
-class SystemBlock(Wire):
+class SystemBlock(ClientWire):
     text: str
     cache_control: Any = pydantic.Field(default=None, alias="cache_control")
 
 
-class DeclaredTool(Wire):
+class DeclaredTool(ClientWire):
     name: str
     description: str = ""
     input_schema: dict[str, Any]
 
 
-class CompletionRequest(Wire):
+class CompletionRequest(ClientWire):
     provider: Literal["openai", "anthropic", "gemini"]
     model: str = pydantic.Field(min_length=1, max_length=200)
     messages: Items[Said] = pydantic.Field(min_length=1)
@@ -83,7 +83,7 @@ class CompletionRequest(Wire):
         said = (m.model_dump(by_alias=True) for m in self.messages if m.role != "system")
         return ModelRequest(
             system=[block for block in system if block.text.strip()],
-            messages=[cast(Message, message) for message in said],
+            messages=[cast(SessionMessage, message) for message in said],
             tools=[ToolSpec(t.name, t.description, t.input_schema) for t in self.tools or ()],
             options=ModelOptions(
                 max_tokens=self.max_tokens,

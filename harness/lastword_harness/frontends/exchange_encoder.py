@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.branches import exchange_key
-from lastword_harness.frontends.base import Encoder, SessionView, sse
-from lastword_harness.frontends.exchanges import ChatExchange, Round, exchanges, round_of
+from lastword_harness.frontends.base import Encoder, StreamStart, sse
+from lastword_harness.frontends.exchanges import ChatExchange, ShownRound, exchanges, round_of
 from lastword_harness.messages import TextPart, ToolUsePart, calls_of, parts_of
 from lastword_harness.reducer import Fold, is_kept, reduce
 from lastword_harness.session import Session
@@ -29,13 +29,13 @@ class ExchangeEncoder(Encoder):
     those are held until the next event tells which it is.
     """
 
-    def __init__(self, view: SessionView, replays: bool) -> None:
+    def __init__(self, view: StreamStart, replays: bool) -> None:
         self.view = view
         self.replays = replays
         self.key = ""  # of its exchange
         self.round = 0  # the number of the next one
         self.before: list[ChatExchange] = []  # as the turn opened
-        self.earlier: Round | None = None  # what its exchange shows of other branches
+        self.earlier: ShownRound | None = None  # what its exchange shows of other branches
         self.places: dict[str, Place] = {}  # by call id
         self._fold = Fold(view.session)
         self._held: list[events.Event] | None = []
@@ -66,7 +66,7 @@ class ExchangeEncoder(Encoder):
     @abstractmethod
     def translate(self, event: events.Event) -> Chunks: ...
 
-    def retell(self, round: Round) -> Chunks:
+    def retell(self, round: ShownRound) -> Chunks:
         said, thinking = parts_of(round.message), round.message.get("thinking", "")
         told: list[events.Event] = [
             events.Round(said, Outcome.TOOL_USE, thinking, sources=round.sources),

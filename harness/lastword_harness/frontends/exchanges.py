@@ -20,9 +20,9 @@ from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send, S
 from lastword_harness.frontends.integers import exact_json
 from lastword_harness.json_writing import excess
 from lastword_harness.messages import (
+    Citation,
     LeftOut,
-    Message,
-    Source,
+    SessionMessage,
     SurfaceLine,
     ToolResultPart,
     ToolUsePart,
@@ -49,8 +49,8 @@ UNKNOWN_HISTORY = (
 
 
 @dataclass(slots=True)
-class Round:
-    message: Message
+class ShownRound:
+    message: SessionMessage
     results: dict[str, ToolResultPart] = field(default_factory=dict)  # of the calls that ended
 
     @property
@@ -62,7 +62,7 @@ class Round:
         return text_of(parts_of(self.message))
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[Citation]:
         return self.message.get("sources", [])
 
     @property
@@ -74,15 +74,17 @@ class Round:
 class ChatExchange:
     id: str  # the user's message's
     key: str  # every other id derives from it, so that streams and history agree
-    asked: Message
-    earlier: Round | None = None  # the calls that ran on the branches which leave the path here
-    rounds: list[Round] = field(default_factory=list)
+    asked: SessionMessage
+    earlier: ShownRound | None = (
+        None  # the calls that ran on the branches which leave the path here
+    )
+    rounds: list[ShownRound] = field(default_factory=list)
     failure: dict[str, Any] | None = None  # the verdict, if it ended badly and with no text
     outcome: Outcome | None = None  # where its messages don't tell
     output: Any = None  # a typed result
     left_out: LeftOut | None = None
 
-    def numbered_rounds(self) -> list[tuple[int | None, Round]]:
+    def numbered_rounds(self) -> list[tuple[int | None, ShownRound]]:
         """Other branches' calls take no number, or each edit would change the replies' ids."""
         return [*([(None, self.earlier)] if self.earlier else ()), *enumerate(self.rounds)]
 
@@ -98,7 +100,7 @@ class Waits:
     deferred: set[str] = field(default_factory=set)  # the conversation has gone on since
 
 
-class Said(NamedTuple):
+class HistoryEntry(NamedTuple):
     """A message of a client's history."""
 
     id: str
@@ -116,7 +118,10 @@ def exchanges(
         earlier = _as_announced(earlier, earlier_calls.announced(session, 0)[0])
     messages = list(session["messages"])
     if pending := session.get("pending"):
-        messages += [pending["message"], Message(role="tool", content=list(pending["results"]))]
+        messages += [
+            pending["message"],
+            SessionMessage(role="tool", content=list(pending["results"])),
+        ]
 
     found: list[ChatExchange] = []
     for at, message in enumerate(messages):
@@ -135,14 +140,16 @@ def exchanges(
     return found
 
 
-def round_of(made: events.EarlierCalls, first: Round | None = None) -> Round:
-    first = first or Round(Message(role="assistant", content=[]))
+def round_of(made: events.EarlierCalls, first: ShownRound | None = None) -> ShownRound:
+    first = first or ShownRound(SessionMessage(role="assistant", content=[]))
     calls, surfaces = [*first.calls, *made.calls], [*first.surfaces, *made.surfaces]
     # Branches show the same form, and a page refuses to create one twice.
     begins = {s["surfaceId"]: at for at, s in enumerate(surfaces) if creates_surface(s["line"])}
     surfaces = [s for at, s in enumerate(surfaces) if at >= begins.get(s["surfaceId"], 0)]
     results = first.results | {result["toolUseId"]: result for result in made.results}
-    return Round(Message(role="assistant", content=list(calls), surfaces=surfaces), results)
+    return ShownRound(
+        SessionMessage(role="assistant", content=list(calls), surfaces=surfaces), results
+    )
 
 
 def creates_surface(line: str) -> bool:
@@ -150,26 +157,28 @@ def creates_surface(line: str) -> bool:
     return isinstance(operation, dict) and "createSurface" in operation
 
 
-def shown_messages(session: Session, messages: Sequence[Message]) -> Iterator[tuple[int, Message]]:
+def shown_messages(
+    session: Session, messages: Sequence[SessionMessage]
+) -> Iterator[tuple[int, SessionMessage]]:
     """Each with its position. Other branches' calls share that of the message which they follow."""
     earlier = earlier_calls.by_position(session) if "branches" in session else {}
     for at, message in enumerate(messages):
         if not _is_copy(messages, at):
             yield at, message
         if made := earlier.get(at):
-            said = Message(role="assistant", content=list(made.calls), earlier=True)
+            said = SessionMessage(role="assistant", content=list(made.calls), earlier=True)
             yield at, ({**said, "surfaces": list(made.surfaces)} if made.surfaces else said)
-            yield at, Message(role="tool", content=list(made.results))
+            yield at, SessionMessage(role="tool", content=list(made.results))
 
 
-def _is_copy(messages: Sequence[Message], at: int) -> bool:
+def _is_copy(messages: Sequence[SessionMessage], at: int) -> bool:
     """Sessions of format 0005 have copies of other branches' calls."""
     return "earlier" in messages[at] or (at > 0 and "earlier" in messages[at - 1])
 
 
-def _add(exchange: ChatExchange, message: Message) -> None:
+def _add(exchange: ChatExchange, message: SessionMessage) -> None:
     if message["role"] == "assistant":
-        exchange.rounds.append(Round(message))
+        exchange.rounds.append(ShownRound(message))
         exchange.failure = exchange.outcome = None  # a late decision goes on after an ending
     elif message["role"] == "tool" and exchange.rounds:
         results = map(with_status, results_of(parts_of(message)))
@@ -226,14 +235,14 @@ def has_message(session: Session, id: str) -> bool:
     return any(message.get("id") == id for message in session["messages"])
 
 
-def check_history(said: Sequence[Said], session: Session) -> None:
+def check_history(said: Sequence[HistoryEntry], session: Session) -> None:
     """To take it in would put forged turns before staff, and to drop it would lose it unseen."""
     first = next((at for at, message in enumerate(said) if message.role == "user"), len(said))
     if not session["messages"] and any(m.role == "assistant" and m.has_text for m in said[first:]):
         raise StaleRequestError(UNKNOWN_HISTORY)
 
 
-def unknown_messages(said: Sequence[Said], session: Session) -> list[str]:
+def unknown_messages(said: Sequence[HistoryEntry], session: Session) -> list[str]:
     """Before the last: a page's greeting, and users' messages that never arrived."""
     known, keys = keys_by_id(session), asked_anywhere(session)
     first = next((at for at, message in enumerate(said) if message.role == "user"), 0)
@@ -292,7 +301,7 @@ def is_browsers(call: ToolUsePart, runs_in_browser: frozenset[str]) -> bool:
     return call["name"] in runs_in_browser and "via" not in call
 
 
-def kept_sources(round: events.Round) -> Sequence[Source]:
+def kept_sources(round: events.Round) -> Sequence[Citation]:
     return round.sources if is_kept(round) else ()
 
 

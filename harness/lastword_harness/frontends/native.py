@@ -11,6 +11,7 @@ from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import (
     Action,
     ChatRequest,
+    ClientWire,
     Encoder,
     Id,
     Items,
@@ -19,14 +20,13 @@ from lastword_harness.frontends.base import (
     RunWorkflow,
     Send,
     SessionId,
-    SessionView,
     StaleRequestError,
+    StreamStart,
     Upload,
-    Wire,
     dump,
 )
 from lastword_harness.frontends.exchanges import again, shown_messages
-from lastword_harness.messages import Message, Part, parts_of
+from lastword_harness.messages import Part, SessionMessage, parts_of
 from lastword_harness.obscured import framed
 from lastword_harness.session import Pending, Session
 from lastword_harness.statuses import with_status
@@ -38,7 +38,7 @@ _FORM_IS_GONE = "the server has no such conversation, so it can't take its form.
 INTERNAL_EVENTS = (events.Delegation, events.Remember, events.Carry)
 
 
-class _Closed(Wire):
+class _Closed(ClientWire):
     """The protocol is ours, so an unknown field is a mistake, or a condition that we would miss."""
 
     model_config = pydantic.ConfigDict(extra="forbid")
@@ -178,15 +178,15 @@ class NativeRequest(ChatRequest, _Closed):
             inputs={d.id: d.input for d in self.approval or () if d.input is not None},
         )
 
-    def encoder(self, view: SessionView) -> Encoder:
+    def encoder(self, view: StreamStart) -> Encoder:
         return NativeEncoder(self.snapshots, view.names_deciders)
 
     @classmethod
-    def replay_encoder(cls, view: SessionView, query: Mapping[str, str]) -> Encoder:
+    def replay_encoder(cls, view: StreamStart, query: Mapping[str, str]) -> Encoder:
         return NativeEncoder(query.get("snapshots") == "true", view.names_deciders)
 
     @classmethod
-    def history(cls, view: SessionView, notes: Sequence[Note]) -> list[Any]:
+    def history(cls, view: StreamStart, notes: Sequence[Note]) -> list[Any]:
         return list(conversation(view, notes)["messages"])
 
 
@@ -219,14 +219,14 @@ def public_event(event: events.Event, names_deciders: bool) -> dict[str, Any]:
     return data | {"reserved": True} if data.pop("approvers", None) else data
 
 
-def conversation(view: SessionView, notes: Sequence[Note]) -> dict[str, Any]:
+def conversation(view: StreamStart, notes: Sequence[Note]) -> dict[str, Any]:
     """The `messages`, `notes`, `pending` and `deferred` of a session, as a client reads them."""
     session = view.session
     messages: list[dict[str, Any]] = []
     shown: list[Note] = []
     places: list[int] = []  # by stored position
 
-    def note_surfaces(message: Message) -> None:
+    def note_surfaces(message: SessionMessage) -> None:
         lines = message.get("surfaces", ())
         shown.extend(Note(len(messages), {"type": "surface", **line}) for line in lines)
 
@@ -245,7 +245,7 @@ def conversation(view: SessionView, notes: Sequence[Note]) -> dict[str, Any]:
     return {"messages": messages, "notes": [note._asdict() for note in in_order], **rounds}
 
 
-def _public(message: Message, view: SessionView) -> dict[str, Any]:
+def _public(message: SessionMessage, view: StreamStart) -> dict[str, Any]:
     """Signatures and encrypted reasoning are between the server and its provider."""
     shown = {key: value for key, value in message.items() if key not in ("native", "surfaces")}
     if message["role"] == "tool":
@@ -260,7 +260,7 @@ def _public_result(part: Part, names_deciders: bool) -> dict[str, Any]:
     return shown
 
 
-def _public_round(round: Pending, view: SessionView) -> dict[str, Any]:
+def _public_round(round: Pending, view: StreamStart) -> dict[str, Any]:
     shown = {
         "message": _public(round["message"], view),
         "results": [_public_result(result, view.names_deciders) for result in round["results"]],

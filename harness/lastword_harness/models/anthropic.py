@@ -11,7 +11,14 @@ from typing import assert_never
 
 from lastword_harness.files import PDF, inline_data, inline_text
 from lastword_harness.json_writing import pieces
-from lastword_harness.messages import Attachment, Message, Part, attachments_of, calls_of, parts_of
+from lastword_harness.messages import (
+    Attachment,
+    Part,
+    SessionMessage,
+    attachments_of,
+    calls_of,
+    parts_of,
+)
 from lastword_harness.models.anthropic_reply import THINKING_BLOCKS, MessagesAssembler
 from lastword_harness.models.attachments import file_as_text
 from lastword_harness.models.base import ModelOptions, ModelRequest
@@ -130,7 +137,7 @@ class MessagesCodec(Codec):
                 opening = []
         return conversation, not opening or opening[0]["type"] in THINKING_BLOCKS
 
-    def _natives(self, messages: list[Message], source: str) -> list[list[Json] | None]:
+    def _natives(self, messages: list[SessionMessage], source: str) -> list[list[Json] | None]:
         """A server tool's call may lack its result only in the turn that is under way."""
         natives: list[list[Json] | None] = []
         answered: set[str | None] = set()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lastword_auditor.wire import Piece
-from lastword_harness.messages import Source
+from lastword_harness.messages import Citation
 from lastword_harness.models.assembler import Assembler, Segment, input_of
 from lastword_harness.models.fragments import Json, TextBuffer, Unreadable, mapping, token
 from lastword_harness.models.sources import of_blocks
@@ -42,7 +42,7 @@ class MessagesAssembler(Assembler):
         blocks = list(filter(None, map(self._block_of, kept)))
         return None if all(map(_is_plain, blocks)) else blocks
 
-    def _sources(self, kept: list[Segment]) -> Iterator[Source]:
+    def _sources(self, kept: list[Segment]) -> Iterator[Citation]:
         return of_blocks(self._block_of(segment) for segment in kept if segment.kind == "text")
 
     def _block_of(self, segment: Segment) -> Json:

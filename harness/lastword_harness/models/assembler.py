@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 from lastword_auditor.wire import Piece, PieceKind, parses
 from lastword_harness.json_writing import values_in
-from lastword_harness.messages import Part, Source, ToolUsePart, text_of
+from lastword_harness.messages import Citation, Part, ToolUsePart, text_of
 from lastword_harness.models.base import DeltaKind
 from lastword_harness.models.fragments import (
     Json,
@@ -36,7 +36,7 @@ class Assembled:
     # The whole reply in the provider's form, if any of it must go back verbatim.
     native: list[Any] | None
     has_cut_call: bool  # it is not among the parts
-    sources: Iterable[Source]  # as they came, repeats too
+    sources: Iterable[Citation]  # as they came, repeats too
 
 
 @dataclass(slots=True, eq=False)
@@ -127,7 +127,7 @@ class Assembler(ABC):
         """`kept` lacks the calls that were cut or repeated."""
 
     @abstractmethod
-    def _sources(self, kept: list[Segment]) -> Iterable[Source]: ...
+    def _sources(self, kept: list[Segment]) -> Iterable[Citation]: ...
 
     def _begin(self, piece: Piece, native: Json) -> Segment:
         call_id, name = string(piece.call_id), string(piece.name)

@@ -7,7 +7,7 @@ from typing import assert_never
 from lastword_auditor.wire import Outcome
 from lastword_harness.errors import HarnessError
 from lastword_harness.files import PDF, inline_text, label_of, left_out
-from lastword_harness.messages import Attachment, FilePart, Message, Part, files_in, parts_of
+from lastword_harness.messages import Attachment, FilePart, Part, SessionMessage, files_in, parts_of
 from lastword_harness.models.base import Failure, Reply
 from lastword_harness.models.fragments import text_part
 from lastword_harness.models.profile import ALL_FILES, FileKind
@@ -21,7 +21,9 @@ class FileRefused(HarnessError):
         return Reply(outcome=Outcome.ERROR, failure=Failure(str(self), refused="request"))
 
 
-def with_files_taken(messages: Sequence[Message], kinds: Collection[FileKind]) -> Iterator[Message]:
+def with_files_taken(
+    messages: Sequence[SessionMessage], kinds: Collection[FileKind]
+) -> Iterator[SessionMessage]:
     """A file of any other kind fails its own turn. After that, or from a tool, it is a note."""
     for at, message in enumerate(messages, 1):
         parts: list[Part] = []
@@ -41,7 +43,7 @@ def with_files_taken(messages: Sequence[Message], kinds: Collection[FileKind]) -
         yield {**message, "content": parts}
 
 
-def files_not_taken(messages: Sequence[Message], kinds: Collection[FileKind]) -> list[str]:
+def files_not_taken(messages: Sequence[SessionMessage], kinds: Collection[FileKind]) -> list[str]:
     return [label_of(file) for file in files_in(messages) if not _is_taken(file, kinds)]
 
 

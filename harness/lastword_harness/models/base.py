@@ -9,7 +9,7 @@ from lastword_auditor.wire import ANSWERS, Outcome
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Usage
 from lastword_harness.json_writing import is_brief
-from lastword_harness.messages import Message, Native, Part, Source
+from lastword_harness.messages import Citation, Native, Part, SessionMessage
 
 # What a stream shows: its first event, thinking, text, a part of a tool call, and its last word.
 # A model that makes its own tries sends `retry` between them, which withdraws what it has shown.
@@ -68,7 +68,7 @@ class Failure:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelRequest:
     system: Sequence[PromptBlock] = ()
-    messages: Sequence[Message]
+    messages: Sequence[SessionMessage]
     tools: Sequence[ToolSpec] = ()
     options: ModelOptions = field(default_factory=ModelOptions)
     max_reply_values: int | None = None  # a model that reads more may stop at once
@@ -94,7 +94,7 @@ class Reply:
     native: Native | None = None
     usage: Usage = field(default_factory=Usage)
     failure: Failure | None = None  # set unless the outcome is the provider's honest word
-    sources: Sequence[Source] = ()
+    sources: Sequence[Citation] = ()
     may_be_empty: bool = False  # if it has no text, that is as it should be
     files_left_out: Sequence[str] = ()  # the labels of those that the model can't take
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from lastword_auditor.wire import Endpoint, RequestInfo, dig, find_endpoint, has_version
 from lastword_harness.json_writing import write
-from lastword_harness.messages import Message
+from lastword_harness.messages import SessionMessage
 from lastword_harness.models.assembler import Assembler
 from lastword_harness.models.attachments import files_not_taken
 from lastword_harness.models.base import ModelRequest
@@ -78,7 +78,7 @@ class Codec(ABC):
         self, request: ModelRequest, model: str, source: str, stream: bool, profile: Profile
     ) -> WireRequest: ...
 
-    def native_items(self, message: Message, source: str) -> list[Any] | None:
+    def native_items(self, message: SessionMessage, source: str) -> list[Any] | None:
         native = message.get("native")
         if native and (native["dialect"], native["source"]) == (self.dialect, source):
             return native["items"]

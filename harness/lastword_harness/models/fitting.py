@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from lastword_harness.messages import Message, Part, parts_of
+from lastword_harness.messages import Part, SessionMessage, parts_of
 from lastword_harness.models.base import ModelRequest, PromptBlock
 from lastword_harness.models.profile import Profile
 from lastword_harness.models.schemas import plain_schema
@@ -48,7 +48,7 @@ def _renamed(request: ModelRequest) -> tuple[ModelRequest, dict[str, str]]:
             part["name"] = sent(part["name"])
         return part
 
-    messages: list[Message] = [
+    messages: list[SessionMessage] = [
         {**message, "content": list(map(renamed, parts_of(message)))}
         for message in request.messages
     ]

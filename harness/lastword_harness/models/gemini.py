@@ -6,7 +6,7 @@ from typing import assert_never
 from urllib.parse import quote
 
 from lastword_harness.files import PDF, inline_data
-from lastword_harness.messages import Attachment, Message, Part, calls_of, parts_of
+from lastword_harness.messages import Attachment, Part, SessionMessage, calls_of, parts_of
 from lastword_harness.models.attachments import file_as_text
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.body import given, with_extra
@@ -83,7 +83,7 @@ class GeminiCodec(Codec):
         if last_role == "model":
             yield {"role": "user", "parts": [{"text": GO_ON}]}
 
-    def _replayed(self, message: Message, source: str, with_id: set[str]) -> list[Json]:
+    def _replayed(self, message: SessionMessage, source: str, with_id: set[str]) -> list[Json]:
         parts = [dict(part) for part in self.native_items(message, source) or ()]
         theirs, ours = [p for p in parts if "functionCall" in p], calls_of(parts_of(message))
         if len(theirs) != len(ours):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lastword_auditor.wire import Piece
-from lastword_harness.messages import Source
+from lastword_harness.messages import Citation
 from lastword_harness.models.assembler import Assembler, Segment
 from lastword_harness.models.body import given
 from lastword_harness.models.fragments import (
@@ -60,7 +60,7 @@ class GeminiAssembler(Assembler):
         is_plain = all(part.keys() <= {*_TEXT_KEYS, "functionCall"} for part in parts)
         return None if is_plain else parts
 
-    def _sources(self, kept: list[Segment]) -> Iterator[Source]:
+    def _sources(self, kept: list[Segment]) -> Iterator[Citation]:
         return self._grounding.sources("".join(s.said() for s in kept if s.kind == "text"))
 
     def _take_text(self, piece: Piece) -> None:

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 
 from lastword_auditor.wire import Outcome
-from lastword_harness.messages import Attachment, Message, Part, parts_of
+from lastword_harness.messages import Attachment, Part, SessionMessage, parts_of
 from lastword_harness.models.attachments import take_out_files, with_files_taken
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.fitting import LONGEST_NAME
@@ -31,14 +31,14 @@ def history(
     alternates: bool = False,
     kinds: Collection[FileKind] | None = None,
     in_result: Callable[[Attachment], bool] = lambda file: False,
-) -> list[Message]:
+) -> list[SessionMessage]:
     """It begins with the user, and ends with the user, a tool, or a paused reply.
 
     Nothing in it is blank, and each call has an id of its own that matches `valid_id`. With
     `alternates`, the assistant also speaks between a tool's result and the user. A tool's file
     that can't be `in_result` follows in a user's message.
     """
-    shaped: list[Message] = []
+    shaped: list[SessionMessage] = []
     kinds = ALL_FILES if kinds is None else kinds
     for message in _cleaned(request, re.compile(valid_id, re.ASCII), kinds):
         role, before = message["role"], shaped[-1]["role"] if shaped else None
@@ -46,30 +46,30 @@ def history(
             parts_of(shaped[-1]).extend(parts_of(message))
             continue
         if role == "assistant" and _lacks_a_question(shaped):
-            shaped.append(Message(role="user", content=[text_part(GO_ON)]))
+            shaped.append(SessionMessage(role="user", content=[text_part(GO_ON)]))
         elif role == "user" and before == "tool" and alternates:
-            shaped.append(Message(role="assistant", content=[text_part(NO_ANSWER)]))
+            shaped.append(SessionMessage(role="assistant", content=[text_part(NO_ANSWER)]))
         shaped.append(message)
         if moved := take_out_files(parts_of(message), in_result):
             if alternates:
-                shaped.append(Message(role="assistant", content=[text_part(FILES_FOLLOW)]))
-            shaped.append(Message(role="user", content=moved))
+                shaped.append(SessionMessage(role="assistant", content=[text_part(FILES_FOLLOW)]))
+            shaped.append(SessionMessage(role="user", content=moved))
     if _lacks_a_question(shaped):
-        shaped.append(Message(role="user", content=[text_part(GO_ON)]))
+        shaped.append(SessionMessage(role="user", content=[text_part(GO_ON)]))
     return shaped
 
 
-def is_paused(message: Message) -> bool:
+def is_paused(message: SessionMessage) -> bool:
     return message.get("outcome") == Outcome.PAUSED
 
 
-def _lacks_a_question(messages: list[Message]) -> bool:
+def _lacks_a_question(messages: list[SessionMessage]) -> bool:
     return not messages or (messages[-1]["role"] == "assistant" and not is_paused(messages[-1]))
 
 
 def _cleaned(
     request: ModelRequest, valid_id: re.Pattern[str], kinds: Collection[FileKind]
-) -> Iterator[Message]:
+) -> Iterator[SessionMessage]:
     declared = {tool.name for tool in request.tools}
     taken: set[str] = set()
     unanswered: defaultdict[str, deque[str]] = defaultdict(deque)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from lastword_harness.files import PDF
-from lastword_harness.messages import Message, Part, calls_of, parts_of, results_of, text_of
+from lastword_harness.messages import Part, SessionMessage, calls_of, parts_of, results_of, text_of
 from lastword_harness.models.attachments import file_as_text, pdf_name
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.body import arguments_text, given, in_words, with_extra
@@ -51,7 +51,7 @@ class ChatCodec(Codec):
             body["stream_options"] = {"include_usage": True}
         return WireRequest(path="/chat/completions", body=with_extra(body, options.extra))
 
-    def _messages(self, message: Message, source: str, profile: Profile) -> Iterator[Json]:
+    def _messages(self, message: SessionMessage, source: str, profile: Profile) -> Iterator[Json]:
         parts = parts_of(message)
         if message["role"] == "user":
             yield {"role": "user", "content": _user_content(parts, profile)}

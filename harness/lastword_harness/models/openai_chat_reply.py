@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from lastword_auditor.wire import Piece
-from lastword_harness.messages import Source
+from lastword_harness.messages import Citation
 from lastword_harness.models.assembler import Assembler, Segment, input_of
 from lastword_harness.models.body import given
 from lastword_harness.models.fragments import (
@@ -84,7 +84,7 @@ class ChatAssembler(Assembler):
             fields["tool_calls"] = extras
         return [fields, *self._media] if fields or self._media else None
 
-    def _sources(self, kept: list[Segment]) -> Iterator[Source]:
+    def _sources(self, kept: list[Segment]) -> Iterator[Citation]:
         return chain(map(of_annotation, self._annotations), of_search(self._urls, self._found))
 
     def _news_in(self, whole: object) -> str:

@@ -6,8 +6,8 @@ from typing import Any, assert_never
 from lastword_harness.errors import HarnessError
 from lastword_harness.files import PDF
 from lastword_harness.messages import (
-    Message,
     Part,
+    SessionMessage,
     ToolUsePart,
     calls_of,
     parts_of,
@@ -73,7 +73,7 @@ class ResponsesCodec(Codec):
         )
         return WireRequest(path="/responses", body=with_extra(body, options.extra))
 
-    def _items(self, message: Message, source: str) -> Iterator[Json]:
+    def _items(self, message: SessionMessage, source: str) -> Iterator[Json]:
         parts = parts_of(message)
         if message["role"] == "user":
             yield {"role": "user", "content": _user_content(parts)}
@@ -88,7 +88,7 @@ class ResponsesCodec(Codec):
             for part in parts:
                 yield _call(part) if part["type"] == "tool_use" else assistant_item(text_of([part]))
 
-    def _replayed(self, message: Message, source: str) -> list[Json] | None:
+    def _replayed(self, message: SessionMessage, source: str) -> list[Json] | None:
         items, calls = self.native_items(message, source), calls_of(parts_of(message))
         if items is None or len(asked := sorted(client_calls(items))) != len(calls):
             return None

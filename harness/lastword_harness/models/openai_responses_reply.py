@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from lastword_auditor.wire import Piece, PieceKind, is_client_call
-from lastword_harness.messages import Source
+from lastword_harness.messages import Citation
 from lastword_harness.models.assembler import Assembler, Segment, input_of
 from lastword_harness.models.body import given
 from lastword_harness.models.fragments import (
@@ -124,7 +124,7 @@ class ResponsesAssembler(Assembler):
     def _native(self, kept: list[Segment]) -> list[Any] | None:
         return _worth_keeping([slot.native for slot in kept if slot.native != _BARE_REASONING])
 
-    def _sources(self, kept: list[Segment]) -> Iterator[Source]:
+    def _sources(self, kept: list[Segment]) -> Iterator[Citation]:
         """An annotation's indexes count from the start of its own part."""
         offset = 0
         for slot in (slot for slot in self._slots if slot.kind == "text"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice, pairwise
 
-from lastword_harness.messages import Source, is_web_url
+from lastword_harness.messages import Citation, is_web_url
 from lastword_harness.models.fragments import Json, mapping, mappings, string
 
 MAX_SOURCES = 1000  # of one reply
@@ -12,9 +12,9 @@ MAX_URL, MAX_TITLE, MAX_QUOTE = 8000, 500, 2000  # characters
 MAX_SEARCHED = 256 << 10  # bytes of a reply's text, for a passage that is not at its offset
 
 
-def distinct(found: Iterable[Source], length: int) -> list[Source]:
+def distinct(found: Iterable[Citation], length: int) -> list[Citation]:
     """Each once, and with a span only if it lies in a text of this length."""
-    kept: dict[object, Source] = {}
+    kept: dict[object, Citation] = {}
     for source in islice(found, MAX_CITATIONS):
         start, end = source.pop("start", 0), source.pop("end", 0)
         if source and len(kept) < MAX_SOURCES:
@@ -24,7 +24,7 @@ def distinct(found: Iterable[Source], length: int) -> list[Source]:
     return list(kept.values())
 
 
-def of_annotation(annotation: Json, offset: int = 0) -> Source:
+def of_annotation(annotation: Json, offset: int = 0) -> Citation:
     """OpenAI's, whose indexes count from `offset`. Chat nests what Responses does not."""
     cited = mapping(annotation.get("url_citation")) or annotation
     source = _source(
@@ -36,7 +36,7 @@ def of_annotation(annotation: Json, offset: int = 0) -> Source:
     return source
 
 
-def of_search(urls: object, results: object) -> Iterator[Source]:
+def of_search(urls: object, results: object) -> Iterator[Citation]:
     """Perplexity's, in the order by which its text numbers them."""
     pages = {string(result.get("url")): result for result in mappings(results)}
     for url in urls if isinstance(urls, list) and urls else pages:
@@ -44,7 +44,7 @@ def of_search(urls: object, results: object) -> Iterator[Source]:
         yield _source(url, page.get("title"), page.get("snippet"))
 
 
-def of_blocks(blocks: Iterable[Json]) -> Iterator[Source]:
+def of_blocks(blocks: Iterable[Json]) -> Iterator[Citation]:
     """Anthropic's. Each supports the whole of its text block."""
     end = 0
     for block in blocks:
@@ -74,7 +74,7 @@ class Grounding:
         ):
             kept += mappings(more)[: MAX_CITATIONS - len(kept)]
 
-    def sources(self, text: str) -> Iterator[Source]:
+    def sources(self, text: str) -> Iterator[Citation]:
         if not (cited := list(islice(self._cited(), MAX_SOURCES))):
             return
         data = text.encode()
@@ -111,9 +111,9 @@ def _span(segment: Json, data: bytes) -> tuple[int, int]:
     return (at, at + len(words)) if at >= 0 else (0, 0)
 
 
-def _source(url: object, title: object, quote: object) -> Source:
+def _source(url: object, title: object, quote: object) -> Citation:
     """Pages make a link of `url`, so an address of any other kind can only be a title."""
-    source, address = Source(), string(url)
+    source, address = Citation(), string(url)
     if len(address) <= MAX_URL and is_web_url(address):
         source["url"], address = address, ""
     if name := string(title) or address:

@@ -15,9 +15,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from lastword.drill.answers import Tool
+from lastword.drill.answers import OfferedTool
 from lastword.drill.dialects import DIALECTS
-from lastword.drill.dialects.base import Request
+from lastword.drill.dialects.base import DrillRequest
 from lastword.drill.faults import Fault
 from lastword.drill.orders import Order
 from lastword.drill.scripts import write_script
@@ -42,11 +42,11 @@ class Provider(Upstream):
     def reply(self, request):
         agent, case = self.agent, self.case
         path, _, query = request.target.decode().partition("?")
-        dialect = DIALECTS[agent.dialect](Request(path, query, request.body))
+        dialect = DIALECTS[agent.dialect](DrillRequest(path, query, request.body))
         is_call = dialect.tool is not None
         if is_call:
             fixed = {name: {"const": value} for name, value in agent.arguments.items()}
-            dialect.tool = Tool(agent.tool, {"properties": fixed, "required": list(fixed)})
+            dialect.tool = OfferedTool(agent.tool, {"properties": fixed, "required": list(fixed)})
         order = Order()
         if is_call == case.hits_call:
             self.tries += 1

@@ -2,37 +2,37 @@
 
 from fnmatch import fnmatchcase
 
-from lastword.drill.dialects.anthropic import AnthropicMessages
-from lastword.drill.dialects.anthropic_hosted import ClaudeOnBedrock, ClaudeOnVertex
-from lastword.drill.dialects.base import Dialect
-from lastword.drill.dialects.bedrock_converse import BedrockConverse
-from lastword.drill.dialects.cohere import CohereChat
-from lastword.drill.dialects.gemini import Gemini
-from lastword.drill.dialects.gemini_interactions import GeminiInteractions
-from lastword.drill.dialects.ollama import OllamaChat, OllamaGenerate
-from lastword.drill.dialects.openai_chat import OpenAIChat
-from lastword.drill.dialects.openai_completions import MistralFim, OpenAICompletions
-from lastword.drill.dialects.openai_responses import OpenAIResponses
+from lastword.drill.dialects.anthropic import DrillAnthropicMessages
+from lastword.drill.dialects.anthropic_hosted import DrillClaudeOnBedrock, DrillClaudeOnVertex
+from lastword.drill.dialects.base import DrillDialect
+from lastword.drill.dialects.bedrock_converse import DrillBedrockConverse
+from lastword.drill.dialects.cohere import DrillCohereChat
+from lastword.drill.dialects.gemini import DrillGemini
+from lastword.drill.dialects.gemini_interactions import DrillGeminiInteractions
+from lastword.drill.dialects.ollama import DrillOllamaChat, DrillOllamaGenerate
+from lastword.drill.dialects.openai_chat import DrillOpenAIChat
+from lastword.drill.dialects.openai_completions import DrillMistralFim, DrillOpenAICompletions
+from lastword.drill.dialects.openai_responses import DrillOpenAIResponses
 
-DIALECTS: dict[str, type[Dialect]] = {
-    "openai-chat": OpenAIChat,
-    "openai-responses": OpenAIResponses,
-    "anthropic-messages": AnthropicMessages,
-    "gemini": Gemini,
-    "bedrock-converse": BedrockConverse,
-    "anthropic-bedrock": ClaudeOnBedrock,
-    "anthropic-vertex": ClaudeOnVertex,
-    "ollama": OllamaChat,
-    "ollama-generate": OllamaGenerate,
-    "openai-completions": OpenAICompletions,
-    "mistral-fim": MistralFim,
-    "gemini-interactions": GeminiInteractions,
-    "cohere-chat": CohereChat,
+DIALECTS: dict[str, type[DrillDialect]] = {
+    "openai-chat": DrillOpenAIChat,
+    "openai-responses": DrillOpenAIResponses,
+    "anthropic-messages": DrillAnthropicMessages,
+    "gemini": DrillGemini,
+    "bedrock-converse": DrillBedrockConverse,
+    "anthropic-bedrock": DrillClaudeOnBedrock,
+    "anthropic-vertex": DrillClaudeOnVertex,
+    "ollama": DrillOllamaChat,
+    "ollama-generate": DrillOllamaGenerate,
+    "openai-completions": DrillOpenAICompletions,
+    "mistral-fim": DrillMistralFim,
+    "gemini-interactions": DrillGeminiInteractions,
+    "cohere-chat": DrillCohereChat,
 }
 PATH_ENDINGS = {ending: dialect for dialect in DIALECTS.values() for ending in dialect.path_endings}
 _LONGEST_FIRST = sorted(PATH_ENDINGS, key=len, reverse=True)
 
 
-def dialect_at(path: str) -> type[Dialect] | None:
+def dialect_at(path: str) -> type[DrillDialect] | None:
     """The longest ending wins, as `/chat/completions` does over `/completions`."""
     return next((PATH_ENDINGS[e] for e in _LONGEST_FIRST if fnmatchcase(path, f"*{e}")), None)

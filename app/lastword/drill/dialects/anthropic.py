@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from lastword.drill.answers import Answer, Tool
+from lastword.drill.answers import Answer, OfferedTool
 from lastword.drill.dialects.base import (
     FAILED,
-    Dialect,
+    DrillDialect,
+    DrillRequest,
     Json,
-    Request,
     named_frame,
     parse,
     requests_left,
@@ -49,18 +49,18 @@ class _Body(Struct):
     tools: list[_Tool] | None = None
 
 
-class AnthropicMessages(Dialect):
+class DrillAnthropicMessages(DrillDialect):
     path_endings: ClassVar[tuple[str, ...]] = ("/messages",)
     audited_as = "anthropic-messages"
     overload_status = 529
     ping = named_frame({"type": "ping"})
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = self.model_of(request), bool(body.stream)
         tools = (
-            Tool(tool.name, tool.input_schema)
+            OfferedTool(tool.name, tool.input_schema)
             for tool in body.tools or ()
             if tool.input_schema is not None
         )
@@ -68,11 +68,13 @@ class AnthropicMessages(Dialect):
         answered = isinstance(last, list) and any(b.get("type") == "tool_result" for b in last)
         self.tool = None if answered else next(tools, None)
 
-    def model_of(self, request: Request) -> str:
+    def model_of(self, request: DrillRequest) -> str:
         return parse(request.body, _Model).model
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         messages = [{"role": "user", "content": "Hello"}]
         body: Json = {"model": model, "max_tokens": 1024, "messages": messages, "stream": streamed}
         if tool:

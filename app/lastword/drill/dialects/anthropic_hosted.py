@@ -2,27 +2,29 @@
 
 from base64 import b64encode
 
-from lastword.drill.answers import Answer, Tool
-from lastword.drill.dialects.anthropic import AnthropicMessages
-from lastword.drill.dialects.base import FAILED, Json, Request, encode
-from lastword.drill.dialects.bedrock import Bedrock, event_frame, model_in, model_path
+from lastword.drill.answers import Answer, OfferedTool
+from lastword.drill.dialects.anthropic import DrillAnthropicMessages
+from lastword.drill.dialects.base import FAILED, DrillRequest, Json, encode
+from lastword.drill.dialects.bedrock import DrillBedrock, event_frame, model_in, model_path
 
 VERTEX_MODELS = "/publishers/anthropic/models/"
 
 
-class ClaudeOnBedrock(Bedrock, AnthropicMessages):
+class DrillClaudeOnBedrock(DrillBedrock, DrillAnthropicMessages):
     path_endings = ("/model/*/invoke", "/model/*/invoke-with-response-stream")
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         self.streamed = request.path.endswith("-stream")
 
-    def model_of(self, request: Request) -> str:
+    def model_of(self, request: DrillRequest) -> str:
         return model_in(request.path)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
-        _, body = AnthropicMessages.example(model, streamed, tool)
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
+        _, body = DrillAnthropicMessages.example(model, streamed, tool)
         del body["model"], body["stream"]
         path = model_path(model, "invoke-with-response-stream" if streamed else "invoke")
         return path, body | {"anthropic_version": "bedrock-2023-05-31"}
@@ -48,17 +50,19 @@ class ClaudeOnBedrock(Bedrock, AnthropicMessages):
         return self.frame(self.whole_quiet_error(), index)
 
     def whole_quiet_error(self) -> Json:
-        return AnthropicMessages.error(500, FAILED)
+        return DrillAnthropicMessages.error(500, FAILED)
 
 
-class ClaudeOnVertex(AnthropicMessages):
+class DrillClaudeOnVertex(DrillAnthropicMessages):
     path_endings = (f"{VERTEX_MODELS}*:rawPredict", f"{VERTEX_MODELS}*:streamRawPredict")
 
-    def model_of(self, request: Request) -> str:
+    def model_of(self, request: DrillRequest) -> str:
         return request.path.rpartition(VERTEX_MODELS)[2].rpartition(":")[0]
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         _, body = super().example(model, streamed, tool)
         del body["model"]
         method = "streamRawPredict" if streamed else "rawPredict"

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import msgspec
 
-from lastword.drill.answers import CHARACTERS_PER_TOKEN, Answer, Tool
+from lastword.drill.answers import CHARACTERS_PER_TOKEN, Answer, OfferedTool
 from lastword.drill.faults import OUTCOMES, Fault
 from lastword.drill.orders import BadRequest
 
@@ -24,13 +24,13 @@ DONE = b"data: [DONE]\n\n"
 encode = msgspec.json.encode
 
 
-class Request(NamedTuple):
+class DrillRequest(NamedTuple):
     path: str
     query: str
     body: bytes
 
 
-class Dialect(ABC):
+class DrillDialect(ABC):
     """Reads one request, and writes the reply to it.
 
     A stream is the `opening` events, a `delta` for each piece of the answer, the `closing`
@@ -47,17 +47,19 @@ class Dialect(ABC):
     model: str
     streamed: bool
     # The tool to call: the first one declared, unless the last message is a tool's result.
-    tool: Tool | None = None
+    tool: OfferedTool | None = None
     stream_type = "text/event-stream; charset=utf-8"
     ping = b": keep-alive\n\n"
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         self.id = f"drill{zlib.crc32(request.body):08x}"
         self.input_tokens = len(request.body) // CHARACTERS_PER_TOKEN + 1
 
     @classmethod
     @abstractmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         """The path and the body of a small request."""
 
     @staticmethod
@@ -116,10 +118,10 @@ def parse(body: bytes, shape: type[Shape]) -> Shape:
         raise BadRequest(f"the request body: {error}") from None
 
 
-def first_function(tools: list[Json] | None) -> Tool | None:
+def first_function(tools: list[Json] | None) -> OfferedTool | None:
     """Among tools that have a `type`, with their name and parameters beside it."""
     found = next((tool for tool in tools or () if tool.get("type") == "function"), None)
-    return Tool(str(found.get("name")), found.get("parameters")) if found else None
+    return OfferedTool(str(found.get("name")), found.get("parameters")) if found else None
 
 
 def named_frame(event: Json, type_field: str = "type") -> bytes:

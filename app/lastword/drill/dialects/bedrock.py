@@ -4,7 +4,7 @@ import struct
 import zlib
 from urllib.parse import quote
 
-from lastword.drill.dialects.base import OVERLOADED, Dialect, Json, encode
+from lastword.drill.dialects.base import OVERLOADED, DrillDialect, Json, encode
 
 EXCEPTIONS = {
     400: "ValidationException",
@@ -51,7 +51,7 @@ def model_path(model: str, action: str) -> str:
     return f"/model/{quote(model, safe='')}/{action}"
 
 
-class Bedrock(Dialect):
+class DrillBedrock(DrillDialect):
     overload_status = 503
     stream_type = "application/vnd.amazon.eventstream"
     # Bedrock has no ping, but its SDKs skip an event that they don't know.

@@ -2,9 +2,9 @@
 
 from msgspec import Struct, field
 
-from lastword.drill.answers import NOTHING, Answer, Tool
-from lastword.drill.dialects.base import Json, Request, parse
-from lastword.drill.dialects.bedrock import Bedrock, event_frame, model_in, model_path
+from lastword.drill.answers import NOTHING, Answer, OfferedTool
+from lastword.drill.dialects.base import DrillRequest, Json, parse
+from lastword.drill.dialects.bedrock import DrillBedrock, event_frame, model_in, model_path
 
 STOP_REASONS = {
     "stop": "end_turn",
@@ -38,16 +38,16 @@ class _Body(Struct, rename="camel"):
     tool_config: _Tools = field(default_factory=_Tools)
 
 
-class BedrockConverse(Bedrock):
+class DrillBedrockConverse(DrillBedrock):
     path_endings = ("/model/*/converse", "/model/*/converse-stream")
     audited_as = "bedrock-converse"
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = model_in(request.path), request.path.endswith("-stream")
         tools = (
-            Tool(tool.tool_spec.name, tool.tool_spec.input_schema.get("json"))
+            OfferedTool(tool.tool_spec.name, tool.tool_spec.input_schema.get("json"))
             for tool in body.tool_config.tools
             if tool.tool_spec
         )
@@ -55,7 +55,9 @@ class BedrockConverse(Bedrock):
         self.tool = None if answered else next(tools, None)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         body: Json = {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]}
         if tool:
             specification = {"name": tool.name, "inputSchema": {"json": tool.schema}}

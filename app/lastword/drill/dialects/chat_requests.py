@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from lastword.drill.answers import Tool
+from lastword.drill.answers import OfferedTool
 from lastword.drill.dialects.base import Json
 
 
@@ -17,13 +17,13 @@ class ChatTool(Struct):
     function: _Function | None = None
 
 
-def tool_to_call(tools: list[ChatTool] | None, messages: list[Json]) -> Tool | None:
+def tool_to_call(tools: list[ChatTool] | None, messages: list[Json]) -> OfferedTool | None:
     function = next((tool.function for tool in tools or () if tool.function), None)
     answered = bool(messages) and messages[-1].get("role") == "tool"
-    return Tool(function.name, function.parameters) if function and not answered else None
+    return OfferedTool(function.name, function.parameters) if function and not answered else None
 
 
-def chat_example(model: str, tool: Tool | None) -> Json:
+def chat_example(model: str, tool: OfferedTool | None) -> Json:
     body: Json = {"model": model, "messages": [{"role": "user", "content": "Hello"}]}
     if tool:
         function = {"name": tool.name, "parameters": tool.schema}

@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
-from lastword.drill.answers import NOTHING, Answer, Tool
+from lastword.drill.answers import NOTHING, Answer, OfferedTool
 from lastword.drill.dialects.base import (
     DONE,
     FAILED,
     OVERLOADED,
-    Dialect,
+    DrillDialect,
+    DrillRequest,
     Json,
-    Request,
     named_frame,
     parse,
 )
@@ -31,20 +31,22 @@ class _Body(Struct):
     tools: list[ChatTool] | None = None
 
 
-class CohereChat(Dialect):
+class DrillCohereChat(DrillDialect):
     path_endings = ("/v2/chat",)
     audited_as = "cohere-chat"
     # It has no finish reason for a refusal.
     outcomes = OUTCOMES | {Fault.REFUSAL: "completed"}
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = body.model, bool(body.stream)
         self.tool = tool_to_call(body.tools, body.messages)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         return "/v2/chat", chat_example(model, tool) | {"stream": streamed}
 
     @staticmethod

@@ -6,8 +6,8 @@ from urllib.parse import parse_qs
 from msgspec import Struct
 from msgspec.json import format as indent
 
-from lastword.drill.answers import Answer, Tool
-from lastword.drill.dialects.base import OVERLOADED, Dialect, Json, Request, encode, parse
+from lastword.drill.answers import Answer, OfferedTool
+from lastword.drill.dialects.base import OVERLOADED, DrillDialect, DrillRequest, Json, encode, parse
 from lastword.drill.faults import OUTCOMES, Fault
 
 FINISH_REASONS = {"stop": "STOP", "tool": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
@@ -37,7 +37,7 @@ class _Body(Struct):
     tools: list[_Tool] | None = None
 
 
-class Gemini(Dialect):
+class DrillGemini(DrillDialect):
     path_endings = (":streamGenerateContent", ":generateContent")
     audited_as = "gemini"
     # Gemini never sends broken arguments: it reports that the model wrote them.
@@ -45,7 +45,7 @@ class Gemini(Dialect):
     # Google's Python SDK raises on an SSE comment.
     ping = b"\n"
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         resource, _, method = request.path.rpartition(":")
@@ -54,7 +54,7 @@ class Gemini(Dialect):
         if self._array:
             self.stream_type = "application/json"
         tools = (
-            Tool(f.name, f.parameters or f.parametersJsonSchema or f.parameters_json_schema)
+            OfferedTool(f.name, f.parameters or f.parametersJsonSchema or f.parameters_json_schema)
             for tool in body.tools or ()
             for f in tool.functionDeclarations + tool.function_declarations
         )
@@ -66,7 +66,9 @@ class Gemini(Dialect):
         self.tool = None if answered else next(tools, None)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         body: Json = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
         if tool:
             function = {"name": tool.name, "parametersJsonSchema": tool.schema}

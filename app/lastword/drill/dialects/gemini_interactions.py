@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
-from lastword.drill.answers import Answer, Tool
+from lastword.drill.answers import Answer, OfferedTool
 from lastword.drill.dialects.base import (
     CREATED_AT,
     DONE,
     OVERLOADED,
-    Dialect,
+    DrillDialect,
+    DrillRequest,
     Json,
-    Request,
     first_function,
     named_frame,
     parse,
@@ -34,13 +34,13 @@ class _Body(Struct):
     tools: list[Json] | None = None
 
 
-class GeminiInteractions(Dialect):
+class DrillGeminiInteractions(DrillDialect):
     path_endings = ("/interactions",)
     audited_as = "gemini-interactions"
     # It has no status for a refusal.
     outcomes = OUTCOMES | {Fault.REFUSAL: "completed"}
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = body.model or body.agent, bool(body.stream)
@@ -49,7 +49,9 @@ class GeminiInteractions(Dialect):
         self.tool = None if answered else first_function(body.tools)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         body: Json = {"model": model, "input": "Hello", "stream": streamed}
         if tool:
             body["tools"] = [{"type": "function", "name": tool.name, "parameters": tool.schema}]

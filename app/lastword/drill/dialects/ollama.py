@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 from msgspec import Struct
 
-from lastword.drill.answers import Answer, Tool
-from lastword.drill.dialects.base import CREATED_AT, Dialect, Json, Request, encode, parse
+from lastword.drill.answers import Answer, OfferedTool
+from lastword.drill.dialects.base import CREATED_AT, DrillDialect, DrillRequest, Json, encode, parse
 from lastword.drill.dialects.chat_requests import ChatTool, chat_example, tool_to_call
 from lastword.drill.faults import OUTCOMES, Fault
 
@@ -19,7 +19,7 @@ class _Body(Struct):
     tools: list[ChatTool] | None = None
 
 
-class _Ollama(Dialect):
+class _Ollama(DrillDialect):
     audited_as = "ollama"
     # It has no word for a refusal, reports broken arguments itself, and has one quiet failure:
     # an ending that says `done: false`.
@@ -32,7 +32,7 @@ class _Ollama(Dialect):
     # Its SDK raises on a blank line.
     ping = b" "
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         self._body = parse(request.body, _Body)
         self.model, self.streamed = self._body.model, self._body.stream is not False
@@ -95,26 +95,30 @@ class _Ollama(Dialect):
         }
 
 
-class OllamaChat(_Ollama):
+class DrillOllamaChat(_Ollama):
     path_endings = ("/api/chat",)
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         self.tool = tool_to_call(self._body.tools, self._body.messages)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         return "/api/chat", chat_example(model, tool) | {"stream": streamed}
 
     def _content(self, text: str, calls: Json) -> Json:
         return {"message": {"role": "assistant", "content": text, **calls}}
 
 
-class OllamaGenerate(_Ollama):
+class DrillOllamaGenerate(_Ollama):
     path_endings = ("/api/generate",)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         return "/api/generate", {"model": model, "prompt": "Hello", "stream": streamed}
 
     def _content(self, text: str, calls: Json) -> Json:

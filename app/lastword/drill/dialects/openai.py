@@ -1,6 +1,6 @@
 """What OpenAI's dialects share."""
 
-from lastword.drill.dialects.base import Dialect, Json, requests_left
+from lastword.drill.dialects.base import DrillDialect, Json, requests_left
 
 ERRORS = {
     429: ("rate_limit_error", "rate_limit_exceeded"),
@@ -9,7 +9,7 @@ ERRORS = {
 }
 
 
-class OpenAI(Dialect):
+class DrillOpenAI(DrillDialect):
     @staticmethod
     def headers(request_id: str, status: int) -> dict[str, str]:
         return {

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from lastword.drill.answers import NOTHING, Answer, Tool
-from lastword.drill.dialects.base import CREATED, DONE, Json, Request, parse
+from lastword.drill.answers import NOTHING, Answer, OfferedTool
+from lastword.drill.dialects.base import CREATED, DONE, DrillRequest, Json, parse
 from lastword.drill.dialects.chat_requests import ChatTool, chat_example, tool_to_call
-from lastword.drill.dialects.openai import OpenAI
+from lastword.drill.dialects.openai import DrillOpenAI
 
 FINISH_REASONS = {"stop": "stop", "tool": "tool_calls", "length": "length", "refusal": "stop"}
 
@@ -18,11 +18,11 @@ class _Body(Struct):
     tools: list[ChatTool] | None = None
 
 
-class OpenAIChat(OpenAI):
+class DrillOpenAIChat(DrillOpenAI):
     path_endings = ("/chat/completions",)
     audited_as = "openai-chat"
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = body.model, bool(body.stream)
@@ -30,7 +30,9 @@ class OpenAIChat(OpenAI):
         self.tool = tool_to_call(body.tools, body.messages)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         body = chat_example(model, tool)
         if streamed:
             body |= {"stream": True, "stream_options": {"include_usage": True}}

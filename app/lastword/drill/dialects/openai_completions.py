@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from lastword.drill.answers import Answer, Tool
-from lastword.drill.dialects.base import CREATED, DONE, Json, Request, parse
-from lastword.drill.dialects.openai import OpenAI
+from lastword.drill.answers import Answer, OfferedTool
+from lastword.drill.dialects.base import CREATED, DONE, DrillRequest, Json, parse
+from lastword.drill.dialects.openai import DrillOpenAI
 
 # There are no tools here, so a broken call is text that stops for a tool.
 FINISH_REASONS = {
@@ -25,18 +25,20 @@ class _Body(Struct):
     stream_options: Json | None = None
 
 
-class OpenAICompletions(OpenAI):
+class DrillOpenAICompletions(DrillOpenAI):
     path_endings: ClassVar[tuple[str, ...]] = ("/completions",)
     audited_as = "openai-completions"
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = body.model, bool(body.stream)
         self._streams_usage = bool((body.stream_options or {}).get("include_usage"))
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         stream = {"stream": True, "stream_options": {"include_usage": True}} if streamed else {}
         return "/v1/completions", {"model": model, **PROMPT, **stream}
 
@@ -83,13 +85,15 @@ class OpenAICompletions(OpenAI):
         return {"usage": usage}
 
 
-class MistralFim(OpenAICompletions):
+class DrillMistralFim(DrillOpenAICompletions):
     """Its replies are shaped as chat's, and usage comes unasked with the last word."""
 
     path_endings = ("/fim/completions",)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         return "/v1/fim/completions", {"model": model, **PROMPT, "stream": streamed}
 
     def opening(self, answer: Answer) -> list[Json]:

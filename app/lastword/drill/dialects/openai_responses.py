@@ -2,18 +2,18 @@
 
 from msgspec import Struct
 
-from lastword.drill.answers import Answer, Tool
+from lastword.drill.answers import Answer, OfferedTool
 from lastword.drill.dialects.base import (
     CREATED,
     FAILED,
     OVERLOADED,
+    DrillRequest,
     Json,
-    Request,
     first_function,
     named_frame,
     parse,
 )
-from lastword.drill.dialects.openai import OpenAI
+from lastword.drill.dialects.openai import DrillOpenAI
 
 
 class _Body(Struct):
@@ -23,11 +23,11 @@ class _Body(Struct):
     tools: list[Json] | None = None
 
 
-class OpenAIResponses(OpenAI):
+class DrillOpenAIResponses(DrillOpenAI):
     path_endings = ("/responses",)
     audited_as = "openai-responses"
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = body.model, bool(body.stream)
@@ -37,7 +37,9 @@ class OpenAIResponses(OpenAI):
         self.tool = None if answered else first_function(body.tools)
 
     @classmethod
-    def example(cls, model: str, streamed: bool, tool: Tool | None = None) -> tuple[str, Json]:
+    def example(
+        cls, model: str, streamed: bool, tool: OfferedTool | None = None
+    ) -> tuple[str, Json]:
         body: Json = {"model": model, "input": "Hello", "stream": streamed}
         if tool:
             function = {"name": tool.name, "parameters": tool.schema, "strict": False}

@@ -10,7 +10,7 @@ from lastword_harness.frontends.base import dump
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
     ChatExchange,
-    Round,
+    ShownRound,
     Waits,
     is_browsers,
 )
@@ -49,7 +49,7 @@ class Thread:
                 yield from self.replies(exchange.key, number, round, activities)
 
     def replies(
-        self, key: str, number: int | None, round: Round, activities: Activities | None = None
+        self, key: str, number: int | None, round: ShownRound, activities: Activities | None = None
     ) -> Iterator[dict[str, Any]]:
         if thinking := round.message.get("thinking"):
             yield {"id": reasoning_id(key, number), "role": "reasoning", "content": thinking}
@@ -72,7 +72,7 @@ class Thread:
             elif id in self.waiting:
                 yield plain_result(id, WAITS_FOR_OTHERS, "waiting")
 
-    def _shows(self, call: ToolUsePart, round: Round) -> bool:
+    def _shows(self, call: ToolUsePart, round: ShownRound) -> bool:
         if not is_browsers(call, self.runs_in_browser):
             return True
         result = round.results.get(call["id"])

@@ -11,13 +11,14 @@ from lastword_harness.branches import asked_after, asked_on_path, keys_by_id
 from lastword_harness.errors import HarnessError
 from lastword_harness.files import File
 from lastword_harness.frontends.ag_ui.history import Thread, left_waiting, reply_id, to_hand_over
-from lastword_harness.frontends.ag_ui.stream import AgUiEncoder, Page
+from lastword_harness.frontends.ag_ui.stream import AgUiEncoder, AgUiPage
 from lastword_harness.frontends.ag_ui.surfaces import PRESSED, pressed_button
 from lastword_harness.frontends.base import (
     MAX_TOOLS,
     Action,
     Aside,
     ChatRequest,
+    ClientWire,
     Encoder,
     Id,
     Items,
@@ -27,15 +28,14 @@ from lastword_harness.frontends.base import (
     Resume,
     Send,
     SessionId,
-    SessionView,
     StaleRequestError,
+    StreamStart,
     Upload,
-    Wire,
     page_tools,
 )
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
-    Said,
+    HistoryEntry,
     again,
     awaited,
     check_history,
@@ -49,7 +49,7 @@ from lastword_harness.frontends.exchanges import (
     waits_in,
 )
 from lastword_harness.frontends.integers import restored
-from lastword_harness.messages import Attachment, Message, parts_of, text_of, well_formed
+from lastword_harness.messages import Attachment, SessionMessage, parts_of, text_of, well_formed
 from lastword_harness.session import Session, awaits_approval, create_session, waiting_calls
 from lastword_harness.tools.base import Tool
 from lastword_harness.tools.results import ToolOutput, mention
@@ -100,16 +100,16 @@ class ThreadMessage(OpenWire):
         return "\n\n".join(part.text for part in self.parts if part.type == "text")
 
 
-class ContextEntry(Wire):
+class ContextEntry(ClientWire):
     description: str = ""
     value: str
 
 
-class RunContext(Wire):
+class RunContext(ClientWire):
     context: Items[ContextEntry]
 
 
-class ResumePayload(Wire):
+class ResumePayload(ClientWire):
     """A field that it would ignore could be a condition of the approval."""
 
     model_config = pydantic.ConfigDict(extra="forbid")
@@ -132,7 +132,7 @@ class ResumePayload(Wire):
         return self.edited_args if self.input is None else self.input
 
 
-class ResumeEntry(Wire):
+class ResumeEntry(ClientWire):
     interrupt_id: Id
     status: Literal["resolved", "cancelled"]
     payload: Any = None
@@ -215,7 +215,9 @@ class AgUiRequest(ChatRequest):
         check_id(said[-1].id, f"messages.{position_of(said[-1], self.messages)}")
         session = create_session(self.thread_id)
         session["messages"] += (
-            Message(role="user" if m.role == "user" else "assistant", content=well_formed(m.text))
+            SessionMessage(
+                role="user" if m.role == "user" else "assistant", content=well_formed(m.text)
+            )
             for m in said[:-1]
         )
         return Aside(session, Send(text=said[-1].text, message_id=said[-1].id), SUGGEST)
@@ -280,14 +282,14 @@ class AgUiRequest(ChatRequest):
             answers, results={id: _result(message) for id, message in answers.results.items()}
         )
 
-    def encoder(self, view: SessionView) -> Encoder:
+    def encoder(self, view: StreamStart) -> Encoder:
         shown = self._shown()
         calls = {call.id for message in shown for call in message.tool_calls or ()}
         results = {m.tool_call_id: m.content for m in shown if m.role == "tool" and m.tool_call_id}
         waiting = {id for id in results if results[id] == WAITS_FOR_OTHERS}
         undecided = waits_in(view.session, view.runs_in_browser).undecided
         decided = (undecided & results.keys()) - waiting
-        page = Page(
+        page = AgUiPage(
             # A snapshot must not hand back a history that has lost its images.
             messages=[] if self._is_abridged else shown,
             ids={message.id for message in shown},
@@ -299,12 +301,12 @@ class AgUiRequest(ChatRequest):
         return AgUiEncoder(view, self.run_id, page, self.is_assistant_ui)
 
     @classmethod
-    def replay_encoder(cls, view: SessionView, query: Mapping[str, str]) -> Encoder:
+    def replay_encoder(cls, view: StreamStart, query: Mapping[str, str]) -> Encoder:
         run_id = query.get("runId") or f"run_{secrets.token_hex(12)}"
         return AgUiEncoder(view, run_id, None, cls.is_assistant_ui)
 
     @classmethod
-    def history(cls, view: SessionView, notes: Sequence[Note]) -> list[Any]:
+    def history(cls, view: StreamStart, notes: Sequence[Note]) -> list[Any]:
         waits = waits_in(view.session, view.runs_in_browser)
         thread = Thread(view.runs_in_browser, set(to_hand_over(waits)), set(left_waiting(waits)))
         return list(thread.messages(exchanges(view.session, notes)))
@@ -331,8 +333,10 @@ class AgUiRequest(ChatRequest):
                 return self.messages[:-2]
         return self.messages
 
-    def _said(self) -> list[Said]:
-        return [Said(message.id, message.role, bool(message.text)) for message in self._shown()]
+    def _said(self) -> list[HistoryEntry]:
+        return [
+            HistoryEntry(message.id, message.role, bool(message.text)) for message in self._shown()
+        ]
 
     def _send(self, message: ThreadMessage, session: Session) -> Send:
         where = f"messages.{(at := position_of(message, self.messages))}"

@@ -11,12 +11,12 @@ from lastword_harness import events
 from lastword_harness.branches import asked_on_path, every_message
 from lastword_harness.frontends.ag_ui import history
 from lastword_harness.frontends.ag_ui.surfaces import PRESSED, SurfaceStream
-from lastword_harness.frontends.base import WITHDRAWN, SessionView, sse
+from lastword_harness.frontends.base import WITHDRAWN, StreamStart, sse
 from lastword_harness.frontends.exchange_encoder import Chunks, ExchangeEncoder
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
     ChatExchange,
-    Round,
+    ShownRound,
     approval_of,
     call_behind,
     exchanges,
@@ -39,7 +39,7 @@ _DECISION = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Page:
+class AgUiPage:
     """What the client has."""
 
     messages: Sequence[Any] = ()  # none, if a snapshot must have the server's
@@ -58,11 +58,11 @@ class AgUiEncoder(ExchangeEncoder):
     """
 
     def __init__(
-        self, view: SessionView, run_id: str, page: Page | None, is_assistant_ui: bool
+        self, view: StreamStart, run_id: str, page: AgUiPage | None, is_assistant_ui: bool
     ) -> None:
         super().__init__(view, replays=page is None)
         self._run = {"threadId": view.session["id"], "runId": run_id}
-        self._page = page = page or Page()
+        self._page = page = page or AgUiPage()
         self._is_assistant_ui = is_assistant_ui
         # What the client has by now.
         self._ids, self._calls = set(page.ids), set(page.calls)
@@ -101,7 +101,7 @@ class AgUiEncoder(ExchangeEncoder):
             self._waiting.clear()
             yield self._snapshot(self._messages())
 
-    def retell(self, round: Round) -> Chunks:
+    def retell(self, round: ShownRound) -> Chunks:
         """assistant-ui drops only the last reply, and may so have kept a call and its surfaces."""
         if not self._is_assistant_ui:
             return super().retell(round)
@@ -113,7 +113,7 @@ class AgUiEncoder(ExchangeEncoder):
             for each in message["surfaces"]
         }
         surfaces = [each for each in round.surfaces if each["line"] not in kept]
-        return super().retell(Round({**round.message, "surfaces": surfaces}, round.results))
+        return super().retell(ShownRound({**round.message, "surfaces": surfaces}, round.results))
 
     def _shows_all(self) -> bool:
         """Then a snapshot of what it sent takes nothing from it."""

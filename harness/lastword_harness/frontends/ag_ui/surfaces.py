@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lastword_harness.errors import HarnessError
-from lastword_harness.frontends.base import Send, Wire, dump
+from lastword_harness.frontends.base import ClientWire, Send, dump
 from lastword_harness.frontends.exchanges import ChatExchange, creates_surface, structured
 from lastword_harness.obscured import framed
 from lastword_harness.session import Session
@@ -96,7 +96,7 @@ class SurfaceStream:
         return True
 
 
-class UserAction(Wire):
+class UserAction(ClientWire):
     name: str
     surface_id: str
     context: Any = None

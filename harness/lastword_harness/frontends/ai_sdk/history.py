@@ -15,11 +15,11 @@ from lastword_harness.frontends.ai_sdk.parts import (
     surface_part,
     tool_files,
 )
-from lastword_harness.frontends.base import Note, SessionView
+from lastword_harness.frontends.base import Note, StreamStart
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
     ChatExchange,
-    Round,
+    ShownRound,
     approval_of,
     exchanges,
     is_browsers,
@@ -34,7 +34,7 @@ REPLY = ":reply"  # after the exchange's key
 
 
 class UiHistory:
-    def __init__(self, view: SessionView, is_assistant_ui: bool) -> None:
+    def __init__(self, view: StreamStart, is_assistant_ui: bool) -> None:
         self._view = view
         self._waits = waits_in(view.session, view.runs_in_browser)
         self._is_assistant_ui = is_assistant_ui
@@ -98,7 +98,7 @@ class UiHistory:
         return self._call(call) | state | ({"providerExecuted": False} if is_shared else {})
 
 
-def has_browser_call(calls: Iterable[ToolUsePart], view: SessionView) -> bool:
+def has_browser_call(calls: Iterable[ToolUsePart], view: StreamStart) -> bool:
     """Then a call that awaits approval must not count as the server's.
 
     `lastAssistantMessageIsCompleteWithToolCalls` overlooks the server's calls. It would take the
@@ -127,7 +127,7 @@ def _user_part(part: Part) -> dict[str, Any]:
     return dict(part)
 
 
-def _said(round: Round) -> Iterator[dict[str, Any]]:
+def _said(round: ShownRound) -> Iterator[dict[str, Any]]:
     yield {"type": "step-start"}
     if thinking := round.message.get("thinking"):
         yield {"type": "reasoning", "text": thinking, "state": "done"}

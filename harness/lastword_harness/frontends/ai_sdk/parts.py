@@ -7,7 +7,7 @@ from lastword_harness.files import media_type_of
 from lastword_harness.frontends.base import dump
 from lastword_harness.frontends.exchanges import structured
 from lastword_harness.frontends.integers import exact, exact_json
-from lastword_harness.messages import Attachment, Source, ToolUsePart, is_web_url
+from lastword_harness.messages import Attachment, Citation, ToolUsePart, is_web_url
 
 
 def file_part(file: Attachment) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def filename(file: Attachment) -> dict[str, str]:
     return {"filename": file["name"]} if "name" in file else {}
 
 
-def source_part(source: Source, exchange_key: str, number: int) -> dict[str, Any]:
+def source_part(source: Citation, exchange_key: str, number: int) -> dict[str, Any]:
     """A page will make a link of a `source-url`, so only the web's addresses become one."""
     id, url = f"{exchange_key}:source:{number}", source.get("url", "")
     part: dict[str, Any] = {"sourceId": id, "title": source.get("title", url)}

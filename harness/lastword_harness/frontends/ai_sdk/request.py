@@ -8,11 +8,12 @@ import pydantic
 from lastword_harness.client_messages import should_run_turn
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.ai_sdk.history import UiHistory
-from lastword_harness.frontends.ai_sdk.stream import AiSdkEncoder, Page
+from lastword_harness.frontends.ai_sdk.stream import AiSdkEncoder, AiSdkPage
 from lastword_harness.frontends.base import (
     MAX_TOOLS,
     Action,
     ChatRequest,
+    ClientWire,
     Encoder,
     Items,
     Note,
@@ -20,16 +21,15 @@ from lastword_harness.frontends.base import (
     Resume,
     Send,
     SessionId,
-    SessionView,
     StaleRequestError,
+    StreamStart,
     Upload,
-    Wire,
     page_tools,
 )
 from lastword_harness.frontends.exchanges import (
     APPROVAL,
     WAITS_FOR_OTHERS,
-    Said,
+    HistoryEntry,
     Waits,
     again,
     awaited,
@@ -48,12 +48,12 @@ from lastword_harness.tools.base import Tool
 CLIENT_MESSAGE = "data-clientMessage"
 
 
-class UiApproval(Wire):
+class UiApproval(ClientWire):
     approved: bool | None = None
     reason: str | None = None
 
 
-class UiPart(Wire):
+class UiPart(ClientWire):
     type: str
     text: str = ""
     media_type: str = ""
@@ -67,7 +67,7 @@ class UiPart(Wire):
     data: Any = None
 
 
-class UiMessage(Wire):
+class UiMessage(ClientWire):
     id: str
     role: Literal["system", "user", "assistant"]
     parts: Items[UiPart]
@@ -77,7 +77,7 @@ class UiTool(PageTool):
     name: str = ""  # it is the key
 
 
-class UiTools(Wire):
+class UiTools(ClientWire):
     tools: dict[str, UiTool] = pydantic.Field(max_length=MAX_TOOLS)
 
 
@@ -151,27 +151,27 @@ class AiSdkRequest(ChatRequest):
         # An empty reply would do too, but `sendAutomaticallyWhen` would then ask for ever.
         raise StaleRequestError("the last message has no approval or result that a call waits for")
 
-    def encoder(self, view: SessionView) -> Encoder:
+    def encoder(self, view: StreamStart) -> Encoder:
         last = self._last()
         states = {p.tool_call_id: p.state for p in (last.parts if last else ()) if p.tool_call_id}
         messages = [self.message] if self.message else self.messages
         outputs = [p for m in messages for p in m.parts if p.state.startswith("output-")]
         waiting = {part.tool_call_id for part in outputs if part.output == WAITS_FOR_OTHERS}
         ended = {part.tool_call_id for part in outputs} - waiting
-        page = Page(states=states, waiting=waiting, ended=ended)
+        page = AiSdkPage(states=states, waiting=waiting, ended=ended)
         return AiSdkEncoder(view, page, self.is_assistant_ui)
 
     @classmethod
-    def replay_encoder(cls, view: SessionView, query: Mapping[str, str]) -> Encoder:
+    def replay_encoder(cls, view: StreamStart, query: Mapping[str, str]) -> Encoder:
         return AiSdkEncoder(view, None, cls.is_assistant_ui)
 
     @classmethod
-    def history(cls, view: SessionView, notes: Sequence[Note]) -> list[Any]:
+    def history(cls, view: StreamStart, notes: Sequence[Note]) -> list[Any]:
         return list(UiHistory(view, cls.is_assistant_ui).messages(notes))
 
-    def _said(self) -> list[Said]:
+    def _said(self) -> list[HistoryEntry]:
         return [
-            Said(m.id, m.role, any(part.type == "text" and part.text for part in m.parts))
+            HistoryEntry(m.id, m.role, any(part.type == "text" and part.text for part in m.parts))
             for m in self.messages
         ]
 

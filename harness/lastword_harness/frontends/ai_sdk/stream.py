@@ -15,7 +15,7 @@ from lastword_harness.frontends.ai_sdk.parts import (
     surface_part,
     tool_files,
 )
-from lastword_harness.frontends.base import WITHDRAWN, SessionView, dump
+from lastword_harness.frontends.base import WITHDRAWN, StreamStart, dump
 from lastword_harness.frontends.exchange_encoder import Chunks, ExchangeEncoder
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
@@ -41,7 +41,7 @@ _FINISH_REASONS: dict[Outcome | None, str] = {
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Page:
+class AiSdkPage:
     """What the client has, by the ids of its tool parts."""
 
     states: Mapping[str, str] = field(default_factory=dict)  # in the message that goes on
@@ -60,9 +60,9 @@ class AiSdkEncoder(ExchangeEncoder):
     call that waited further back is therefore shown again, under another id.
     """
 
-    def __init__(self, view: SessionView, page: Page | None, is_assistant_ui: bool) -> None:
+    def __init__(self, view: StreamStart, page: AiSdkPage | None, is_assistant_ui: bool) -> None:
         super().__init__(view, replays=page is None)
-        self._page = page or Page()
+        self._page = page or AiSdkPage()
         self._is_assistant_ui = is_assistant_ui
         self._parts: dict[str, str] = {}  # by call id: that of its part in this message
         self._ended: set[str] = set()

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.frontends.base import WITHDRAWN, Encoder, dump, sse
-from lastword_harness.messages import Source, is_web_url, text_of
+from lastword_harness.messages import Citation, is_web_url, text_of
 
 Delta: TypeAlias = dict[str, Any]
 _FINISH_REASONS: dict[Outcome | None, str] = {
@@ -127,7 +127,7 @@ def _call(index: int, use: events.ToolUse) -> dict[str, Any]:
     return {"index": index, "id": use.id, "type": "function", "function": function}
 
 
-def _citation(source: Source, offset: int) -> dict[str, Any]:
+def _citation(source: Citation, offset: int) -> dict[str, Any]:
     start, end = offset + source.get("start", 0), offset + source.get("end", 0)
     cited = {"url": source["url"], "title": source.get("title", "")}
     return {

@@ -9,11 +9,11 @@ import msgspec
 import pydantic
 
 from lastword_harness.errors import HarnessError
-from lastword_harness.frontends.base import MAX_TOOLS, Items, Resume, Send, Upload, Wire
+from lastword_harness.frontends.base import MAX_TOOLS, ClientWire, Items, Resume, Send, Upload
 from lastword_harness.json_writing import excess, values_in
 from lastword_harness.messages import (
-    Message,
     Part,
+    SessionMessage,
     TextPart,
     ToolResultPart,
     ToolUsePart,
@@ -30,7 +30,7 @@ _INSTRUCTING = ("system", "developer")
 _UNANSWERED = "messages: tools' results must answer each call of the message before, once"
 
 
-class SnakeCaseWire(Wire):
+class SnakeCaseWire(ClientWire):
     model_config = pydantic.ConfigDict(alias_generator=None)
 
 
@@ -118,7 +118,7 @@ class StreamOptions(SnakeCaseWire):
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
+class ClientHistory:
     session: Session
     action: Send | Resume
 
@@ -166,7 +166,7 @@ class OpenAiRequest(SnakeCaseWire):
     def instructions(self) -> str:
         return "\n\n".join(m.text for m in self.messages if m.role in _INSTRUCTING)
 
-    def conversation(self, with_instructions: bool) -> Conversation:
+    def conversation(self, with_instructions: bool) -> ClientHistory:
         """System messages that it keeps become a user's, which is all that their sender is."""
         for message in self.messages:
             message.check()
@@ -176,14 +176,14 @@ class OpenAiRequest(SnakeCaseWire):
         _count_arguments(said)
         session, last = create_session(), said[-1]
         if with_instructions and (text := self.instructions()):
-            session["messages"].append(Message(role="user", content=text))
+            session["messages"].append(SessionMessage(role="user", content=text))
         history = session["messages"]
         history += _history(said[:-1] if last.role == "user" else said)
         if last.role == "user":
-            return Conversation(session, Send(text=last.text, files=list(last.uploads())))
+            return ClientHistory(session, Send(text=last.text, files=list(last.uploads())))
         results = {r["toolUseId"]: r["content"] for r in results_of(parts_of(history.pop()))}
         session["pending"] = Pending(message=history.pop(), results=[], approvals={})
-        return Conversation(session, Resume(results=results))
+        return ClientHistory(session, Resume(results=results))
 
 
 def _count_arguments(said: Sequence[ChatMessage]) -> None:
@@ -194,8 +194,8 @@ def _count_arguments(said: Sequence[ChatMessage]) -> None:
             raise HarnessError(f"messages: the calls have over {MAX_ARGUMENT_VALUES} JSON values")
 
 
-def _history(said: Sequence[ChatMessage]) -> list[Message]:
-    history: list[Message] = []
+def _history(said: Sequence[ChatMessage]) -> list[SessionMessage]:
+    history: list[SessionMessage] = []
     for role, run in groupby(said, key=lambda message: message.role):
         if role == "tool":
             history.append(_results(list(run), history[-1:]))
@@ -207,11 +207,13 @@ def _history(said: Sequence[ChatMessage]) -> list[Message]:
     return history
 
 
-def _message(said: ChatMessage) -> Message:
+def _message(said: ChatMessage) -> SessionMessage:
     parts: list[Part] = [TextPart(type="text", text=said.text)] if said.text else []
     if said.role == "user":
-        return Message(role="user", content=[*parts, *(each.read() for each in said.uploads())])
-    return Message(role="assistant", content=[*parts, *map(_call, said.tool_calls or ())])
+        return SessionMessage(
+            role="user", content=[*parts, *(each.read() for each in said.uploads())]
+        )
+    return SessionMessage(role="assistant", content=[*parts, *map(_call, said.tool_calls or ())])
 
 
 def _call(call: ChatCall) -> ToolUsePart:
@@ -225,7 +227,7 @@ def _call(call: ChatCall) -> ToolUsePart:
     return ToolUsePart(type="tool_use", id=well_formed(call.id), name=name, input=given)
 
 
-def _results(said: Sequence[ChatMessage], before: Sequence[Message]) -> Message:
+def _results(said: Sequence[ChatMessage], before: Sequence[SessionMessage]) -> SessionMessage:
     calls = [call for message in before for call in calls_of(parts_of(message))]
     names = {call["id"]: call["name"] for call in calls}
     texts = {well_formed(message.tool_call_id or ""): message.text for message in said}
@@ -235,4 +237,4 @@ def _results(said: Sequence[ChatMessage], before: Sequence[Message]) -> Message:
         ToolResultPart(type="tool_result", toolUseId=id, name=name, content=texts[id])
         for id, name in names.items()
     ]
-    return Message(role="tool", content=results)
+    return SessionMessage(role="tool", content=results)
