@@ -155,7 +155,8 @@ async def check_request(encoding, chunks, plain, copies):
     share = memory.Share(total, patience=0)
     request = ClientRequest(headers=[(b"content-encoding", encoding)])
     try:
-        reading = reader.BodyReader(settings(), "max_request_bytes", share, copies)
+        limits = settings()
+        reading = reader.BodyReader(limits.max_request_bytes, limits.max_json_values, share, copies)
         body = await reading.read(request, arriving(chunks))
     except LimitError as error:
         assert error.status == 413

@@ -88,10 +88,11 @@ class Abridged:
 class HistoryReader(BodyReader):
     """It keeps `max_chat_bytes` of a body that is longer. Its caller judges what was left out."""
 
+    limit_name = "max_chat_bytes"
     left_out = 0
 
     def __init__(self, settings: Settings, share: Share, copies: int, has_history: bool) -> None:
-        super().__init__(settings, "max_chat_bytes", share, copies)
+        super().__init__(settings.max_chat_bytes, settings.max_json_values, share, copies)
         self._most_sent = settings.max_chat_history_bytes
         self._may_abridge = has_history and self._limit > _BLOCK_BYTES  # or no image could fit
 

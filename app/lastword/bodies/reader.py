@@ -19,7 +19,6 @@ from lastword.compression import (
 )
 from lastword.http.downstream import ClientRequest
 from lastword.http.errors import LimitError
-from lastword.settings import Settings
 from lastword_harness.long_work import run_work
 
 SMALL_BYTES = 256 << 10  # up to this, any JSON is parsed in a few milliseconds
@@ -34,11 +33,12 @@ class Body:
 
 
 class BodyReader:
-    def __init__(self, settings: Settings, limit_name: str, share: Share, copies: int) -> None:
+    limit_name = "max_request_bytes"
+
+    def __init__(self, max_bytes: int, max_values: int, share: Share, copies: int) -> None:
         """`copies` is how many more times the plain body may come to stand in memory."""
-        self._limit_name = limit_name
-        self._limit: int = getattr(settings, limit_name)
-        self._max_values = settings.max_json_values
+        self._limit = max_bytes
+        self._max_values = max_values
         self._share = share
         self._copies = copies
         self._windows = 0  # the inflater's own memory
@@ -106,5 +106,5 @@ class BodyReader:
 
     def _check_size(self, size: int) -> None:
         if size > self._limit:
-            words = f"the request's body is larger than {self._limit_name} ({self._limit} bytes)"
-            raise LimitError(413, "request_too_large", words, self._limit_name)
+            words = f"the request's body is larger than {self.limit_name} ({self._limit} bytes)"
+            raise LimitError(413, "request_too_large", words, self.limit_name)

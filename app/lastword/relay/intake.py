@@ -186,7 +186,8 @@ class Intake:
     async def _read_whole(self, upstream: Upstream, client: Client, share: Share) -> Call:
         request, settings = self.request, upstream.settings
         copies = settings.lend_key + bool(settings.fallbacks)  # each writes the body anew
-        reader = BodyReader(self.config.settings, "max_request_bytes", share, copies)
+        limits = self.config.settings
+        reader = BodyReader(limits.max_request_bytes, limits.max_json_values, share, copies)
         body = await reader.read(request, client.pieces(upstream.client_timeouts))
         sent = self._headers_for(upstream)
         if body.sent or request.header(b"content-length"):

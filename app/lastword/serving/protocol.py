@@ -5,7 +5,7 @@ import logging
 import ssl
 from collections.abc import Awaitable, Callable
 from contextvars import Context
-from typing import Any, cast
+from typing import Any, Protocol, cast
 from urllib.parse import unquote
 
 import httptools
@@ -17,7 +17,6 @@ from lastword.http.errors import LimitError
 from lastword.http.headers import Headers, date_header
 from lastword.interrupts import TimeoutQueue
 from lastword.serving.cycle import STATUS_LINES, Cycle
-from lastword.settings import Settings
 
 SHARED = "lastword.shared"  # the key of `Shared` in the lifespan's state
 MAX_HEADER_FIELDS = 1000
@@ -27,20 +26,29 @@ _REFUSED_SECONDS = 1  # for a connection that is one too many to read why
 logger = logging.getLogger(__name__)
 
 
+class ConnectionLimits(Protocol):
+    max_connections: int
+    header_timeout: float
+    idle_connection_timeout: float
+
+    @property
+    def max_header_bytes(self) -> int: ...
+
+
 class Shared:
     """What all clients' connections share: their limits, and who answers their requests."""
 
     def __init__(
         self,
-        settings: Settings,
+        limits: ConnectionLimits,
         handle: Callable[[ClientRequest, Downstream], Awaitable[None]],
         note_refusal: Callable[[str], None],
         tls: Callable[[], ssl.SSLContext | None] = lambda: None,
     ) -> None:
-        self.max_connections = settings.max_connections
-        self.max_header_bytes = settings.max_header_bytes
-        self.awaited_heads = TimeoutQueue(settings.header_timeout)
-        self.idle_connections = TimeoutQueue(settings.idle_connection_timeout)
+        self.max_connections = limits.max_connections
+        self.max_header_bytes = limits.max_header_bytes
+        self.awaited_heads = TimeoutQueue(limits.header_timeout)
+        self.idle_connections = TimeoutQueue(limits.idle_connection_timeout)
         self.handle = handle
         self.note_refusal = note_refusal
         self.tls = tls  # a reload may bring a new certificate
