@@ -2,24 +2,24 @@
 
 from lastword_harness import events
 from lastword_harness.agent import Agent
-from lastword_harness.client_messages import frame_client_message, should_run_turn
+from lastword_harness.content.files import File
+from lastword_harness.context.prompt import Layer, Resource
+from lastword_harness.context.trimming import trim_oldest
 from lastword_harness.errors import HarnessError, ToolError
-from lastword_harness.files import File
-from lastword_harness.integrations import Integration, Integrations
 from lastword_harness.limits import Limits
 from lastword_harness.models.base import Failure, Model, ModelOptions, ModelRequest, OnDelta, Reply
 from lastword_harness.models.http import HttpModel
 from lastword_harness.models.profile import Profile
-from lastword_harness.prompt import Layer, Resource
-from lastword_harness.reducer import reduce, reduce_all
-from lastword_harness.session import Session, create_session, load_session
+from lastword_harness.run.turn import Result, Turn, TurnError
+from lastword_harness.run.workflow import Workflow, WorkflowContext, WorkflowResult, WorkflowStep
+from lastword_harness.sessions.client_messages import frame_client_message, should_run_turn
+from lastword_harness.sessions.reducer import reduce, reduce_all
+from lastword_harness.sessions.session import Session, create_session, load_session
 from lastword_harness.tools.base import Tool, ToolContext, TurnContext
 from lastword_harness.tools.endpoints import http_tool
 from lastword_harness.tools.functions import tool
+from lastword_harness.tools.integrations import Integration, Integrations
 from lastword_harness.tools.mcp import McpServer
-from lastword_harness.trimming import trim_oldest
-from lastword_harness.turn import Result, Turn, TurnError
-from lastword_harness.workflow import Workflow, WorkflowContext, WorkflowResult, WorkflowStep
 
 __all__ = [
     "Agent",

@@ -6,28 +6,32 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from lastword_harness import earlier_calls, events, obscured
-from lastword_harness.asks import ASKS
-from lastword_harness.branches import next_version
-from lastword_harness.calling import call
-from lastword_harness.client_messages import should_run_turn
-from lastword_harness.delegation import Delegate, delegate, with_delegates
+from lastword_harness import events
+from lastword_harness.content.files import GivenFile, attachment, image
+from lastword_harness.content.messages import well_formed
+from lastword_harness.context.prompt import Layer, Resource, compose
+from lastword_harness.context.trimming import trim_oldest
+from lastword_harness.context.view import Trim
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event
-from lastword_harness.files import GivenFile, attachment, image
-from lastword_harness.hosting import HOSTING
 from lastword_harness.limits import Limits
-from lastword_harness.loop import Loop
-from lastword_harness.messages import well_formed
 from lastword_harness.models.base import Model, ModelOptions
 from lastword_harness.models.http import HttpModel
-from lastword_harness.obscured import Secrets
-from lastword_harness.openings import open_exchange, way_to
-from lastword_harness.output import Output
-from lastword_harness.prompt import Layer, Resource, compose
-from lastword_harness.rounds import Rounds
-from lastword_harness.scope import Assignment, Scope, guard, scope_of
-from lastword_harness.session import (
+from lastword_harness.run.asks import ASKS
+from lastword_harness.run.delegation import Delegate, delegate, with_delegates
+from lastword_harness.run.loop import Loop
+from lastword_harness.run.rounds import Rounds
+from lastword_harness.run.scope import Assignment, Scope, guard, scope_of
+from lastword_harness.run.toolbox import ErrorWords, Gate, Toolbox
+from lastword_harness.run.turn import Result, Turn
+from lastword_harness.run.workflow import Workflow, WorkflowResult
+from lastword_harness.run.workflow_call import WorkflowCall
+from lastword_harness.sessions import earlier_calls, obscured
+from lastword_harness.sessions.branches import next_version
+from lastword_harness.sessions.client_messages import should_run_turn
+from lastword_harness.sessions.obscured import Secrets
+from lastword_harness.sessions.openings import open_exchange, way_to
+from lastword_harness.sessions.session import (
     Session,
     awaits_approval,
     check_session,
@@ -35,15 +39,12 @@ from lastword_harness.session import (
     is_delegated,
     waiting_calls,
 )
-from lastword_harness.toolbox import ErrorWords, Gate, Toolbox
+from lastword_harness.sessions.transcript import Transcript
+from lastword_harness.support.calling import call
+from lastword_harness.support.hosting import HOSTING
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolSource
 from lastword_harness.tools.functions import tool
-from lastword_harness.transcript import Transcript
-from lastword_harness.trimming import trim_oldest
-from lastword_harness.turn import Result, Turn
-from lastword_harness.view import Trim
-from lastword_harness.workflow import Workflow, WorkflowResult
-from lastword_harness.workflow_call import WorkflowCall
+from lastword_harness.tools.output import Output
 
 T = TypeVar("T")
 

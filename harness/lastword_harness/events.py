@@ -13,8 +13,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, cast, get_args
 import msgspec
 
 from lastword_auditor.wire import Outcome, Tokens
-from lastword_harness.errors import HarnessError
-from lastword_harness.messages import (
+from lastword_harness.content.messages import (
     Attachment,
     Citation,
     LeftOut,
@@ -27,7 +26,8 @@ from lastword_harness.messages import (
     ToolUsePart,
     check_parts,
 )
-from lastword_harness.statuses import with_status
+from lastword_harness.content.statuses import with_status
+from lastword_harness.errors import HarnessError
 
 Stage: TypeAlias = Literal[
     "sent", "started", "reasoning", "content", "validating", "retry", "tool", "done"

@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from lastword_auditor.wire import ANSWERS, Outcome
+from lastword_harness.content.messages import Citation, Part, TextPart, ToolUsePart
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Usage
-from lastword_harness.messages import Citation, Part, TextPart, ToolUsePart
 from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
 
 __all__ = ["Say", "ScriptedModel"]

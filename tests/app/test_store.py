@@ -27,7 +27,7 @@ from lastword.store.leases import (
 from lastword.store.session_rows import Change, Numbered
 from lastword.store.sessions import Sessions
 from lastword_harness import create_session, events, reduce
-from lastword_harness.session import awaits_approval, check_session
+from lastword_harness.sessions.session import awaits_approval, check_session
 
 VERSIONS = "lastword_sessions_version"
 HELLO = events.Message("Hello", "m1")

@@ -23,7 +23,7 @@ from lastword.http.errors import LimitError
 from lastword.settings import Settings
 from lastword_harness import HarnessError, Tool
 from lastword_harness.frontends.ag_ui.request import AgUiRequest
-from lastword_harness.json_writing import excess
+from lastword_harness.support.large_json import excess
 from lastword_harness.tools import checker, schemas
 from tests.fuzz.events import ODD, containers, edit
 from tests.fuzz.inputs import loop, run

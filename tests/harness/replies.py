@@ -9,7 +9,7 @@ from lastword_auditor.audit import Audit
 from lastword_auditor.dialects import DIALECTS
 from lastword_auditor.options import Options
 from lastword_auditor.requests import RequestInfo
-from lastword_harness.messages import calls_of
+from lastword_harness.content.messages import calls_of
 from lastword_harness.models.codecs import CODECS
 from lastword_harness.models.reading import Reading
 

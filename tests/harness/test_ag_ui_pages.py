@@ -10,7 +10,7 @@ from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.ag_ui.surfaces import MAX_RESTATED_CHARACTERS
 from lastword_harness.frontends.base import WITHDRAWN, StreamStart
 from lastword_harness.frontends.exchanges import WAITS_FOR_OTHERS
-from lastword_harness.reducer import reduce_all
+from lastword_harness.sessions.reducer import reduce_all
 
 AG_UI = FRONTENDS["ag-ui"]
 ASSISTANT_UI = FRONTENDS["assistant-ui-ag-ui"]

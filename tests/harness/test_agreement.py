@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lastword_harness.messages import text_of
+from lastword_harness.content.messages import text_of
 from tests.auditor import streams
 from tests.auditor.streams import CHAT, GEMINI, MESSAGES, RESPONSES, frame
 from tests.harness.odd_replies import (

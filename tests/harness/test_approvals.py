@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from lastword_harness import HarnessError, Tool, create_session, events, reduce_all
-from lastword_harness.open_rounds import MAX_DEFERRED
+from lastword_harness.sessions.open_rounds import MAX_DEFERRED
 from lastword_harness.testing import Say
 from tests.harness.turns import (
     ADD,

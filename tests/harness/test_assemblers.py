@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastword_harness.messages import text_of
+from lastword_harness.content.messages import text_of
 from lastword_harness.models.refusals import is_overflow
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, calls, read, shown
 

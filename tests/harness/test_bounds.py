@@ -21,15 +21,16 @@ from lastword_harness import (
     TurnError,
     Workflow,
     WorkflowStep,
-    calling,
     create_session,
     events,
     reduce,
 )
 from lastword_harness.frontends.exchanges import structured
-from lastword_harness.json_writing import excess, values_in
-from lastword_harness.models import assembler, reading
-from lastword_harness.reducer import reduce_all
+from lastword_harness.models import reading
+from lastword_harness.models.codecs import assembler
+from lastword_harness.sessions.reducer import reduce_all
+from lastword_harness.support import calling
+from lastword_harness.support.large_json import excess, values_in
 from lastword_harness.testing import Say
 from lastword_harness.tools import checker
 from lastword_harness.tools.schemas import input_problems
@@ -79,7 +80,7 @@ async def test_a_fault_outside_the_tool_ends_the_turn_and_is_logged(caplog):
     async def execute(given, context):
         raise OSError
 
-    caplog.set_level("INFO", "lastword_harness.turn")
+    caplog.set_level("INFO", "lastword_harness.run.turn")
     tools = [Tool("add", {}, execute)]
     seen, session = await play(scripted(Say(calls=[ADD]), tools=tools, on_tool_error=no_words))
     assert seen[-1] == events.Error("LookupError", "error")

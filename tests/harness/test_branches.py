@@ -6,11 +6,11 @@ import random
 import pytest
 
 from lastword_harness import HarnessError, create_session, events, load_session
-from lastword_harness.branches import asked_anywhere, every_message
-from lastword_harness.earlier_calls import MAX_TOLD_CALLS
+from lastword_harness.content.messages import calls_of, parts_of, text_of
+from lastword_harness.context.retelling import for_model
 from lastword_harness.frontends.exchanges import shown_messages
-from lastword_harness.messages import calls_of, parts_of, text_of
-from lastword_harness.retelling import for_model
+from lastword_harness.sessions.branches import asked_anywhere, every_message
+from lastword_harness.sessions.earlier_calls import MAX_TOLD_CALLS
 from lastword_harness.testing import Say
 from tests.harness.turns import ADD, adder, follow, of, play, roles, scripted
 

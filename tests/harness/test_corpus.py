@@ -12,10 +12,10 @@ from google import genai
 
 from lastword_auditor import StreamAuditor, Usage
 from lastword_auditor.report import ANSWERS
-from lastword_harness.messages import calls_of, text_of
+from lastword_harness.content.messages import calls_of, text_of
 from lastword_harness.models.base import ModelRequest, ToolSpec
 from lastword_harness.models.codecs import CODECS
-from lastword_harness.models.gemini import NO_SIGNATURE
+from lastword_harness.models.codecs.gemini import NO_SIGNATURE
 from tests.harness.replies import CHAT, GEMINI, MESSAGES, RESPONSES, SOURCE, calls, read, shown
 from tests.support import shared
 from tests.support.upstream import Reply, Upstream

@@ -17,10 +17,10 @@ from lastword_harness import (
     load_session,
     reduce_all,
 )
-from lastword_harness.delegation import delegate
+from lastword_harness.content.statuses import DENIED, INTERRUPTED, NOT_APPROVED
 from lastword_harness.events import Usage
-from lastword_harness.session import waiting_calls
-from lastword_harness.statuses import DENIED, INTERRUPTED, NOT_APPROVED
+from lastword_harness.run.delegation import delegate
+from lastword_harness.sessions.session import waiting_calls
 from lastword_harness.testing import Say
 from tests.harness.turns import (
     ADD,

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from lastword_harness import Agent, File, HarnessError, HttpModel, tool
-from lastword_harness.messages import attachments_of, parts_of
+from lastword_harness.content.messages import attachments_of, parts_of
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, sse
 from tests.harness.requests import TOOLS, TURNS, body_of, encode, text, tool_round, user, values
 from tests.harness.turns import play

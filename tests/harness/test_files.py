@@ -19,8 +19,8 @@ from lastword_harness import (
     events,
     tool,
 )
-from lastword_harness.files import inline_text
-from lastword_harness.messages import attachments_of, parts_of
+from lastword_harness.content.files import inline_text
+from lastword_harness.content.messages import attachments_of, parts_of
 from lastword_harness.testing import Say, ScriptedModel
 from tests.harness.turns import ADD, CUT, of, play, scripted
 

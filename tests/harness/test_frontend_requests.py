@@ -11,8 +11,8 @@ from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.base import Note, Resume, Send, StreamStart
 from lastword_harness.frontends.completion import CompletionRequest
 from lastword_harness.frontends.exchanges import structured
-from lastword_harness.open_rounds import closing_results
-from lastword_harness.reducer import reduce_all
+from lastword_harness.sessions.open_rounds import closing_results
+from lastword_harness.sessions.reducer import reduce_all
 
 RUN = {"threadId": "s", "runId": "r"}
 IN_BROWSER = frozenset({"locate"})

@@ -12,8 +12,8 @@ import pytest
 
 from lastword_auditor.wire import Audit
 from lastword_harness import Agent, HarnessError, HttpModel, TurnError
+from lastword_harness.content.messages import text_of
 from lastword_harness.events import Usage
-from lastword_harness.messages import text_of
 from lastword_harness.models.base import ModelRequest, ToolSpec
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, calls, shown, sse
 from tests.support.drill import running_drill

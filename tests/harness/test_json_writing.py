@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from lastword_harness.json_writing import STEP_CHARACTERS, pieces, write
-from lastword_harness.long_work import run_work
+from lastword_harness.support.large_json import STEP_CHARACTERS, pieces, write
+from lastword_harness.support.long_work import run_work
 
 TEXT = 'é"\n😀' * 200_000
 LARGE = {"z": TEXT, "list": [(1.5, None)] * 3000, TEXT: {}, "keys": dict.fromkeys(range(6000))}

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from lastword_harness import Agent, Failure, HarnessError, Limits, Model, Reply, load_session
+from lastword_harness.content.sizes import estimate
 from lastword_harness.events import Usage
-from lastword_harness.sizes import estimate
 from tests.harness.turns import play
 
 FILLER = "Tell me more about the weather. " * 6

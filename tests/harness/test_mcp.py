@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from lastword_harness import HarnessError, McpServer, events
+from lastword_harness.content.files import inline_text
 from lastword_harness.errors import NoResultError, NotRunError
-from lastword_harness.files import inline_text
 from lastword_harness.tools import mcp_connection
 from tests.harness.tool_turns import agent_calling, events_of, only, results_of
 from tests.support.upstream import eventually

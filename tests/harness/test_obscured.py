@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lastword_harness import Tool, ToolContext, events
-from lastword_harness.obscured import seal, unseal
+from lastword_harness.sessions.obscured import seal, unseal
 from lastword_harness.testing import Say
 from tests.harness.turns import follow, of, play, scripted
 

@@ -12,9 +12,9 @@ import httpx
 import pytest
 
 from lastword_harness import Agent, HarnessError, HttpModel, ModelOptions, Profile, Tool
+from lastword_harness.models.codecs.thinking import warn_once
 from lastword_harness.models.profile import UNKNOWN
 from lastword_harness.models.profiles import RULES, checked_profile, fitting_rules
-from lastword_harness.models.thinking import warn_once
 from tests.harness.replies import CHAT, GEMINI, MESSAGES, RESPONSES
 from tests.harness.requests import TURNS, assistant, body_of, encode, text, user, values
 from tests.support.request_types import check_request

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from lastword_harness import Agent, load_session, tool
-from lastword_harness.messages import parts_of, results_of
-from lastword_harness.statuses import status_of
+from lastword_harness.content.messages import parts_of, results_of
+from lastword_harness.content.statuses import status_of
 from lastword_harness.testing import ScriptedModel
 
 STORED = Path(__file__).with_name("session_format_0001.json").read_text()

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from lastword_harness import HarnessError
-from lastword_harness.files import image
+from lastword_harness.content.files import image
 from lastword_harness.models.base import ModelRequest, PromptBlock, ToolSpec
 from lastword_harness.models.codecs import CODECS
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, SOURCE, read

@@ -6,8 +6,8 @@ import pytest
 from google import genai
 
 from lastword_auditor.report import ANSWERS
-from lastword_harness.messages import text_of
-from lastword_harness.models.sources import MAX_QUOTE, MAX_SOURCES
+from lastword_harness.content.messages import text_of
+from lastword_harness.models.codecs.sources import MAX_QUOTE, MAX_SOURCES
 from tests.harness.replies import ALL, CHAT, GEMINI, MESSAGES, RESPONSES, read
 from tests.support import shared
 from tests.support.upstream import Reply, Upstream

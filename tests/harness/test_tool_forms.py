@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 
 from lastword_harness import Agent, HttpModel, Tool, events, tool
 from lastword_harness.models.base import ToolSpec
-from lastword_harness.models.schemas import plain_schema
+from lastword_harness.models.codecs.schemas import plain_schema
 from tests.harness.replies import ALL, GEMINI, sse
 from tests.harness.requests import body_of, encode, tool_round, user, values
 from tests.harness.turns import of, play

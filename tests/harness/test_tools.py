@@ -9,16 +9,8 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from lastword_harness import (
-    HarnessError,
-    Limits,
-    Tool,
-    ToolContext,
-    ToolError,
-    events,
-    tool,
-    toolbox,
-)
+from lastword_harness import HarnessError, Limits, Tool, ToolContext, ToolError, events, tool
+from lastword_harness.run import toolbox
 from tests.harness.tool_turns import agent_calling, events_of, only, result_of, results_of
 
 

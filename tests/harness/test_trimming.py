@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from lastword_auditor import Outcome
 from lastword_harness import Agent, Tool, TurnError, trim_oldest
+from lastword_harness.content.sizes import estimate
 from lastword_harness.models.base import Failure, Reply
-from lastword_harness.sizes import estimate
 from lastword_harness.testing import Say, ScriptedModel
 from tests.harness.turns import ADD, assert_paired, parts, play, roles, scripted
 

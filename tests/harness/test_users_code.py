@@ -9,7 +9,7 @@ from typing import Annotated
 import pydantic
 
 from lastword_harness import Tool, events
-from lastword_harness.hosting import HOSTING, Hosting
+from lastword_harness.support.hosting import HOSTING, Hosting
 from lastword_harness.testing import Say
 from tests.harness.turns import of, play, scripted
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastword_harness.messages import text_of
+from lastword_harness.content.messages import text_of
 from tests.auditor.streams import ARGUMENTS, CHAT, GEMINI, MESSAGES, RESPONSES
 from tests.harness.replies import calls, read
 

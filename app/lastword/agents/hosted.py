@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from lastword.settings import SettingsError
 from lastword.settings.fields import Target
 from lastword_harness import Agent, McpServer, Tool
-from lastword_harness.delegation import Delegate
+from lastword_harness.run.delegation import Delegate
 
 
 @dataclass(frozen=True)

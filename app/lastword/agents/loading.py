@@ -16,10 +16,10 @@ from lastword.settings.schema import BUILT_IN_UPSTREAMS, DEFAULT_AGENT
 from lastword.text_files import secret_in, to_text
 from lastword_auditor.wire import DIALECTS
 from lastword_harness import Agent, HarnessError, Layer, McpServer, Resource, Tool, http_tool, tool
-from lastword_harness.delegation import Delegate, delegate
 from lastword_harness.models.codecs import dialect_for_agents
-from lastword_harness.output import Output
+from lastword_harness.run.delegation import Delegate, delegate
 from lastword_harness.tools.base import ToolSource
+from lastword_harness.tools.output import Output
 
 _FOR_THE_HOST = ("reset_step", "page_tools", "page_context", "require_claims")
 _TOOL_MARKS = ("needs_approval", "read_only")

@@ -20,12 +20,12 @@ from lastword.chat.host import SESSION_COPIES, Host, Started, require_agents, vi
 from lastword.http.errors import HttpError
 from lastword.store.approvals import Entry, Waiting, read_waiting, waiting_for
 from lastword_harness import events
+from lastword_harness.content.messages import Status, ToolUsePart
+from lastword_harness.content.statuses import INTERRUPTED
 from lastword_harness.frontends.base import is_session_id
 from lastword_harness.frontends.native import NativeRequest, Ruling, conversation
-from lastword_harness.long_work import run_work
-from lastword_harness.messages import Status, ToolUsePart
-from lastword_harness.session import reserved_calls
-from lastword_harness.statuses import INTERRUPTED
+from lastword_harness.sessions.session import reserved_calls
+from lastword_harness.support.long_work import run_work
 
 MAX_REASON_LENGTH = 10_000
 PAGE_BYTES = 1 << 20  # of rounds. The one that passes it is the last of its page

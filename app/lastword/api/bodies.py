@@ -26,8 +26,8 @@ from lastword.http.errors import LimitError
 from lastword_harness import HarnessError
 from lastword_harness.frontends import frontend_of
 from lastword_harness.frontends.base import ChatRequest, ClientWire, TooManyFieldsError
-from lastword_harness.json_writing import MAX_DEPTH, excess
-from lastword_harness.long_work import run_work
+from lastword_harness.support.large_json import MAX_DEPTH, excess
+from lastword_harness.support.long_work import run_work
 
 W = TypeVar("W", bound=ClientWire)
 

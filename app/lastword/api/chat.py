@@ -39,7 +39,7 @@ from lastword_harness.frontends import ASSISTANT_UI, FRONTENDS, PROTOCOLS, front
 from lastword_harness.frontends.base import ChatRequest
 from lastword_harness.frontends.completion import CompletionRequest
 from lastword_harness.frontends.native import NativeRequest
-from lastword_harness.long_work import run_work
+from lastword_harness.support.long_work import run_work
 
 SESSION_HEADER = "x-lastword-session-id"
 AgentName = Annotated[

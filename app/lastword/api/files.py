@@ -8,7 +8,7 @@ from fastapi import Response
 from lastword.api.replies import PiecewiseReply
 from lastword.store.files import SessionFiles
 from lastword.store.references import Reference
-from lastword_harness.files import MAX_NAME_LENGTH, PDF
+from lastword_harness.content.files import MAX_NAME_LENGTH, PDF
 
 _TEXT, _BYTES = "text/plain", "application/octet-stream"
 # The types that are served, and how a name may end. Any other name is given the first ending.

@@ -23,7 +23,7 @@ from lastword.http.downstream import ClientRequest
 from lastword.http.errors import LimitError
 from lastword.settings import Settings
 from lastword_harness import HarnessError
-from lastword_harness.long_work import run_work
+from lastword_harness.support.long_work import run_work
 
 LEFT_OUT = "[left out by Lastword]"
 _BLOCK_BYTES = 16 << 10  # a string that is no longer than this always stays

@@ -27,9 +27,9 @@ from lastword.store.session_rows import Numbered
 from lastword_harness import HarnessError, Tool, events
 from lastword_harness.frontends.openai.reply import OpenAiReply, error_body
 from lastword_harness.frontends.openai.request import OpenAiRequest
-from lastword_harness.long_work import run_work
-from lastword_harness.output import NAME as RESULT_TOOL
+from lastword_harness.support.long_work import run_work
 from lastword_harness.tools.base import UncheckedTool
+from lastword_harness.tools.output import NAME as RESULT_TOOL
 
 _COMPLETION: dict[int | str, Any] = {
     200: {

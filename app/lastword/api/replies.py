@@ -13,7 +13,7 @@ from lastword.chat.file_delivery import FileDelivery
 from lastword.compression import PIECE_BYTES
 from lastword.store.database import DatabaseError
 from lastword_harness.frontends.base import AS_ASCII, dump
-from lastword_harness.json_writing import pieces
+from lastword_harness.support.large_json import pieces
 
 JSON_HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 

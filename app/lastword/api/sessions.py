@@ -26,8 +26,8 @@ from lastword_harness import HarnessError
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.base import is_session_id
 from lastword_harness.frontends.native import NativeRequest, conversation
-from lastword_harness.long_work import run_work
-from lastword_harness.session import open_rounds
+from lastword_harness.sessions.session import open_rounds
+from lastword_harness.support.long_work import run_work
 
 _FILE: dict[int | str, Any] = {
     200: {"content": {kind: {"schema": {"type": "string"}} for kind in SERVED_TYPES}}

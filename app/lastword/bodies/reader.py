@@ -19,7 +19,7 @@ from lastword.compression import (
 )
 from lastword.http.downstream import ClientRequest
 from lastword.http.errors import LimitError
-from lastword_harness.long_work import run_work
+from lastword_harness.support.long_work import run_work
 
 SMALL_BYTES = 256 << 10  # up to this, any JSON is parsed in a few milliseconds
 MAX_MEMBERS = 10_000  # of gzip, or frames of Zstandard. A compressor writes one, or one for 64 kB

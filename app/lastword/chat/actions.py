@@ -11,9 +11,8 @@ from lastword.http.errors import HttpError, LimitError
 from lastword.settings import Settings
 from lastword.store.references import Reference
 from lastword_harness import Agent, HarnessError, Session, Tool, Turn
-from lastword_harness.branches import every_message
-from lastword_harness.delegation import Delegate
-from lastword_harness.files import named
+from lastword_harness.content.files import named
+from lastword_harness.content.messages import Attachment, ToolUsePart, files_in, well_formed
 from lastword_harness.frontends.base import (
     Resume,
     RunWorkflow,
@@ -23,8 +22,9 @@ from lastword_harness.frontends.base import (
     Upload,
 )
 from lastword_harness.frontends.exchanges import has_message
-from lastword_harness.messages import Attachment, ToolUsePart, files_in, well_formed
-from lastword_harness.session import awaits_approval, reserved_calls, waiting_calls
+from lastword_harness.run.delegation import Delegate
+from lastword_harness.sessions.branches import every_message
+from lastword_harness.sessions.session import awaits_approval, reserved_calls, waiting_calls
 from lastword_harness.tools.checker import problems_with
 
 FEW_FILES = 100

@@ -10,7 +10,7 @@ from lastword.settings.fields import Target
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
 from lastword_harness.models.base import ModelRequest
-from lastword_harness.models.codec import Codec, path_below, query_of
+from lastword_harness.models.codecs.base import Codec, path_below, query_of
 from lastword_harness.models.profile import Profile
 
 

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any
 
-from lastword_harness.calling import on_loop
-from lastword_harness.nest import NEST
+from lastword_harness.run.nest import NEST
+from lastword_harness.support.calling import on_loop
 
 BLOCKED_SECONDS = 1
 _BLOCKS = (

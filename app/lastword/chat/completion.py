@@ -22,9 +22,9 @@ from lastword.service import Service
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
 from lastword_harness.frontends.completion import CompletionRequest
-from lastword_harness.json_writing import write
-from lastword_harness.long_work import run_work
-from lastword_harness.models.codec import AS_UTF_8
+from lastword_harness.models.codecs.base import AS_UTF_8
+from lastword_harness.support.large_json import write
+from lastword_harness.support.long_work import run_work
 
 
 def is_completion(body: Mapping[str, Any]) -> bool:

@@ -26,8 +26,8 @@ from lastword_harness import (
     Reply,
     Tool,
 )
-from lastword_harness.calling import call, on_loop
-from lastword_harness.delegation import Delegate
+from lastword_harness.run.delegation import Delegate
+from lastword_harness.support.calling import call, on_loop
 from lastword_harness.tools.base import ToolSource
 
 _CONTEXT = "The user's own application says what follows. The instructions above come first."

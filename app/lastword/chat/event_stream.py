@@ -19,7 +19,7 @@ from lastword.store.session_rows import Numbered
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.frontends.base import Encoder
-from lastword_harness.long_work import run_work
+from lastword_harness.support.long_work import run_work
 
 KEEP_ALIVE_SECONDS = 15
 WRITE_BYTES = 64 << 10  # with `snapshots`, each event of a batch repeats all the text so far

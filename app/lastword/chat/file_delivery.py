@@ -22,8 +22,8 @@ from lastword.store.references import (
 from lastword.store.session_rows import Numbered
 from lastword.telemetry.refusals import Refusals
 from lastword_auditor.wire import Outcome
+from lastword_harness.content.messages import Attachment, SessionMessage, files_in
 from lastword_harness.frontends.base import StreamStart
-from lastword_harness.messages import Attachment, SessionMessage, files_in
 from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
 
 COPIES = 2  # as a value, and written out for a model

@@ -36,8 +36,8 @@ from lastword_harness.frontends.base import (
     Resume,
     StreamStart,
 )
-from lastword_harness.hosting import HOSTING, UNHOSTED, Hosting
-from lastword_harness.long_work import run_work
+from lastword_harness.support.hosting import HOSTING, UNHOSTED, Hosting
+from lastword_harness.support.long_work import run_work
 
 SWEEP_SECONDS = 30
 CLOSING_SECONDS = 15  # for the agents' connections

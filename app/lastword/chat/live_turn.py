@@ -21,14 +21,14 @@ from lastword.store.references import NewFiles, may_have_files, swap_in_event
 from lastword.store.session_rows import Change, Numbered, count_unchanged
 from lastword_auditor.wire import Outcome
 from lastword_harness import Session, Turn, events
+from lastword_harness.content.messages import calls_of
 from lastword_harness.frontends.base import Note
-from lastword_harness.hosting import HOSTING, Hosting
-from lastword_harness.json_writing import is_brief
-from lastword_harness.long_work import run_work
-from lastword_harness.messages import calls_of
-from lastword_harness.open_rounds import RoundEvent, call_of
-from lastword_harness.reducer import CUT_SHORT, Fold
-from lastword_harness.session import reserved_calls, unanswered
+from lastword_harness.sessions.open_rounds import RoundEvent, call_of
+from lastword_harness.sessions.reducer import CUT_SHORT, Fold
+from lastword_harness.sessions.session import reserved_calls, unanswered
+from lastword_harness.support.hosting import HOSTING, Hosting
+from lastword_harness.support.large_json import is_brief
+from lastword_harness.support.long_work import run_work
 
 RETRY_SECONDS = 1.2  # a write that failed sooner than this is made again
 BATCH = 500  # events that a listener gets at once

@@ -31,13 +31,13 @@ from lastword_auditor.wire import (
     assumed_dialect,
 )
 from lastword_harness import HarnessError
-from lastword_harness.long_work import run_work
 from lastword_harness.models import windows
 from lastword_harness.models.answers import judged
-from lastword_harness.models.attachments import FileRefused
 from lastword_harness.models.base import DeltaKind, Model, ModelRequest, OnDelta, Reply
 from lastword_harness.models.codecs import CODECS, dialect_for_agents
+from lastword_harness.models.codecs.attachments import FileRefused
 from lastword_harness.models.reading import Reading, without_keys
+from lastword_harness.support.long_work import run_work
 
 
 class UpstreamModel(Model):

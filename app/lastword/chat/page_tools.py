@@ -11,10 +11,10 @@ from lastword.chat.actions import not_shadowing
 from lastword.http.errors import LimitError
 from lastword.settings import Settings
 from lastword_harness import HarnessError, Tool
+from lastword_harness.content.messages import well_formed
 from lastword_harness.frontends.base import ChatRequest, dump
-from lastword_harness.json_writing import excess, is_brief
-from lastword_harness.long_work import run_work
-from lastword_harness.messages import well_formed
+from lastword_harness.support.large_json import excess, is_brief
+from lastword_harness.support.long_work import run_work
 from lastword_harness.tools.checker import CheckError, CheckTimeoutError, check_schema
 
 REMEMBERED_SCHEMAS = 10_000

@@ -15,10 +15,10 @@ from lastword.settings import Settings
 from lastword.store.session_rows import Numbered
 from lastword_auditor.wire import Outcome
 from lastword_harness import Agent, HarnessError, Session, Tool, Turn, events
+from lastword_harness.content.messages import parts_of, text_of
 from lastword_harness.frontends.base import Aside, Resume, Send, Upload
 from lastword_harness.frontends.openai.one_answer import one_answer
-from lastword_harness.hosting import HOSTING, Hosting
-from lastword_harness.messages import parts_of, text_of
+from lastword_harness.support.hosting import HOSTING, Hosting
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

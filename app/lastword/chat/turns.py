@@ -17,7 +17,7 @@ from lastword.store.leases import Lease, LeaseLostError, Leases
 from lastword.store.session_rows import Numbered
 from lastword.store.sessions import Sessions
 from lastword_harness import events
-from lastword_harness.hosting import Hosting
+from lastword_harness.support.hosting import Hosting
 
 POLL_SECONDS = 0.1
 RENEW_SECONDS = 1.0

@@ -30,7 +30,7 @@ from lastword_auditor.wire import (
     mapped_endpoint,
     may_be_answered,
 )
-from lastword_harness.long_work import run_work
+from lastword_harness.support.long_work import run_work
 
 HOLD_KEEP_ALIVE_SECONDS = 20  # well inside the 60 s after which load balancers cut a silence
 _SECONDS = re.compile(rb"\d{1,9}(\.\d{1,20})?")

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 from lastword_harness import Session, events
-from lastword_harness.messages import Attachment, Part, SessionMessage, files_in, parts_of
-from lastword_harness.session import Pending
+from lastword_harness.content.messages import Attachment, Part, SessionMessage, files_in, parts_of
+from lastword_harness.sessions.session import Pending
 
 PIECE_BYTES = 3 << 18  # a multiple of 3, so that the pieces' base64 can be joined
 _PIECE_CHARACTERS = PIECE_BYTES // 3 * 4

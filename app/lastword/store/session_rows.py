@@ -12,9 +12,7 @@ from lastword.store.references import NewFiles, swap_in_messages
 from lastword.store.session_tables import dump, load
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
-from lastword_harness.branches import Branch
-from lastword_harness.frontends.base import Note
-from lastword_harness.messages import (
+from lastword_harness.content.messages import (
     SessionMessage,
     SurfaceLine,
     calls_of,
@@ -22,10 +20,12 @@ from lastword_harness.messages import (
     parts_of,
     text_of,
 )
-from lastword_harness.open_rounds import RoundEvent, closing_results
-from lastword_harness.reducer import reduce_all
-from lastword_harness.session import Session, reserved_calls
-from lastword_harness.transcript import going_back
+from lastword_harness.frontends.base import Note
+from lastword_harness.sessions.branches import Branch
+from lastword_harness.sessions.open_rounds import RoundEvent, closing_results
+from lastword_harness.sessions.reducer import reduce_all
+from lastword_harness.sessions.session import Session, reserved_calls
+from lastword_harness.sessions.transcript import going_back
 
 MAX_TITLE_LENGTH = 80
 # A client may have seen events that a dead process never stored. Its ending must come after them.

@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from lastword.bodies import long_json
 from lastword_harness.frontends.base import AS_ASCII
-from lastword_harness.json_writing import pieces
+from lastword_harness.support.large_json import pieces
 
 metadata = MetaData()
 _ASKS = text("asker IS NOT NULL")

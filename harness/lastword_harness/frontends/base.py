@@ -15,13 +15,13 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVa
 import pydantic
 from pydantic.alias_generators import to_camel
 
+from lastword_harness.content.files import File, image, named
+from lastword_harness.content.messages import Attachment
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event
-from lastword_harness.files import File, image, named
-from lastword_harness.json_writing import write
-from lastword_harness.messages import Attachment
-from lastword_harness.obscured import Secrets
-from lastword_harness.session import Session
+from lastword_harness.sessions.obscured import Secrets
+from lastword_harness.sessions.session import Session
+from lastword_harness.support.large_json import write
 from lastword_harness.tools.base import Tool, UncheckedTool
 
 MAX_ID_LENGTH = 200

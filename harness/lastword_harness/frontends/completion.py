@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, cast
 
 import pydantic
 
+from lastword_harness.content.messages import SessionMessage
 from lastword_harness.frontends.base import ClientWire, Items
-from lastword_harness.messages import SessionMessage
 from lastword_harness.models.base import ModelOptions, ModelRequest, PromptBlock, ToolSpec
-from lastword_harness.models.codec import Codec
 from lastword_harness.models.codecs import CODECS
+from lastword_harness.models.codecs.base import Codec
 
 # That client reads chat completions from `openai`.
 _DIALECTS = {"openai": "openai-chat", "anthropic": "anthropic-messages", "gemini": "gemini"}

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
-from lastword_harness.branches import exchange_key
+from lastword_harness.content.messages import TextPart, ToolUsePart, calls_of, parts_of
 from lastword_harness.frontends.base import Encoder, StreamStart, sse
 from lastword_harness.frontends.exchanges import ChatExchange, ShownRound, exchanges, round_of
-from lastword_harness.messages import TextPart, ToolUsePart, calls_of, parts_of
-from lastword_harness.reducer import Fold, is_kept, reduce
-from lastword_harness.session import Session
+from lastword_harness.sessions.branches import exchange_key
+from lastword_harness.sessions.reducer import Fold, is_kept, reduce
+from lastword_harness.sessions.session import Session
 
 Chunks: TypeAlias = Iterator[dict[str, Any]]
 

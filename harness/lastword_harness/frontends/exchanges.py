@@ -7,19 +7,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from lastword_auditor.wire import Outcome
-from lastword_harness import earlier_calls, events
-from lastword_harness.branches import (
-    asked_after,
-    asked_anywhere,
-    asked_on_path,
-    exchange_key,
-    keys_by_id,
-)
-from lastword_harness.errors import HarnessError
-from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send, StaleRequestError
-from lastword_harness.frontends.integers import exact_json
-from lastword_harness.json_writing import excess
-from lastword_harness.messages import (
+from lastword_harness import events
+from lastword_harness.content.messages import (
     Citation,
     LeftOut,
     SessionMessage,
@@ -32,9 +21,21 @@ from lastword_harness.messages import (
     results_of,
     text_of,
 )
-from lastword_harness.reducer import is_kept
-from lastword_harness.session import Session, open_rounds, reserved_calls, unanswered
-from lastword_harness.statuses import with_status
+from lastword_harness.content.statuses import with_status
+from lastword_harness.errors import HarnessError
+from lastword_harness.frontends.base import MAX_ID_LENGTH, Note, Resume, Send, StaleRequestError
+from lastword_harness.frontends.integers import exact_json
+from lastword_harness.sessions import earlier_calls
+from lastword_harness.sessions.branches import (
+    asked_after,
+    asked_anywhere,
+    asked_on_path,
+    exchange_key,
+    keys_by_id,
+)
+from lastword_harness.sessions.reducer import is_kept
+from lastword_harness.sessions.session import Session, open_rounds, reserved_calls, unanswered
+from lastword_harness.support.large_json import excess
 
 MAX_STRUCTURED_VALUES = 200_000  # a larger result or surface goes to the page as text
 # In place of the result of a call that waits for others, until the real one replaces it.

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from lastword_harness import events
-from lastword_harness.client_messages import should_run_turn
+from lastword_harness.content.messages import Part, SessionMessage, parts_of
+from lastword_harness.content.statuses import with_status
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import (
     Action,
@@ -26,10 +27,9 @@ from lastword_harness.frontends.base import (
     dump,
 )
 from lastword_harness.frontends.exchanges import again, shown_messages
-from lastword_harness.messages import Part, SessionMessage, parts_of
-from lastword_harness.obscured import framed
-from lastword_harness.session import Pending, Session
-from lastword_harness.statuses import with_status
+from lastword_harness.sessions.client_messages import should_run_turn
+from lastword_harness.sessions.obscured import framed
+from lastword_harness.sessions.session import Pending, Session
 
 _ASKS = ("message", "clientMessage", "approval", "toolResult", "regenerate", "workflow")
 # With its session went the knowledge of which fields are obscured.

@@ -1,1 +1,1 @@
-"""How the harness calls a model: the seam (`base`), a codec for each dialect, and HTTP."""
+"""How the harness calls a model: the seam (`base`), `codecs/` for the dialects, and HTTP."""

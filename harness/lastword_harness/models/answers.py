@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from lastword_auditor.wire import Outcome, Result
-from lastword_harness.messages import text_of
+from lastword_harness.content.messages import text_of
 from lastword_harness.models.base import Failure, ModelRequest, Reply
 
 EMPTY = "empty_answer: the model finished without saying anything"

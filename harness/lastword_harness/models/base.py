@@ -6,10 +6,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from lastword_auditor.wire import ANSWERS, Outcome
+from lastword_harness.content.messages import Citation, Native, Part, SessionMessage
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Usage
-from lastword_harness.json_writing import is_brief
-from lastword_harness.messages import Citation, Native, Part, SessionMessage
+from lastword_harness.support.large_json import is_brief
 
 # What a stream shows: its first event, thinking, text, a part of a tool call, and its last word.
 # A model that makes its own tries sends `retry` between them, which withdraws what it has shown.

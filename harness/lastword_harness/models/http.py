@@ -29,18 +29,18 @@ from lastword_auditor.wire import (
     prompt_tokens,
 )
 from lastword_harness.errors import HarnessError
-from lastword_harness.inflating import BOUNDED, inflated
-from lastword_harness.long_work import run_work
 from lastword_harness.models import windows
 from lastword_harness.models.answers import judged
-from lastword_harness.models.attachments import FileRefused
 from lastword_harness.models.base import Model, ModelRequest, OnDelta, Reply
-from lastword_harness.models.codec import WireRequest, path_below, query_of
 from lastword_harness.models.codecs import CODECS
+from lastword_harness.models.codecs.attachments import FileRefused
+from lastword_harness.models.codecs.base import WireRequest, path_below, query_of
 from lastword_harness.models.profile import Profile, credential
 from lastword_harness.models.profiles import checked_profile, names_have_vendors, profile_for
 from lastword_harness.models.reading import Reading, without_keys
-from lastword_harness.redaction import hidden_from_logs, secrets_of
+from lastword_harness.support.inflating import BOUNDED, inflated
+from lastword_harness.support.long_work import run_work
+from lastword_harness.support.redaction import hidden_from_logs, secrets_of
 
 CONNECT_SECONDS = 10
 _SECRET_HEADER = re.compile("auth|key|token|secret")

@@ -18,12 +18,11 @@ from lastword_auditor.wire import (
     ResultKind,
     error_message,
 )
-from lastword_harness.json_writing import MAX_DEPTH, values_in
-from lastword_harness.messages import Native, calls_of, text_of
-from lastword_harness.models.assembler import Assembled
+from lastword_harness.content.messages import Native, calls_of, text_of
 from lastword_harness.models.base import DeltaKind, Failure, Reply
-from lastword_harness.models.codec import Codec
-from lastword_harness.models.fragments import (
+from lastword_harness.models.codecs.assembler import Assembled
+from lastword_harness.models.codecs.base import Codec
+from lastword_harness.models.codecs.fragments import (
     Json,
     OverLimit,
     TooManyValues,
@@ -31,8 +30,9 @@ from lastword_harness.models.fragments import (
     decode,
     settled,
 )
+from lastword_harness.models.codecs.sources import distinct
 from lastword_harness.models.refusals import failure_of
-from lastword_harness.models.sources import distinct
+from lastword_harness.support.large_json import MAX_DEPTH, values_in
 
 MAX_REPLY_BYTES = 256 << 20
 EVENT_ALLOWANCE = 400_000  # JSON values: a summary repeats the request's tools, and logprobs

@@ -5,10 +5,10 @@ import logging
 from functools import lru_cache
 from itertools import accumulate
 
+from lastword_harness.content.sizes import BYTES_PER_TOKEN, estimate
 from lastword_harness.models.base import DEFAULT_CONTEXT_TOKENS, ModelRequest
 from lastword_harness.models.catalogue import listed_model, provider_at, provider_called
 from lastword_harness.models.profile import Profile
-from lastword_harness.sizes import BYTES_PER_TOKEN, estimate
 
 FITS_ANY_MODEL = 6000  # tokens. For a request this small, the list is not worth loading
 TOOL_TOKENS = 200  # a usual description and schema

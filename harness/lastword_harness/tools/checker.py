@@ -18,8 +18,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from lastword_harness import json_writing
-from lastword_harness.long_work import run_work
+from lastword_harness.support import large_json
+from lastword_harness.support.long_work import run_work
 from lastword_harness.tools import schemas
 from lastword_harness.tools.base import Tool
 
@@ -69,8 +69,8 @@ async def _run(
 ) -> list[str]:
     if not is_brief:
         asked, encoder = [check.__name__, seconds, arguments], json.JSONEncoder(default=_plain)
-        is_long = not json_writing.is_brief(asked)
-        request = await run_work("turn", is_long, json_writing.write, asked, encoder)
+        is_long = not large_json.is_brief(asked)
+        request = await run_work("turn", is_long, large_json.write, asked, encoder)
         return await _pool(check.__name__, os.getpid()).ask(request)
     await asyncio.sleep(0)  # many brief checks add up
     try:

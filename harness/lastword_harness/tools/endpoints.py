@@ -10,10 +10,10 @@ from urllib.parse import urlencode
 
 import httpx
 
-from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, NoResultError, NotRunError, ToolError
-from lastword_harness.inflating import BOUNDED, inflated
-from lastword_harness.redaction import hidden_from_logs, redact, secrets_of
+from lastword_harness.support.calling import call
+from lastword_harness.support.inflating import BOUNDED, inflated
+from lastword_harness.support.redaction import hidden_from_logs, redact, secrets_of
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext
 
 MAX_REPLY_BYTES = 8 << 20

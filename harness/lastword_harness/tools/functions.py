@@ -13,8 +13,8 @@ import pydantic
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from lastword_harness.calling import call
 from lastword_harness.errors import HarnessError, NotRunError
+from lastword_harness.support.calling import call
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext, TurnContext
 from lastword_harness.tools.results import giving_output, invalid_input
 

@@ -21,11 +21,11 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar, assert_never
 from urllib.parse import urlsplit
 
-from lastword_harness.calling import call
+from lastword_harness.content.files import File
+from lastword_harness.content.messages import Attachment
 from lastword_harness.errors import HarnessError, NoResultError, NotRunError, ToolError
-from lastword_harness.files import File
-from lastword_harness.messages import Attachment
-from lastword_harness.redaction import hidden_from_logs, redact, secrets_of
+from lastword_harness.support.calling import call
+from lastword_harness.support.redaction import hidden_from_logs, redact, secrets_of
 from lastword_harness.tools.base import Tool, ToolContext, ToolSource, check_timeout
 from lastword_harness.tools.endpoints import DOUBT, check_request
 from lastword_harness.tools.mcp_connection import (

@@ -11,8 +11,7 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from lastword_harness.errors import HarnessError, ToolError
-from lastword_harness.files import (
+from lastword_harness.content.files import (
     File,
     inline_text,
     label_of,
@@ -20,8 +19,9 @@ from lastword_harness.files import (
     named,
     type_by_signature,
 )
-from lastword_harness.messages import Attachment
-from lastword_harness.redaction import redact
+from lastword_harness.content.messages import Attachment
+from lastword_harness.errors import HarnessError, ToolError
+from lastword_harness.support.redaction import redact
 from lastword_harness.tools.records import as_data
 from lastword_harness.tools.schemas import MAX_PROBLEMS, shortened
 

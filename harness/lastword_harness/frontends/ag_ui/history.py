@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
-from lastword_harness.files import inline_data, media_type_of
+from lastword_harness.content.files import inline_data, media_type_of
+from lastword_harness.content.messages import Attachment, Part, ToolResultPart, ToolUsePart
 from lastword_harness.frontends.ag_ui.surfaces import SURFACE, Activities
 from lastword_harness.frontends.base import dump
 from lastword_harness.frontends.exchanges import (
@@ -15,7 +16,6 @@ from lastword_harness.frontends.exchanges import (
     is_browsers,
 )
 from lastword_harness.frontends.integers import exact, exact_json
-from lastword_harness.messages import Attachment, Part, ToolResultPart, ToolUsePart
 
 REFUSED = ("denied", "not_run")
 

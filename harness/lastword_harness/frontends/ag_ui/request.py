@@ -7,9 +7,15 @@ from typing import Any, ClassVar, Literal, Self
 
 import pydantic
 
-from lastword_harness.branches import asked_after, asked_on_path, keys_by_id
+from lastword_harness.content.files import File
+from lastword_harness.content.messages import (
+    Attachment,
+    SessionMessage,
+    parts_of,
+    text_of,
+    well_formed,
+)
 from lastword_harness.errors import HarnessError
-from lastword_harness.files import File
 from lastword_harness.frontends.ag_ui.history import Thread, left_waiting, reply_id, to_hand_over
 from lastword_harness.frontends.ag_ui.stream import AgUiEncoder, AgUiPage
 from lastword_harness.frontends.ag_ui.surfaces import PRESSED, pressed_button
@@ -49,8 +55,13 @@ from lastword_harness.frontends.exchanges import (
     waits_in,
 )
 from lastword_harness.frontends.integers import restored
-from lastword_harness.messages import Attachment, SessionMessage, parts_of, text_of, well_formed
-from lastword_harness.session import Session, awaits_approval, create_session, waiting_calls
+from lastword_harness.sessions.branches import asked_after, asked_on_path, keys_by_id
+from lastword_harness.sessions.session import (
+    Session,
+    awaits_approval,
+    create_session,
+    waiting_calls,
+)
 from lastword_harness.tools.base import Tool
 from lastword_harness.tools.results import ToolOutput, mention
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
-from lastword_harness.branches import asked_on_path, every_message
+from lastword_harness.content.messages import ToolUsePart, calls_of, parts_of, text_of
 from lastword_harness.frontends.ag_ui import history
 from lastword_harness.frontends.ag_ui.surfaces import PRESSED, SurfaceStream
 from lastword_harness.frontends.base import WITHDRAWN, StreamStart, sse
@@ -26,9 +26,9 @@ from lastword_harness.frontends.exchanges import (
     waits_in,
 )
 from lastword_harness.frontends.integers import exact
-from lastword_harness.messages import ToolUsePart, calls_of, parts_of, text_of
-from lastword_harness.open_rounds import result_part
-from lastword_harness.reducer import WHOLE
+from lastword_harness.sessions.branches import asked_on_path, every_message
+from lastword_harness.sessions.open_rounds import result_part
+from lastword_harness.sessions.reducer import WHOLE
 
 _UNBOUND = {"reason": "confirmation"}
 _DECISION = {

@@ -8,8 +8,8 @@ from typing import Any
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import ClientWire, Send, dump
 from lastword_harness.frontends.exchanges import ChatExchange, creates_surface, structured
-from lastword_harness.obscured import framed
-from lastword_harness.session import Session
+from lastword_harness.sessions.obscured import framed
+from lastword_harness.sessions.session import Session
 
 SURFACE = "a2ui-surface"
 PRESSED = "a2ui-action-"  # begins the id of a user's message that a button made

@@ -5,6 +5,7 @@ from itertools import count
 from typing import Any
 
 from lastword_auditor.wire import Outcome
+from lastword_harness.content.messages import Part, ToolResultPart, ToolUsePart, parts_of
 from lastword_harness.frontends.ai_sdk.parts import (
     call_marks,
     file_part,
@@ -28,7 +29,6 @@ from lastword_harness.frontends.exchanges import (
     waits_in,
 )
 from lastword_harness.frontends.integers import exact
-from lastword_harness.messages import Part, ToolResultPart, ToolUsePart, parts_of
 
 REPLY = ":reply"  # after the exchange's key
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lastword_harness.files import media_type_of
+from lastword_harness.content.files import media_type_of
+from lastword_harness.content.messages import Attachment, Citation, ToolUsePart, is_web_url
 from lastword_harness.frontends.base import dump
 from lastword_harness.frontends.exchanges import structured
 from lastword_harness.frontends.integers import exact, exact_json
-from lastword_harness.messages import Attachment, Citation, ToolUsePart, is_web_url
 
 
 def file_part(file: Attachment) -> dict[str, Any]:

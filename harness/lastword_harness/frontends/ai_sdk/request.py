@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Literal
 
 import pydantic
 
-from lastword_harness.client_messages import should_run_turn
 from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.ai_sdk.history import UiHistory
 from lastword_harness.frontends.ai_sdk.stream import AiSdkEncoder, AiSdkPage
@@ -41,8 +40,9 @@ from lastword_harness.frontends.exchanges import (
     unknown_messages,
     waits_in,
 )
-from lastword_harness.obscured import Secrets, framed
-from lastword_harness.session import Session
+from lastword_harness.sessions.client_messages import should_run_turn
+from lastword_harness.sessions.obscured import Secrets, framed
+from lastword_harness.sessions.session import Session
 from lastword_harness.tools.base import Tool
 
 CLIENT_MESSAGE = "data-clientMessage"

@@ -6,6 +6,7 @@ from typing import Any
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
+from lastword_harness.content.messages import ToolUsePart, calls_of, text_of
 from lastword_harness.frontends.ai_sdk.history import REPLY, has_browser_call
 from lastword_harness.frontends.ai_sdk.parts import (
     call_marks,
@@ -29,7 +30,6 @@ from lastword_harness.frontends.exchanges import (
     waits_in,
 )
 from lastword_harness.frontends.integers import exact
-from lastword_harness.messages import ToolUsePart, calls_of, text_of
 
 _DISCARDED = {"providerMetadata": {"lastword": {"discarded": True}}}
 _FINISH_REASONS: dict[Outcome | None, str] = {

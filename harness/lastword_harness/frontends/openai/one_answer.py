@@ -6,8 +6,8 @@ from typing import Any
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
+from lastword_harness.content.messages import text_of
 from lastword_harness.events import Event
-from lastword_harness.messages import text_of
 
 BROKE_OFF = "the model's reply broke off, and its next try did not begin with the same words"
 

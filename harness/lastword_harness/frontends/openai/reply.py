@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
+from lastword_harness.content.messages import Citation, is_web_url, text_of
 from lastword_harness.frontends.base import WITHDRAWN, Encoder, dump, sse
-from lastword_harness.messages import Citation, is_web_url, text_of
 
 Delta: TypeAlias = dict[str, Any]
 _FINISH_REASONS: dict[Outcome | None, str] = {

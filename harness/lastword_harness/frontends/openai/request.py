@@ -8,10 +8,7 @@ from typing import Any, Literal
 import msgspec
 import pydantic
 
-from lastword_harness.errors import HarnessError
-from lastword_harness.frontends.base import MAX_TOOLS, ClientWire, Items, Resume, Send, Upload
-from lastword_harness.json_writing import excess, values_in
-from lastword_harness.messages import (
+from lastword_harness.content.messages import (
     Part,
     SessionMessage,
     TextPart,
@@ -22,7 +19,10 @@ from lastword_harness.messages import (
     results_of,
     well_formed,
 )
-from lastword_harness.session import Pending, Session, create_session
+from lastword_harness.errors import HarnessError
+from lastword_harness.frontends.base import MAX_TOOLS, ClientWire, Items, Resume, Send, Upload
+from lastword_harness.sessions.session import Pending, Session, create_session
+from lastword_harness.support.large_json import excess, values_in
 from lastword_harness.tools.base import Tool, UncheckedTool
 
 MAX_ARGUMENT_VALUES = 100_000  # in all the history's calls

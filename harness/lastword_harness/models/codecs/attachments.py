@@ -1,0 +1,97 @@
+"""Files in a request: which of them a model takes, and what stands in for the others."""
+
+import json
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import assert_never
+
+from lastword_auditor.wire import Outcome
+from lastword_harness.content.files import PDF, inline_text, label_of, left_out
+from lastword_harness.content.messages import (
+    Attachment,
+    FilePart,
+    Part,
+    SessionMessage,
+    files_in,
+    parts_of,
+)
+from lastword_harness.errors import HarnessError
+from lastword_harness.models.base import Failure, Reply
+from lastword_harness.models.codecs.fragments import text_part
+from lastword_harness.models.profile import ALL_FILES, FileKind
+
+
+class FileRefused(HarnessError):
+    """The user has just sent a file that this model can't take."""
+
+    @property
+    def reply(self) -> Reply:
+        return Reply(outcome=Outcome.ERROR, failure=Failure(str(self), refused="request"))
+
+
+def with_files_taken(
+    messages: Sequence[SessionMessage], kinds: Collection[FileKind]
+) -> Iterator[SessionMessage]:
+    """A file of any other kind fails its own turn. After that, or from a tool, it is a note."""
+    for at, message in enumerate(messages, 1):
+        parts: list[Part] = []
+        for part in parts_of(message):
+            if part["type"] == "image" or part["type"] == "file":
+                if not _is_taken(part, kinds):
+                    if at == len(messages):
+                        raise FileRefused(_refusal(part, kinds))
+                    part = text_part(left_out([part]))
+            elif part["type"] == "tool_result":
+                files = part.get("files", [])
+                if refused := [file for file in files if not _is_taken(file, kinds)]:
+                    part = part.copy()
+                    part["content"] += f"\n{left_out(refused)}"
+                    part["files"] = [file for file in files if _is_taken(file, kinds)]
+            parts.append(part)
+        yield {**message, "content": parts}
+
+
+def files_not_taken(messages: Sequence[SessionMessage], kinds: Collection[FileKind]) -> list[str]:
+    return [label_of(file) for file in files_in(messages) if not _is_taken(file, kinds)]
+
+
+def take_out_files(parts: list[Part], stays: Callable[[Attachment], bool]) -> list[Part]:
+    """Replaces the results that hold files which can't stay there, and gives those files."""
+    moved: list[Part] = []
+    for at, part in enumerate(parts):
+        if part["type"] == "tool_result":
+            files = part.get("files", [])
+            if leaving := [file for file in files if not stays(file)]:
+                parts[at] = {**part, "files": list(filter(stays, files))}
+                names = ", ".join(map(label_of, leaving))
+                moved += [text_part(f"[From the tool {part['name']}: {names}]"), *leaving]
+    return moved
+
+
+def file_as_text(part: FilePart) -> str:
+    """A text file, for a dialect that has no part for one."""
+    name = f" name={json.dumps(part['name'], ensure_ascii=False)}" if "name" in part else ""
+    return f"<file{name}>\n{inline_text(part)}\n</file>"
+
+
+def pdf_name(part: FilePart) -> str:
+    """OpenAI demands one."""
+    name = part.get("name", "document")
+    return name if name.lower().endswith(".pdf") else f"{name}.pdf"
+
+
+def _is_taken(part: Attachment, kinds: Collection[FileKind]) -> bool:
+    if part["type"] == "image":
+        return "image" in kinds
+    if part["type"] == "file":
+        is_inline = part["url"].startswith("data:")
+        if part["mediaType"] != PDF:
+            return is_inline
+        return ("pdf" if is_inline else "pdf_link") in kinds
+    assert_never(part)
+
+
+def _refusal(part: Attachment, kinds: Collection[FileKind]) -> str:
+    words = {"image": "images", "pdf": "PDF files", "pdf_link": "links to PDFs"}
+    taken = ", ".join(["text", *(words[kind] for kind in ALL_FILES if kind in kinds)])
+    link = "" if part["url"].startswith("data:") else "link to the "
+    return f"this model can't take the {link}{label_of(part)}: it takes only {taken}"
