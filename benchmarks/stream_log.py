@@ -19,16 +19,16 @@ from typing import Any
 import sqlalchemy as sql
 
 from lastword.api.streams import WINDOWS
+from lastword.database.connection import Database
+from lastword.records.metrics.registry import Metrics
+from lastword.records.record import AttemptRecord, Record, first_id_at, new_id
+from lastword.records.sink import MAX_BATCH
+from lastword.records.stream_log import queries
+from lastword.records.stream_log.queries import Filter
+from lastword.records.stream_log.tables import metadata, streams
+from lastword.records.stream_log.tallying import DAY
+from lastword.records.stream_log.writer import StreamLog, open_database
 from lastword.settings import Settings
-from lastword.store import stream_queries as queries
-from lastword.store.database import Database
-from lastword.store.stream_log import StreamLog, open_database
-from lastword.store.stream_queries import Filter
-from lastword.store.stream_tables import metadata, streams
-from lastword.store.tallying import DAY
-from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.record import AttemptRecord, Record, first_id_at, new_id
-from lastword.telemetry.sink import MAX_BATCH
 from lastword_auditor import Outcome, Report
 from lastword_auditor.report import ANSWERS, SUCCESSES, EventCounts, FinishCause, Usage
 from lastword_auditor.wire import Blame

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from pydantic import ByteSize, TypeAdapter
 
+from lastword.records.metrics.registry import Metrics
 from lastword.settings import agents, schema
 from lastword.settings.fields import Section
 from lastword.settings.sources import TABLES
-from lastword.telemetry.metrics import Metrics
 from lastword_harness import Limits
 
 ROOT = Path(__file__).parents[1]

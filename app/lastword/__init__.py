@@ -1,8 +1,8 @@
 """The Lastword service. Its interface is the `lastword` command and its HTTP routes.
 
-    cli/ ─▶ server ─▶ main ─┬─▶ relay/ ─────────┬─▶ upstream/ ─▶ transport/
-                            ├─▶ api/ ─▶ chat/ ──┘
-                            └─▶ web/
+    cli/ ─▶ process/ ─┬─▶ relay/ ─────────┬─▶ upstream/ ─┬─▶ net/
+                      ├─▶ api/ ─▶ chat/ ──┘              └─▶ records/
+                      └─▶ web/
 
 `relay/` serves a relayed request, `chat/` a hosted agent, and both call models through `upstream/`.
 docs/architecture.md has the other folders, and pyproject.toml holds them in layers.

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from lastword.http.errors import HttpError
+from lastword.net.errors import HttpError
 from lastword.upstream.upstream import Address
 
 NAME = "llm.shop.example"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lastword.agents.loading import load_agents, missing_keys
+from lastword.runtime.agents.loading import load_agents, missing_keys
 from lastword.settings import SettingsError, load_settings
 from lastword.settings.checks import find_surprises
 from lastword_harness import HttpModel, create_session

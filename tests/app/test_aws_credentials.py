@@ -108,8 +108,8 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_botocore_is_not_imported_without_a_region(tmp_path):
     code = (
-        "import sys, lastword.main, lastword.settings as s;"
-        "lastword.main.create_app(s.Settings(stream_log=False, open_access=True));"
+        "import sys, lastword.process.application, lastword.settings as s;"
+        "lastword.process.application.create_app(s.Settings(stream_log=False, open_access=True));"
         "print('botocore' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).strip() == b"False"

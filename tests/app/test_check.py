@@ -6,8 +6,8 @@ import os
 
 import pytest
 
-from lastword.agents.loading import load_agents
 from lastword.cli import check as command
+from lastword.runtime.agents.loading import load_agents
 from lastword.settings import load_settings
 
 CLEAN = """\

@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.auth.users import meets
+from lastword.runtime.auth.users import meets
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import zlib
 import brotli
 import pytest
 
-from lastword.compression import (
+from lastword.net.compression import (
     PIECE_BYTES,
     CorruptBodyError,
     Inflater,

@@ -7,9 +7,9 @@ import sys
 import prometheus_client as prometheus
 from prometheus_client.parser import text_string_to_metric_families
 
-from lastword.telemetry.families import SECONDS, Family, in_memory
-from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.workers import FOLDER_VARIABLE, SharedFolder
+from lastword.records.metrics.families import SECONDS, Family, in_memory
+from lastword.records.metrics.registry import Metrics
+from lastword.records.metrics.workers import FOLDER_VARIABLE, SharedFolder
 
 LABELS = ("upstream", "model")
 NAMES = ["m", "", 'a "b"', "c\\n", "d\ne", "{f},=", "模型", "%s {0}", "\\"]

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastword.config import build_config
-from lastword.main import Application
+from lastword.process.application import Application
 from lastword.relay.client import Client
-from lastword.service import Service
+from lastword.runtime.config import build_config
+from lastword.runtime.service import Service
 from lastword.settings import Settings
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
 from tests.e2e.conftest import CHAT, WORD, question

@@ -5,7 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lastword.bodies.outline import LONGEST_KEPT_STRING, MAX_OUTLINE_BYTES, Outline
+from lastword.net.bodies.outline import LONGEST_KEPT_STRING, MAX_OUTLINE_BYTES, Outline
 
 TEXT = st.text('a"\\, [{\n\u00f8', max_size=20)
 STRINGS = TEXT | TEXT.map(lambda text: (text + "x") * (LONGEST_KEPT_STRING + 1))

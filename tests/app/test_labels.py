@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lastword.telemetry.labels import OTHER, LabelSet
+from lastword.records.labels import OTHER, LabelSet
 
 
 @pytest.fixture

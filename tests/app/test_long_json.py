@@ -9,13 +9,13 @@ from random import Random
 import pytest
 
 from lastword.api.bodies import few_full_collections
-from lastword.auth.models import further_models
-from lastword.bodies import long_json
-from lastword.bodies.fields import MAX_FIELDS, ROOM_BYTES, pruned, read_fields, write_fields
-from lastword.bodies.long_json import STEP_BYTES, JsonSpan, TooManyKeysError, load
-from lastword.bodies.outline import outline_of
-from lastword.http.errors import LimitError
-from lastword.store import session_tables
+from lastword.chat.store import tables as session_tables
+from lastword.net.bodies import long_json
+from lastword.net.bodies.fields import MAX_FIELDS, ROOM_BYTES, pruned, read_fields, write_fields
+from lastword.net.bodies.long_json import STEP_BYTES, JsonSpan, TooManyKeysError, load
+from lastword.net.bodies.outline import outline_of
+from lastword.net.errors import LimitError
+from lastword.runtime.auth.models import further_models
 from lastword_auditor.wire import DIALECTS
 
 SIGNS = ['"', "\\", "\n", "é", "€", "😀", "\ud83d", "\ude00", "a", "u", "word ", "NaN", "-Infinity"]

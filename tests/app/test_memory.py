@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from lastword.bodies import memory as rules
-from lastword.bodies.memory import FREE_BYTES, RequestMemory, Share
+from lastword.net.bodies import memory as rules
+from lastword.net.bodies.memory import FREE_BYTES, RequestMemory, Share
 
 MB = 1 << 20
 

@@ -6,8 +6,8 @@ import pytest
 from genai_prices import Usage
 from genai_prices.data import providers
 
+from lastword.records.prices import Prices
 from lastword.settings import UpstreamSettings
-from lastword.telemetry.prices import Prices
 from lastword_auditor import Tokens
 
 NOON = datetime(2026, 12, 24, 12, tzinfo=UTC)

@@ -7,8 +7,8 @@ import weakref
 
 import pytest
 
-from lastword.http.downstream import ClientLeft
-from lastword.serving.protocol import MAX_UNREAD_BYTES
+from lastword.net.downstream import ClientLeft
+from lastword.net.server.protocol import MAX_UNREAD_BYTES
 from lastword.settings import Settings
 from tests.fuzz import serving
 from tests.fuzz.serving import (

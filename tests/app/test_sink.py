@@ -5,8 +5,8 @@ from queue import Queue
 
 import pytest
 
-from lastword.shutdown import run_together
-from lastword.telemetry.sink import Sink
+from lastword.records.sink import Sink
+from lastword.runtime.shutdown import run_together
 
 
 class Faulty(Sink):

@@ -12,11 +12,8 @@ import sqlalchemy as sql
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from lastword.cli import preflight
-from lastword.settings import SettingsError, load_settings
-from lastword.store import session_tables as tables
-from lastword.store.database import Database, DatabaseError
-from lastword.store.leases import (
+from lastword.chat.store import tables
+from lastword.chat.store.leases import (
     Claim,
     Lease,
     LeaseLostError,
@@ -24,8 +21,11 @@ from lastword.store.leases import (
     SessionChangedError,
     TooManyTurnsError,
 )
-from lastword.store.session_rows import Change, Numbered
-from lastword.store.sessions import Sessions
+from lastword.chat.store.rows import Change, Numbered
+from lastword.chat.store.sessions import Sessions
+from lastword.cli import preflight
+from lastword.database.connection import Database, DatabaseError
+from lastword.settings import SettingsError, load_settings
 from lastword_harness import create_session, events, reduce
 from lastword_harness.sessions.session import awaits_approval, check_session
 
@@ -35,7 +35,7 @@ OPENING = Change(events=[Numbered(1, HELLO)], session=reduce(create_session("s")
 ENDING = Change(events=[Numbered(2, events.Error("It failed."))], ends_turn=True)
 MIGRATE = """
 import sys, alembic.command
-from lastword.store.database import Database
+from lastword.database.connection import Database
 database = Database(sys.argv[1], "sessions")
 print(flush=True)
 sys.stdin.read()
@@ -210,7 +210,7 @@ async def test_a_replica_that_vanishes_in_a_transaction_frees_its_locks(postgres
     with closing(Database(postgres.new_database(), "sessions")) as database:
         await Leases(database, 600).begin(claim(), None)
         with monkeypatch.context() as patch:
-            patch.setattr("lastword.store.database.ABANDONED_MILLISECONDS", 500)
+            patch.setattr("lastword.database.connection.ABANDONED_MILLISECONDS", 500)
             vanished = asyncio.create_task(database.write(vanish))
             assert await asyncio.to_thread(locked.wait, 60)
         execute(database, touch)

@@ -19,15 +19,17 @@ from jsonschema import validate
 
 from benchmarks.stream_log import report
 from lastword.cli import preflight
+from lastword.records import sink
+from lastword.records.metrics.registry import Metrics
+from lastword.records.record import AttemptRecord, Record, first_id_at, new_id
+from lastword.records.stream_log import queries as stream_queries
+from lastword.records.stream_log import tables as stream_tables
+from lastword.records.stream_log import writer as stream_log
+from lastword.records.stream_log.queries import Filter
+from lastword.records.stream_log.tallying import DAY, HOUR, MINUTE
+from lastword.records.stream_log.writer import StreamLog, open_database
+from lastword.records.summary import Stream
 from lastword.settings import Settings, SettingsError
-from lastword.store import stream_log, stream_queries, stream_tables
-from lastword.store.stream_log import StreamLog, open_database
-from lastword.store.stream_queries import Filter
-from lastword.store.tallying import DAY, HOUR, MINUTE
-from lastword.telemetry import sink
-from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.record import AttemptRecord, Record, first_id_at, new_id
-from lastword.telemetry.summary import Stream
 from lastword_auditor import Outcome
 from lastword_auditor.wire import Blame
 from tests.support.service import PATIENCE, eventually

@@ -5,7 +5,7 @@ import ssl
 import httpx
 import pytest
 
-from lastword.transport import make_ssl_context, open_transport
+from lastword.net.transport import make_ssl_context, open_transport
 from tests.support.tls import Authority
 
 URLS = [

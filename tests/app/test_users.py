@@ -9,11 +9,11 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from lastword.auth import jwts
-from lastword.auth.access import Access
-from lastword.auth.users import Users
-from lastword.http.downstream import ClientRequest
-from lastword.http.errors import HttpError
+from lastword.net.downstream import ClientRequest
+from lastword.net.errors import HttpError
+from lastword.runtime.auth import jwts
+from lastword.runtime.auth.access import Access
+from lastword.runtime.auth.users import Users
 from lastword.settings import Settings
 from tests.support.upstream import Reply, Upstream
 

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 import pytest
 
-from lastword.memory import MemoryBudget
+from lastword.net.budget import MemoryBudget
 from lastword.relay.delivery.held import PIECE_BYTES, Held
 from lastword.upstream.tap import Tap
 from lastword_auditor import FinishCause

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
+from lastword.chat.store.rows import Numbered
 from lastword.chat.whole_reply import whole_reply
-from lastword.store.database import DatabaseError
-from lastword.store.session_rows import Numbered
+from lastword.database.connection import DatabaseError
 from lastword_auditor import Outcome
 from lastword_harness import create_session, events
 from lastword_harness.frontends.base import StreamStart

@@ -11,7 +11,11 @@ import urllib.request
 from pathlib import Path
 
 CONFIG = json.loads(sys.argv[1])["Docker"]["config"]
-EXTRAS = ["botocore", "mcp", "lastword.telemetry.otel"]  # the last imports the SDK and its exporter
+EXTRAS = [
+    "botocore",
+    "mcp",
+    "lastword.records.traces.otel",
+]  # the last imports the SDK and its exporter
 URL = "http://127.0.0.1:8080"
 
 

@@ -13,11 +13,11 @@ import yaml
 from sqlalchemy import make_url
 
 from lastword import cli
-from lastword.server import FLUSH_SECONDS
+from lastword.process.server import FLUSH_SECONDS
+from lastword.runtime.shutdown import LAST_WORDS_SECONDS, SINKS_SECONDS
 from lastword.settings import Settings
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
 from lastword.settings.sources import load_settings
-from lastword.shutdown import LAST_WORDS_SECONDS, SINKS_SECONDS
 from tests.deploy.processes import output_of, running
 from tests.support.drill import drill_request, running_drill
 from tests.support.ports import free_port

@@ -10,10 +10,10 @@ import httpx
 import pytest
 import yaml
 
-from lastword.server import FLUSH_SECONDS
+from lastword.database.connection import MIGRATION_SECONDS
+from lastword.process.server import FLUSH_SECONDS
+from lastword.runtime.shutdown import LAST_WORDS_SECONDS, SINKS_SECONDS
 from lastword.settings import SettingsError, load_settings
-from lastword.shutdown import LAST_WORDS_SECONDS, SINKS_SECONDS
-from lastword.store.database import MIGRATION_SECONDS
 from tests.e2e.conftest import ANSWER
 from tests.support import programs
 from tests.support.service import Service

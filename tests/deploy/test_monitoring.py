@@ -43,7 +43,7 @@ base_url = "{url}"
 dialect = "openai-chat"
 [agents.default]
 model = "spare/agent-model"
-tools = ["lastword.demo.agents:lookup_order"]
+tools = ["lastword.cli.demo.agents:lookup_order"]
 [agents.cut]
 model = "spare/fault-cut"
 retries = 1

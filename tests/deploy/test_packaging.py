@@ -52,7 +52,7 @@ def test_the_wheel_holds_the_three_typed_packages_and_no_other(wheel):
     assert {f"{package}/py.typed" for package in PACKAGES} <= names
 
 
-@pytest.mark.parametrize("folder", ["web/static", "store/migrations"])
+@pytest.mark.parametrize("folder", ["web/static", "database/migrations"])
 def test_the_wheel_holds_the_files_that_nothing_imports(wheel, folder):
     files = [
         path for path in (ROOT / "app/lastword" / folder).rglob("*.*") if path.suffix != ".pyc"

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from lastword.api.history import LEFT_OUT
-from lastword.store import database as store
+from lastword.database import connection as store
 from lastword_harness.content.statuses import INTERRUPTED
 from tests.e2e.conftest import DONE, chunk, event, reply_on, unique, wire
 from tests.e2e.hosted import COMPLETED, Site, ending, held, of, refusal, says

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from lastword.captures.recording import CHUNK_BYTES, Recording
 from lastword.cli import main
 from lastword.drill.dialects import DIALECTS
-from lastword.memory import MemoryBudget
+from lastword.net.budget import MemoryBudget
+from lastword.records.captures.recording import CHUNK_BYTES, Recording
 from tests.e2e.conftest import ANSWER, CHAT, DONE, JSON, STOP, WORD, chunk, event, question
 from tests.support.drill import drill_request, running_drill
 from tests.support.postgres import DATABASES

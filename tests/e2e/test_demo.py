@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from lastword.cli import main
-from lastword.demo.traffic import TOUR
+from lastword.cli.demo.traffic import TOUR
 from lastword.drill.faults import OUTCOMES
 from tests.support.drill import drill_request, running_drill
 

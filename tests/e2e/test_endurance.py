@@ -16,8 +16,8 @@ import pytest
 
 from lastword.drill.answers import PROSE
 from lastword.drill.faults import Fault
-from lastword.transport import make_ssl_context, open_transport
-from lastword.transport.base import OutgoingRequest, ProtocolError
+from lastword.net.transport import make_ssl_context, open_transport
+from lastword.net.transport.base import OutgoingRequest, ProtocolError
 from tests.e2e.conftest import PATHS
 from tests.support.drill import drill_request, running_drill
 from tests.support.service import Service, eventually

@@ -14,9 +14,9 @@ import pytest
 import sqlalchemy as sql
 
 from lastword.api.history import LEFT_OUT
-from lastword.store import session_tables as tables
-from lastword.store.files import BATCH_FILES
-from lastword.store.references import PIECE_BYTES
+from lastword.chat.store import tables
+from lastword.chat.store.files import BATCH_FILES
+from lastword.chat.store.references import PIECE_BYTES
 from lastword_harness.content.files import data_url
 from tests.e2e.conftest import unique
 from tests.e2e.hosted import (

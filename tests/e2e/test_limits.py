@@ -16,7 +16,7 @@ import httpx
 import jwt
 import pytest
 
-from lastword.compression import zstd
+from lastword.net.compression import zstd
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
 from tests.e2e.conftest import ANSWER, CHAT, SHORT, WORD, asking, question, reply_on, wire
 from tests.e2e.retrying import GOOD, WHOLE, failure

@@ -7,7 +7,7 @@ import zlib
 import brotli
 import pytest
 
-from lastword.compression import zstd
+from lastword.net.compression import zstd
 from tests.e2e.conftest import (
     ANSWER,
     CHAT,

@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from alembic import command
 from alembic.config import Config
 
-from lastword.store.migrate import FOLDER
+from lastword.database.migrate import FOLDER
 from lastword_harness import Agent, load_session, tool
 from lastword_harness.testing import ScriptedModel
 from tests.e2e.bank import Bank, calls_in, decide, queue, teller, users

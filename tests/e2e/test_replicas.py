@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 import pytest
 
-from lastword.store.database import Database
-from lastword.store.session_tables import sessions
+from lastword.chat.store.tables import sessions
+from lastword.database.connection import Database
 from tests.e2e.conftest import CHAT, DONE, STOP, chunk, question, unique
 from tests.e2e.hosted import (
     APPROVE,

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from lastword.telemetry.record import first_id_at
+from lastword.records.record import first_id_at
 from lastword.web.routes import STATIC
 from tests.e2e.conftest import (
     ANSWER,

@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from lastword.telemetry import otel_variables
+from lastword.records.traces import variables as otel_variables
 from tests.e2e.conftest import ANSWER, CHAT, DONE, STOP, chunk, event, question, unique
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply, Upstream
@@ -283,7 +283,7 @@ def test_a_dead_collector_harms_neither_replies_nor_the_shutdown(up, send, close
 def test_switched_off_the_sdk_is_not_even_imported():
     code = """
 import sys
-from lastword.main import create_app
+from lastword.process.application import create_app
 from lastword.settings import Settings
 create_app(Settings(stream_log=False, open_access=True))
 heavy = ("opentelemetry.sdk", "opentelemetry.exporter", "google.protobuf", "genai_prices")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import atheris
 
-REPLIES = ["lastword_auditor", "lastword_harness.models", "lastword.transport"]
+REPLIES = ["lastword_auditor", "lastword_harness.models", "lastword.net.transport"]
 # Each with the modules whose coverage guides it.
 TARGETS = {
     **dict.fromkeys(("framing", "dialects", "events", "replies"), REPLIES),
-    "compressed": ["lastword.compression", "lastword.bodies", "lastword.upstream.tap"],
+    "compressed": ["lastword.net.compression", "lastword.net.bodies", "lastword.upstream.tap"],
     "relay": ["lastword", "lastword_auditor"],
-    "serving": ["lastword.serving", "lastword.asgi", "uvicorn.protocols"],
+    "serving": ["lastword.net.server", "lastword.net.asgi", "uvicorn.protocols"],
     "tool_schemas": ["lastword_harness", "lastword.chat", "jsonschema", "referencing"],
 }
 

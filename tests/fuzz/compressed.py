@@ -12,10 +12,10 @@ from unittest.mock import patch
 
 import brotli
 
-from lastword.bodies import memory, reader
-from lastword.compression import PIECE_BYTES, CorruptBodyError, Inflater, inflate_whole, zstd
-from lastword.http.downstream import ClientRequest
-from lastword.http.errors import LimitError
+from lastword.net.bodies import memory, reader
+from lastword.net.compression import PIECE_BYTES, CorruptBodyError, Inflater, inflate_whole, zstd
+from lastword.net.downstream import ClientRequest
+from lastword.net.errors import LimitError
 from lastword.settings import Settings
 from lastword.upstream.tap import Tap
 from lastword_auditor import FinishCause

@@ -14,8 +14,8 @@ from urllib.parse import unquote_to_bytes
 
 import jwt
 
-from lastword.bodies import memory, reader
 from lastword.drill.dialects import DIALECTS
+from lastword.net.bodies import memory, reader
 from tests.fuzz.inputs import chunked, run, split
 from tests.fuzz.relay_rig import JWT_SECRET, SERVER_KEY, TOKEN, rig
 

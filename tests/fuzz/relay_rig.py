@@ -14,11 +14,11 @@ from unittest.mock import patch
 from uvicorn.server import ServerState
 
 import tests.conftest  # noqa: F401 (removes the machine's keys, proxies and settings)
-from lastword.config import build_config
-from lastword.main import Application
+from lastword.net.server.protocol import SHARED, HttpProtocol, Shared
+from lastword.process.application import Application
 from lastword.relay.routes import is_relayed
-from lastword.service import Service
-from lastword.serving.protocol import SHARED, HttpProtocol, Shared
+from lastword.runtime.config import build_config
+from lastword.runtime.service import Service
 from lastword.settings import Settings
 from lastword.settings.schema import BUILT_IN_UPSTREAMS
 from tests.fuzz.inputs import run

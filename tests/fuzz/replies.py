@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 import httpx
 
-from lastword.transport import response as module
-from lastword.transport.base import TransportError
+from lastword.net.transport import response as module
+from lastword.net.transport.base import TransportError
 from tests.fuzz.inputs import chunked, drill_replies, run, split
 
 # Small, so that short inputs reach them.

@@ -17,8 +17,8 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from lastword.asgi.bridge import call_asgi
-from lastword.serving.protocol import MAX_PIPELINED_REQUESTS, SHARED, HttpProtocol, Shared
+from lastword.net.asgi import call_asgi
+from lastword.net.server.protocol import MAX_PIPELINED_REQUESTS, SHARED, HttpProtocol, Shared
 from lastword.settings import Settings
 from tests.fuzz.inputs import chunked, run, split
 

@@ -19,7 +19,7 @@ from unittest.mock import patch
 from jsonschema import validators
 
 from lastword.chat.page_tools import check_page_tools
-from lastword.http.errors import LimitError
+from lastword.net.errors import LimitError
 from lastword.settings import Settings
 from lastword_harness import HarnessError, Tool
 from lastword_harness.frontends.ag_ui.request import AgUiRequest

@@ -12,7 +12,7 @@ import sys
 from tests.support import programs
 
 PRELOADED = [
-    *("lastword.cli.serve", "lastword.cli.drill", "lastword.main", "uvloop"),
+    *("lastword.cli.serve", "lastword.cli.drill", "lastword.process.application", "uvloop"),
     *("alembic.command", "sqlalchemy.dialects.sqlite", "genai_prices.data", "jwt"),
     *("pytest", __name__),  # multiprocessing imports them in each child
 ]

@@ -20,9 +20,9 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_snake
 
 from lastword import cli
+from lastword.records.metrics.registry import Metrics
+from lastword.records.summary import AttemptSummary, Stream
 from lastword.settings import Settings
-from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.summary import AttemptSummary, Stream
 from tests.e2e import hosted
 from tests.support.upstream import Upstream
 

@@ -13,12 +13,12 @@ from lastword.api.context import config_of, holding_memory, identify, share_of
 from lastword.api.errors import errors, or_json
 from lastword.api.replies import json_reply, session_reply
 from lastword.api.sessions import Camel
-from lastword.auth.users import User
 from lastword.chat.event_stream import with_ending
-from lastword.chat.file_delivery import FileDelivery
+from lastword.chat.files import FileDelivery
 from lastword.chat.host import SESSION_COPIES, Host, Started, require_agents, view_of
-from lastword.http.errors import HttpError
-from lastword.store.approvals import Entry, Waiting, read_waiting, waiting_for
+from lastword.chat.store.approvals import Entry, Waiting, read_waiting, waiting_for
+from lastword.net.errors import HttpError
+from lastword.runtime.auth.users import User
 from lastword_harness import events
 from lastword_harness.content.messages import Status, ToolUsePart
 from lastword_harness.content.statuses import INTERRUPTED

@@ -14,15 +14,15 @@ from fastapi import Request
 
 from lastword.api.context import config_of, share_of
 from lastword.api.history import LEFT_OUT, HistoryReader
-from lastword.asgi.bridge import request_of
-from lastword.bodies.long_json import (
+from lastword.net.asgi import request_of
+from lastword.net.bodies.long_json import (
     MAX_WIDE_CHARACTERS,
     TooLongStringError,
     TooManyKeysError,
     load,
     parser,
 )
-from lastword.http.errors import LimitError
+from lastword.net.errors import LimitError
 from lastword_harness import HarnessError
 from lastword_harness.frontends import frontend_of
 from lastword_harness.frontends.base import ChatRequest, ClientWire, TooManyFieldsError

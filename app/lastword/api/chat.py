@@ -23,17 +23,17 @@ from lastword.api.context import (
 from lastword.api.errors import errors, or_json
 from lastword.api.ignored import WARNING_HEADER, IgnoredFieldsWarner
 from lastword.api.replies import session_reply
-from lastword.asgi.bridge import request_of
-from lastword.auth.users import User
 from lastword.chat.completion import Completion, is_completion
 from lastword.chat.event_stream import EventStream
-from lastword.chat.file_delivery import FileDelivery, FileForm
+from lastword.chat.files import FileDelivery, FileForm
 from lastword.chat.host import Host, require_agents, view_of
+from lastword.chat.store.leases import Lease
+from lastword.chat.store.rows import Stored
 from lastword.chat.whole_reply import WholeReply, whole_reply
-from lastword.http.errors import HttpError
-from lastword.service import Service
-from lastword.store.leases import Lease
-from lastword.store.session_rows import Stored
+from lastword.net.asgi import request_of
+from lastword.net.errors import HttpError
+from lastword.runtime.auth.users import User
+from lastword.runtime.service import Service
 from lastword_harness import HarnessError
 from lastword_harness.frontends import ASSISTANT_UI, FRONTENDS, PROTOCOLS, frontend_of
 from lastword_harness.frontends.base import ChatRequest

@@ -5,15 +5,15 @@ from typing import Annotated
 
 from fastapi import Query, Request, params
 
-from lastword.asgi.bridge import request_of
-from lastword.auth.users import User
-from lastword.bodies.memory import RequestMemory, Share
-from lastword.chat.file_delivery import FileDelivery, FileForm
+from lastword.chat.files import FileDelivery, FileForm
 from lastword.chat.host import Host, require_agents
-from lastword.config import Config
-from lastword.http.errors import HttpError
-from lastword.store.session_rows import Stored
-from lastword.telemetry.origin import ORIGIN, origin_of
+from lastword.chat.store.rows import Stored
+from lastword.net.asgi import request_of
+from lastword.net.bodies.memory import RequestMemory, Share
+from lastword.net.errors import HttpError
+from lastword.records.origin import ORIGIN, origin_of
+from lastword.runtime.auth.users import User
+from lastword.runtime.config import Config
 from lastword_harness.frontends.base import is_session_id
 
 CONFIG = "lastword.config"  # its key in the scope's state

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from lastword.api.replies import json_reply
-from lastword.http.errors import HttpError, LimitError
-from lastword.store.database import DatabaseError
-from lastword.store.migrate import NewerDatabaseError
-from lastword.telemetry.refusals import Refusals
+from lastword.database.connection import DatabaseError
+from lastword.database.migrate import NewerDatabaseError
+from lastword.net.errors import HttpError, LimitError
+from lastword.records.metrics.refusals import Refusals
 from lastword_harness import HarnessError
 from lastword_harness.frontends.base import StaleRequestError
 

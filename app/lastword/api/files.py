@@ -6,8 +6,8 @@ from urllib.parse import quote
 from fastapi import Response
 
 from lastword.api.replies import PiecewiseReply
-from lastword.store.files import SessionFiles
-from lastword.store.references import Reference
+from lastword.chat.store.files import SessionFiles
+from lastword.chat.store.references import Reference
 from lastword_harness.content.files import MAX_NAME_LENGTH, PDF
 
 _TEXT, _BYTES = "text/plain", "application/octet-stream"

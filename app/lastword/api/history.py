@@ -9,18 +9,18 @@ import re
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator
 
-from lastword.bodies.memory import Share
-from lastword.bodies.outline import Outline
-from lastword.bodies.reader import MAX_MEMBERS, Body, BodyReader
-from lastword.compression import (
+from lastword.net.bodies.memory import Share
+from lastword.net.bodies.outline import Outline
+from lastword.net.bodies.reader import MAX_MEMBERS, Body, BodyReader
+from lastword.net.compression import (
     CorruptBodyError,
     Inflater,
     TooManyMembersError,
     UnknownEncodingError,
     slices,
 )
-from lastword.http.downstream import ClientRequest
-from lastword.http.errors import LimitError
+from lastword.net.downstream import ClientRequest
+from lastword.net.errors import LimitError
 from lastword.settings import Settings
 from lastword_harness import HarnessError
 from lastword_harness.support.long_work import run_work

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from lastword.agents.hosted import HostedAgent
 from lastword.api.bodies import reading_json
 from lastword.api.context import config_of, holding_memory, identify, share_of
 from lastword.api.errors import errors, or_json
@@ -20,10 +19,11 @@ from lastword.chat.event_stream import EventStream, with_ending
 from lastword.chat.host import Host, agent_for, agents_for, require_agents
 from lastword.chat.page_tools import check_page_tools
 from lastword.chat.sessionless import Job
+from lastword.chat.store.rows import Numbered
 from lastword.chat.whole_reply import unless_left
-from lastword.service import Service
+from lastword.runtime.agents.hosted import HostedAgent
+from lastword.runtime.service import Service
 from lastword.settings import Settings
-from lastword.store.session_rows import Numbered
 from lastword_harness import HarnessError, Tool, events
 from lastword_harness.frontends.openai.reply import OpenAiReply, error_body
 from lastword_harness.frontends.openai.request import OpenAiRequest

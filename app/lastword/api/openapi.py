@@ -11,7 +11,7 @@ from lastword.api.approvals import ApprovalDecision
 from lastword.api.chat import ProviderReply
 from lastword.api.errors import ErrorReply
 from lastword.chat.whole_reply import WholeReply
-from lastword.telemetry.summary import Stream
+from lastword.records.summary import Stream
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.completion import CompletionRequest
 from lastword_harness.frontends.openai.request import OpenAiRequest

@@ -4,9 +4,9 @@ from fastapi import APIRouter, Request, Response
 
 from lastword.api.context import config_of
 from lastword.api.errors import errors
-from lastword.asgi.bridge import request_of
-from lastword.service import Service
-from lastword.telemetry.metrics import CONTENT_TYPE
+from lastword.net.asgi import request_of
+from lastword.records.metrics.registry import CONTENT_TYPE
+from lastword.runtime.service import Service
 
 _EXPOSITION = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 _SHUTTING_DOWN = {"description": "It is shutting down.", "model": dict[str, str]}

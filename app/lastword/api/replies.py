@@ -9,9 +9,9 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Send
 
-from lastword.chat.file_delivery import FileDelivery
-from lastword.compression import PIECE_BYTES
-from lastword.store.database import DatabaseError
+from lastword.chat.files import FileDelivery
+from lastword.database.connection import DatabaseError
+from lastword.net.compression import PIECE_BYTES
 from lastword_harness.frontends.base import AS_ASCII, dump
 from lastword_harness.support.large_json import pieces
 

@@ -21,7 +21,7 @@ from lastword.api.errors import errors
 from lastword.api.files import SERVED_TYPES, file_reply
 from lastword.api.replies import session_reply
 from lastword.chat.host import Host, agents_for, is_approver, require_agents, view_of
-from lastword.http.errors import HttpError
+from lastword.net.errors import HttpError
 from lastword_harness import HarnessError
 from lastword_harness.frontends import FRONTENDS
 from lastword_harness.frontends.base import is_session_id

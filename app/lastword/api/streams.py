@@ -13,14 +13,19 @@ from pydantic import BaseModel, Field
 from lastword.api.context import check_access, config_of
 from lastword.api.errors import errors
 from lastword.api.replies import JSON_HEADERS
-from lastword.http.errors import HttpError
+from lastword.net.errors import HttpError
+from lastword.records.sink import Sink
+from lastword.records.stream_log import queries
+from lastword.records.stream_log.capture_log import (
+    CaptureLog,
+    captured_attempts,
+    find_capture,
+    unpacked,
+)
+from lastword.records.stream_log.tables import UNAUDITED
+from lastword.records.stream_log.tallying import DAY, HOUR, MINUTE
+from lastword.records.stream_log.writer import StreamLog
 from lastword.settings import Settings
-from lastword.store import stream_queries as queries
-from lastword.store.capture_log import CaptureLog, captured_attempts, find_capture, unpacked
-from lastword.store.stream_log import StreamLog
-from lastword.store.stream_tables import UNAUDITED
-from lastword.store.tallying import DAY, HOUR, MINUTE
-from lastword.telemetry.sink import Sink
 from lastword_auditor.wire import ANSWERS, Outcome
 
 # Each window's length, and the step of its chart.

@@ -4,12 +4,12 @@ import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
-from lastword.agents.hosted import HostedAgent
-from lastword.auth.users import User
-from lastword.chat.file_delivery import linked_id
-from lastword.http.errors import HttpError, LimitError
+from lastword.chat.files import linked_id
+from lastword.chat.store.references import Reference
+from lastword.net.errors import HttpError, LimitError
+from lastword.runtime.agents.hosted import HostedAgent
+from lastword.runtime.auth.users import User
 from lastword.settings import Settings
-from lastword.store.references import Reference
 from lastword_harness import Agent, HarnessError, Session, Tool, Turn
 from lastword_harness.content.files import named
 from lastword_harness.content.messages import Attachment, ToolUsePart, files_in, well_formed

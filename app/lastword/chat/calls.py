@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from lastword.bodies.outline import outline_of
+from lastword.net.bodies.outline import outline_of
 from lastword.settings.fields import Target
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream

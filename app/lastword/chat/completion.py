@@ -6,19 +6,19 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from lastword.asgi.bridge import hand_over
-from lastword.auth.lending import lent
-from lastword.bodies.long_json import load
-from lastword.bodies.memory import Share
-from lastword.bodies.reader import SMALL_BYTES
 from lastword.chat.calls import write_call
-from lastword.config import Config
-from lastword.http.downstream import ClientRequest
-from lastword.http.errors import HttpError
+from lastword.net.asgi import hand_over
+from lastword.net.bodies.long_json import load
+from lastword.net.bodies.memory import Share
+from lastword.net.bodies.reader import SMALL_BYTES
+from lastword.net.downstream import ClientRequest
+from lastword.net.errors import HttpError
 from lastword.relay.client import Client
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import HOLD_KEEP_ALIVE_SECONDS, Intake
-from lastword.service import Service
+from lastword.runtime.auth.lending import lent
+from lastword.runtime.config import Config
+from lastword.runtime.service import Service
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
 from lastword_harness.frontends.completion import CompletionRequest

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
-from lastword.agents.hosted import HostedAgent
-from lastword.auth.users import User
-from lastword.chat.file_delivery import LoadingModel, TurnFiles
+from lastword.chat.files import LoadingModel, TurnFiles
 from lastword.chat.model import UpstreamModel
-from lastword.config import Config
-from lastword.service import Service
-from lastword.telemetry.origin import ORIGIN, Origin
-from lastword.telemetry.turn_metrics import TurnTally
+from lastword.records.metrics.turns import TurnTally
+from lastword.records.origin import ORIGIN, Origin
+from lastword.runtime.agents.hosted import HostedAgent
+from lastword.runtime.auth.users import User
+from lastword.runtime.config import Config
+from lastword.runtime.service import Service
 from lastword_harness import (
     Agent,
     HarnessError,

@@ -9,13 +9,13 @@ from typing import Any, cast
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from lastword.asgi.bridge import until_disconnect
-from lastword.chat.file_delivery import FileDelivery
-from lastword.compression import slices
-from lastword.interrupts import Interrupt, keep_alive
-from lastword.shutdown import Shutdown
-from lastword.store.database import DatabaseError
-from lastword.store.session_rows import Numbered
+from lastword.chat.files import FileDelivery
+from lastword.chat.store.rows import Numbered
+from lastword.database.connection import DatabaseError
+from lastword.net.asgi import until_disconnect
+from lastword.net.compression import slices
+from lastword.net.timers import Interrupt, keep_alive
+from lastword.runtime.shutdown import Shutdown
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.frontends.base import Encoder

@@ -7,28 +7,28 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from lastword.agents.hosted import HostedAgent
-from lastword.auth.users import User
-from lastword.bodies.memory import Share
 from lastword.chat.actions import check_corrections, has_many_files, make_turn
 from lastword.chat.code_loop import CodeLoop
 from lastword.chat.equipment import Equipment
-from lastword.chat.file_delivery import TurnFiles
+from lastword.chat.files import TurnFiles
 from lastword.chat.live_turn import REPLACED, LiveTurn
 from lastword.chat.page_tools import take_from_page
 from lastword.chat.sessionless import Job, SessionlessTurn, job_for
+from lastword.chat.store.files import SessionFiles
+from lastword.chat.store.leases import Claim, Lease, Leases, SessionChangedError, TooManyTurnsError
+from lastword.chat.store.rows import Numbered, Stored
+from lastword.chat.store.sessions import Sessions
 from lastword.chat.turns import Turns
-from lastword.config import Config
-from lastword.http.errors import HttpError, LimitError
-from lastword.service import Service
+from lastword.database.connection import Database, DatabaseError
+from lastword.database.migrate import NewerDatabaseError
+from lastword.net.bodies.memory import Share
+from lastword.net.errors import HttpError, LimitError
+from lastword.runtime.agents.hosted import HostedAgent
+from lastword.runtime.auth.users import User
+from lastword.runtime.config import Config
+from lastword.runtime.service import Service
 from lastword.settings import Settings
 from lastword.settings.schema import DEFAULT_AGENT
-from lastword.store.database import Database, DatabaseError
-from lastword.store.files import SessionFiles
-from lastword.store.leases import Claim, Lease, Leases, SessionChangedError, TooManyTurnsError
-from lastword.store.migrate import NewerDatabaseError
-from lastword.store.session_rows import Numbered, Stored
-from lastword.store.sessions import Sessions
 from lastword_harness import Session, create_session
 from lastword_harness.frontends.base import (
     Aside,

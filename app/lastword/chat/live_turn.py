@@ -14,11 +14,11 @@ from dataclasses import asdict, replace
 from time import monotonic
 from typing import Any
 
-from lastword.auth.users import User
-from lastword.store.database import DatabaseError
-from lastword.store.leases import Lease, LeaseLostError, Leases
-from lastword.store.references import NewFiles, may_have_files, swap_in_event
-from lastword.store.session_rows import Change, Numbered, count_unchanged
+from lastword.chat.store.leases import Lease, LeaseLostError, Leases
+from lastword.chat.store.references import NewFiles, may_have_files, swap_in_event
+from lastword.chat.store.rows import Change, Numbered, count_unchanged
+from lastword.database.connection import DatabaseError
+from lastword.runtime.auth.users import User
 from lastword_auditor.wire import Outcome
 from lastword_harness import Session, Turn, events
 from lastword_harness.content.messages import calls_of

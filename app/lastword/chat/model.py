@@ -8,11 +8,11 @@ import asyncio
 from dataclasses import replace
 
 from lastword.chat.calls import Written, write_call
-from lastword.config import Config
-from lastword.http.headers import Headers
-from lastword.service import Service
+from lastword.net.headers import Headers
+from lastword.records.origin import Origin
+from lastword.runtime.config import Config
+from lastword.runtime.service import Service
 from lastword.settings.fields import Target
-from lastword.telemetry.origin import Origin
 from lastword.upstream.call import Call, ReceiverStopped
 from lastword.upstream.driver import Driver
 from lastword.upstream.plan import Plan

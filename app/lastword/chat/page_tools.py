@@ -6,9 +6,9 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lastword.agents.hosted import HostedAgent
 from lastword.chat.actions import not_shadowing
-from lastword.http.errors import LimitError
+from lastword.net.errors import LimitError
+from lastword.runtime.agents.hosted import HostedAgent
 from lastword.settings import Settings
 from lastword_harness import HarnessError, Tool
 from lastword_harness.content.messages import well_formed

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, cast
 
-from lastword.agents.hosted import HostedAgent
-from lastword.auth.users import User
 from lastword.chat.actions import check_message
 from lastword.chat.live_turn import SHUT_DOWN, without_details
 from lastword.chat.page_tools import FromPage
+from lastword.chat.store.rows import Numbered
+from lastword.runtime.agents.hosted import HostedAgent
+from lastword.runtime.auth.users import User
 from lastword.settings import Settings
-from lastword.store.session_rows import Numbered
 from lastword_auditor.wire import Outcome
 from lastword_harness import Agent, HarnessError, Session, Tool, Turn, events
 from lastword_harness.content.messages import parts_of, text_of

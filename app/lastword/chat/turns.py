@@ -8,14 +8,14 @@ from contextlib import aclosing, suppress
 from time import monotonic
 from typing import Any
 
-from lastword.bodies.memory import Share
 from lastword.chat.live_turn import LiveTurn
 from lastword.chat.sessionless import SessionlessTurn
-from lastword.shutdown import Shutdown
-from lastword.store.database import DatabaseError
-from lastword.store.leases import Lease, LeaseLostError, Leases
-from lastword.store.session_rows import Numbered
-from lastword.store.sessions import Sessions
+from lastword.chat.store.leases import Lease, LeaseLostError, Leases
+from lastword.chat.store.rows import Numbered
+from lastword.chat.store.sessions import Sessions
+from lastword.database.connection import DatabaseError
+from lastword.net.bodies.memory import Share
+from lastword.runtime.shutdown import Shutdown
 from lastword_harness import events
 from lastword_harness.support.hosting import Hosting
 

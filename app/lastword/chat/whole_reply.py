@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from lastword.asgi.bridge import until_disconnect
 from lastword.chat.event_stream import with_ending
-from lastword.store.session_rows import Numbered
+from lastword.chat.store.rows import Numbered
+from lastword.net.asgi import until_disconnect
 from lastword_harness import events
 from lastword_harness.frontends.base import StreamStart
 from lastword_harness.frontends.native import INTERNAL_EVENTS, public_event

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
 
-from lastword import hangups
+from lastword.process import hangups
 
 COMMANDS = {
     "serve": "Relay requests to LLM providers, and audit every reply.",
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.set_defaults(run=module.run)
     args = parser.parse_args(words or ["--help"])
     if is_server:
-        from lastword.standard_output import keep_for_log
+        from lastword.records.standard_output import keep_for_log
 
         keep_for_log()
     try:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from lastword.captures.capture import CaptureError, parse_capture
 from lastword.cli.saved_replies import MAX_CAPTURE_BYTES, read_saved_reply
+from lastword.records.captures.capture import CaptureError, parse_capture
 from lastword_auditor.wire import (
     DEFAULT_DIALECT,
     DIALECTS,

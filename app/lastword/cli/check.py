@@ -49,7 +49,7 @@ def _guessed_versions(settings: Settings) -> list[str]:
 def _agents(settings: Settings) -> list[str]:
     if not settings.agents:
         return []
-    from lastword.agents.loading import load_agents
+    from lastword.runtime.agents.loading import load_agents
     from lastword_harness.tools.base import ToolSource
 
     rows = [("agent", "model", "tools")]

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lastword.captures.capture import Capture, CaptureError, parse_capture
 from lastword.drill.faults import TRANSIT_FAULTS, Fault
 from lastword.drill.orders import READERS, BadRequest, Order, Orders, number_reader, read_fault
 from lastword.drill.scripts import script_of
 from lastword.drill.server import Drill, serve
+from lastword.records.captures.capture import Capture, CaptureError, parse_capture
 
 BACKLOG = 4096
 

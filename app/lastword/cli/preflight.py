@@ -5,14 +5,14 @@ from contextlib import closing
 
 import httpx
 
-from lastword.auth.tokens import access_tokens
+from lastword.database.connection import Database, DatabaseError
+from lastword.database.migrate import NewerDatabaseError
+from lastword.net.transport import make_ssl_context, open_transport
+from lastword.records.stream_log import writer
+from lastword.records.traces.variables import trace_warnings
+from lastword.runtime.auth.tokens import access_tokens
 from lastword.settings import Settings, SettingsError
 from lastword.settings.checks import find_surprises
-from lastword.store import stream_log
-from lastword.store.database import Database, DatabaseError
-from lastword.store.migrate import NewerDatabaseError
-from lastword.telemetry.otel_variables import trace_warnings
-from lastword.transport import make_ssl_context, open_transport
 
 
 def prepare(settings: Settings) -> list[str]:
@@ -37,7 +37,7 @@ def check(settings: Settings) -> list[str]:
             raise SettingsError(str(error)) from None
     warnings = [*find_surprises(settings, os.environ), *trace_warnings(os.environ)]
     if settings.agents:
-        from lastword.agents.loading import load_agents, missing_keys
+        from lastword.runtime.agents.loading import load_agents, missing_keys
 
         warnings += missing_keys(load_agents(settings, os.environ), settings, os.environ)
     return warnings
@@ -50,7 +50,7 @@ def _migrate(settings: Settings) -> list[str]:
             settings.database.get_secret_value(), "sessions"
         )
     if settings.stream_log:
-        databases["the stream log will drop its records"] = stream_log.open_database(settings)
+        databases["the stream log will drop its records"] = writer.open_database(settings)
     for consequence, database in databases.items():
         with closing(database):
             try:

@@ -4,9 +4,9 @@ import json
 import re
 from dataclasses import dataclass
 
-from lastword.captures.capture import CaptureError
-from lastword.compression import inflate_whole
-from lastword.text_files import to_utf8
+from lastword.net.compression import inflate_whole
+from lastword.records.captures.capture import CaptureError
+from lastword.settings.text_files import to_utf8
 from lastword_auditor.wire import (
     DEFAULT_DIALECT,
     DIALECTS,

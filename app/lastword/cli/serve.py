@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lastword import server
-from lastword.auth.tokens import access_tokens
 from lastword.cli.preflight import check, keep_token, prepare
+from lastword.process import server
+from lastword.runtime.auth.tokens import access_tokens
 from lastword.settings import Settings, SettingsError, load_settings
 from lastword.settings.fields import DEFAULT_SEGMENTS
 from lastword.settings.schema import DEFAULT_UPSTREAM, MODES

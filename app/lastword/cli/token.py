@@ -3,9 +3,9 @@
 import argparse
 import os
 
-from lastword.auth.tokens import access_tokens, new_token, token_file
 from lastword.cli import serve
 from lastword.cli.serve import BAD_SETTINGS, flags_in, say
+from lastword.runtime.auth.tokens import access_tokens, new_token, token_file
 from lastword.settings import SettingsError
 from lastword.settings.sources import load_unchecked
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice, pairwise
 from typing import Literal
 
-from lastword.captures.capture import Capture
 from lastword.drill.answers import Answer, compose
 from lastword.drill.dialects.base import OVERLOADED, DrillDialect, Json, encode
 from lastword.drill.faults import Fault
 from lastword.drill.orders import Order
+from lastword.records.captures.capture import Capture
 from lastword_auditor.wire import Ending
 
 End = Literal["finish", "drop", "stall"]

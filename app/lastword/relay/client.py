@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
-from lastword.http.downstream import Downstream
-from lastword.http.errors import HttpError, format_error
-from lastword.http.headers import STREAM_ID, Headers, date_header, without
-from lastword.interrupts import TimeoutQueue
+from lastword.net.downstream import Downstream
+from lastword.net.errors import HttpError, format_error
+from lastword.net.headers import STREAM_ID, Headers, date_header, without
+from lastword.net.timers import TimeoutQueue
 from lastword_auditor.wire import Dialect
 
 _NO_BODY = (204, 304)

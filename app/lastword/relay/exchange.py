@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from lastword.bodies.memory import Share
-from lastword.http.downstream import ClientLeft, Downstream
-from lastword.http.errors import HttpError, LimitError
-from lastword.http.headers import find
-from lastword.interrupts import Interrupt
+from lastword.net.bodies.memory import Share
+from lastword.net.downstream import ClientLeft, Downstream
+from lastword.net.errors import HttpError, LimitError
+from lastword.net.headers import find
+from lastword.net.timers import Interrupt
+from lastword.records.record import Record
 from lastword.relay.client import Client
 from lastword.relay.intake import Intake
 from lastword.relay.writer import Writer
-from lastword.service import Service
-from lastword.shutdown import shutting_down
-from lastword.telemetry.record import Record
+from lastword.runtime.service import Service
+from lastword.runtime.shutdown import shutting_down
 from lastword.upstream.driver import Driver
 from lastword.upstream.plan import Plan
 from lastword.upstream.recorder import Recorder

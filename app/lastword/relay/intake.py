@@ -7,18 +7,18 @@ from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from lastword.auth.lending import for_fallback, with_key
-from lastword.bodies.memory import Share
-from lastword.bodies.reader import BodyReader
-from lastword.config import Config
-from lastword.http import headers, site
-from lastword.http.downstream import ClientRequest
-from lastword.http.errors import HttpError
+from lastword.net import headers, site
+from lastword.net.bodies.memory import Share
+from lastword.net.bodies.reader import BodyReader
+from lastword.net.downstream import ClientRequest
+from lastword.net.errors import HttpError
+from lastword.records.origin import origin_of
 from lastword.relay.client import Client
 from lastword.relay.delivery.failure import unaudited_stream
 from lastword.relay.routes import prefix_of, route
+from lastword.runtime.auth.lending import for_fallback, with_key
+from lastword.runtime.config import Config
 from lastword.settings.schema import MODES
-from lastword.telemetry.origin import origin_of
 from lastword.upstream.call import NOT_GENERATION, Call
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
-from lastword.http.downstream import ClientRequest
-from lastword.http.errors import HttpError
-from lastword.http.headers import as_text
+from lastword.net.downstream import ClientRequest
+from lastword.net.errors import HttpError
+from lastword.net.headers import as_text
 from lastword.settings.fields import DEFAULT_SEGMENTS, OWN_SEGMENTS
 from lastword.settings.schema import DEFAULT_UPSTREAM
 from lastword.upstream.upstream import Upstream

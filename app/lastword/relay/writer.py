@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from time import monotonic
 
-from lastword.bodies.memory import Share
-from lastword.http.headers import Headers
-from lastword.interrupts import keep_alive
-from lastword.memory import MemoryBudget
+from lastword.net.bodies.memory import Share
+from lastword.net.budget import MemoryBudget
+from lastword.net.headers import Headers
+from lastword.net.timers import keep_alive
 from lastword.relay.client import Client
 from lastword.relay.delivery.base import ClientHas, Commit, Delivery, DeliveryTerms, Fail, Stop
 from lastword.relay.delivery.guard import Guard, Hold

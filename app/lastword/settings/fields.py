@@ -20,9 +20,9 @@ from pydantic import (
     ValidationInfo,
 )
 
-from lastword.http.headers import TOKEN, can_cross
-from lastword.price_list import NO_LIST, provider_names
-from lastword.text_files import expand_home
+from lastword.net.headers import TOKEN, can_cross
+from lastword.settings.price_list import NO_LIST, provider_names
+from lastword.settings.text_files import expand_home
 from lastword_auditor.wire import DIALECTS, SAYABLE, mistake_in
 
 # The first path segments of the service's own routes.

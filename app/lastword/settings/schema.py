@@ -48,7 +48,7 @@ from lastword.settings.fields import (
     VariableName,
     one_of,
 )
-from lastword.text_files import read_secret, secret_in
+from lastword.settings.text_files import read_secret, secret_in
 from lastword_auditor.wire import (
     DEFAULT_DIALECT,
     DIALECTS,

@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails
 
 from lastword.settings.checks import find_mistakes
 from lastword.settings.schema import DEFAULT_UPSTREAM, Policy, Settings
+from lastword.settings.text_files import expand_home, read_secret, to_text
 from lastword.settings.variables import KUBERNETES_LINK, PREFIX, misspelt_variables
-from lastword.text_files import expand_home, read_secret, to_text
 
 DEFAULT_FILE = Path("lastword.toml")
 MAX_FILE_BYTES = 4 << 20

@@ -4,15 +4,11 @@ import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from time import monotonic, time
 
-from lastword.captures.recording import Recording
-from lastword.compression import Inflater, UnknownEncodingError
-from lastword.http import headers
-from lastword.interrupts import Interrupt
-from lastword.memory import MemoryBudget
-from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.origin import Span
-from lastword.telemetry.summary import NotRetried
-from lastword.transport.base import (
+from lastword.net import headers
+from lastword.net.budget import MemoryBudget
+from lastword.net.compression import Inflater, UnknownEncodingError
+from lastword.net.timers import Interrupt
+from lastword.net.transport.base import (
     ConnectError,
     ConnectTimeoutError,
     IncomingReply,
@@ -22,6 +18,10 @@ from lastword.transport.base import (
     RequestBody,
     TransportError,
 )
+from lastword.records.captures.recording import Recording
+from lastword.records.metrics.registry import Metrics
+from lastword.records.origin import Span
+from lastword.records.summary import NotRetried
 from lastword.upstream.aws.failures import SigningError, hint_at_signing
 from lastword.upstream.call import Call, Receiver, ReceiverStopped
 from lastword.upstream.tap import Tap

@@ -5,9 +5,9 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from lastword.bodies.long_json import is_long
-from lastword.http.headers import Headers, find
-from lastword.transport.base import IncomingReply, OutgoingRequest, RequestBody
+from lastword.net.bodies.long_json import is_long
+from lastword.net.headers import Headers, find
+from lastword.net.transport.base import IncomingReply, OutgoingRequest, RequestBody
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (
     Audit,

@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import suppress
 
-from lastword.interrupts import Interrupt
-from lastword.memory import MemoryBudget
-from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.origin import Span
-from lastword.telemetry.summary import NotRetried
+from lastword.net.budget import MemoryBudget
+from lastword.net.timers import Interrupt
+from lastword.records.metrics.registry import Metrics
+from lastword.records.origin import Span
+from lastword.records.summary import NotRetried
 from lastword.upstream.attempt import Attempt
 from lastword.upstream.call import Receiver
 from lastword.upstream.plan import Plan

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
 
-from lastword.http.errors import HttpError
-from lastword.telemetry.metrics import Metrics
-from lastword.telemetry.summary import NotRetried
+from lastword.net.errors import HttpError
+from lastword.records.metrics.registry import Metrics
+from lastword.records.summary import NotRetried
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import ReplayLimits, Result, ResultKind, retry_wait

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from lastword.captures.capture import Capture, End, Head, Terms
-from lastword.captures.recording import Evidence, secrets_in, shown_headers
-from lastword.http.headers import provider_request_id
-from lastword.telemetry.labels import without_account
-from lastword.telemetry.origin import Origin
-from lastword.telemetry.record import AttemptRecord, Record, new_id
+from lastword.net.headers import provider_request_id
+from lastword.records.captures.capture import Capture, End, Head, Terms
+from lastword.records.captures.recording import Evidence, secrets_in, shown_headers
+from lastword.records.labels import without_account
+from lastword.records.origin import Origin
+from lastword.records.record import AttemptRecord, Record, new_id
 from lastword.upstream.attempt import Attempt
 from lastword_auditor.wire import (
     Blame,

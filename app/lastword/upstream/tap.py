@@ -5,8 +5,8 @@ import logging
 from collections.abc import AsyncIterable, AsyncIterator
 from typing import TypeAlias
 
-from lastword.captures.recording import Recording
-from lastword.compression import CorruptBodyError, Inflater
+from lastword.net.compression import CorruptBodyError, Inflater
+from lastword.records.captures.recording import Recording
 from lastword_auditor.wire import Audit, FinishCause, Judged, Kind, Options, Report
 
 Chunks: TypeAlias = AsyncIterable[bytes]

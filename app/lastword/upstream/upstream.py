@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import httpx
 
-from lastword.http.errors import HttpError
-from lastword.http.headers import Headers
-from lastword.interrupts import TimeoutQueue
+from lastword.net.errors import HttpError
+from lastword.net.headers import Headers
+from lastword.net.timers import TimeoutQueue
+from lastword.net.transport import make_ssl_context, open_transport
+from lastword.records.prices import Prices
 from lastword.settings import UpstreamSettings
-from lastword.telemetry.prices import Prices
-from lastword.transport import make_ssl_context, open_transport
 from lastword_auditor.wire import DIALECTS, PROVIDERS, Dialect, Options, Timeouts
 from lastword_harness.models.profile import Profile, credential
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from lastword.http.errors import HttpError
+from lastword.net.errors import HttpError
 
 STATIC = Path(__file__).with_name("static")
 ALIASES = {

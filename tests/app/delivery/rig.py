@@ -4,8 +4,8 @@ import json
 
 import httpx
 
-from lastword.http.errors import format_error
-from lastword.memory import MemoryBudget
+from lastword.net.budget import MemoryBudget
+from lastword.net.errors import format_error
 from lastword.relay.delivery.base import ClientHas, Commit, DeliveryTerms, Fail, Pad, Stop
 from lastword.relay.delivery.held import Held
 from lastword.upstream.tap import Tap

@@ -1,6 +1,6 @@
 import pytest
 
-from lastword.transport import make_ssl_context
+from lastword.net.transport import make_ssl_context
 from tests.app.transport.rig import Rig
 from tests.support.forward_proxy import ForwardProxy
 from tests.support.tls import Authority

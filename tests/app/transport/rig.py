@@ -11,8 +11,8 @@ import inspect
 import httpx
 import pytest
 
-from lastword.transport import open_transport
-from lastword.transport.base import OutgoingRequest, TransportError
+from lastword.net.transport import open_transport
+from lastword.net.transport.base import OutgoingRequest, TransportError
 from tests.support.upstream import Reply, eventually
 
 DIRECT = ["direct", "direct-tls"]

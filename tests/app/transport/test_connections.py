@@ -8,14 +8,10 @@ import threading
 
 import pytest
 
-from lastword.transport import pool
-from lastword.transport.base import (
-    ConnectError,
-    ConnectTimeoutError,
-    ProtocolError,
-)
-from lastword.transport.connection import UpstreamConnection
-from lastword.transport.dial import Route
+from lastword.net.transport import pool
+from lastword.net.transport.base import ConnectError, ConnectTimeoutError, ProtocolError
+from lastword.net.transport.connection import UpstreamConnection
+from lastword.net.transport.dial import Route
 from tests.app.transport.rig import (
     ALL,
     DIRECT,

@@ -6,10 +6,7 @@ import socket
 import httpx
 import pytest
 
-from lastword.transport.base import (
-    ConnectError,
-    ConnectTimeoutError,
-)
+from lastword.net.transport.base import ConnectError, ConnectTimeoutError
 from tests.app.transport.rig import (
     MEGABYTE,
     OK,

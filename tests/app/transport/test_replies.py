@@ -5,11 +5,8 @@ import threading
 
 import pytest
 
-from lastword.transport.base import (
-    ProtocolError,
-    ReadError,
-)
-from lastword.transport.response import MAX_HEAD_BYTES, MAX_PUSHED_BYTES, MAX_TURN_BYTES
+from lastword.net.transport.base import ProtocolError, ReadError
+from lastword.net.transport.response import MAX_HEAD_BYTES, MAX_PUSHED_BYTES, MAX_TURN_BYTES
 from tests.app.transport.rig import (
     ALL,
     CHUNKED,

@@ -6,9 +6,7 @@ import threading
 
 import pytest
 
-from lastword.transport.base import (
-    InvalidRequestError,
-)
+from lastword.net.transport.base import InvalidRequestError
 from tests.app.transport.rig import (
     ALL,
     DIRECT,

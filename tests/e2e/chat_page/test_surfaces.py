@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from lastword.demo.agents import DELIVERY_FORM
+from lastword.cli.demo.agents import DELIVERY_FORM
 from tests.e2e.chat_page.forms import (
     bound,
     call,

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from lastword.http.errors import HttpError
-from lastword.http.headers import Headers, find
+from lastword.net.errors import HttpError
+from lastword.net.headers import Headers, find
 from lastword.relay.delivery.held import Held
 from lastword_auditor.wire import (
     OUTPUT,

@@ -1,6 +1,6 @@
 """A failed attempt in words and a status, for a client that gets none of the upstream's."""
 
-from lastword.http.errors import HttpError
+from lastword.net.errors import HttpError
 from lastword_auditor.wire import Ending, FinishCause, Outcome, Result, ResultKind
 
 _WHAT_HAPPENED = {

@@ -13,8 +13,8 @@ A reply that is not streamed is never padded by us. If its upstream pads it, tha
 from codecs import BOM_UTF8
 from collections import deque
 
-from lastword.http import headers
-from lastword.http.errors import HttpError, format_error
+from lastword.net import headers
+from lastword.net.errors import HttpError, format_error
 from lastword.relay.delivery.base import (
     BODY,
     ERROR,

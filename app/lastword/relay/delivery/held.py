@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from lastword.memory import MemoryBudget
+from lastword.net.budget import MemoryBudget
 from lastword_auditor.wire import Ending
 
 PIECE_BYTES = 64 << 10

@@ -1,6 +1,6 @@
 """The `observe` mode: the upstream's bytes, unchanged, as they arrive."""
 
-from lastword.http.headers import Headers, find
+from lastword.net.headers import Headers, find
 from lastword.relay.delivery.base import (
     BODY,
     ClientHas,

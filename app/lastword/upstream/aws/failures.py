@@ -3,7 +3,7 @@
 import functools
 import logging
 
-from lastword.http.headers import Headers, find
+from lastword.net.headers import Headers, find
 
 _HINT = (
     "a signature for Lastword's address is not valid at upstream {}: "

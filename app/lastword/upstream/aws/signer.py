@@ -8,7 +8,7 @@ import httpx
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 
-from lastword.http.headers import Headers
+from lastword.net.headers import Headers
 from lastword.upstream.aws.credentials import Credentials
 from lastword.upstream.aws.failures import SigningError
 

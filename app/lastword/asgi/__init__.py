@@ -1,1 +1,0 @@
-"""How FastAPI answers a `Request`: `bridge` calls it, and `downstream` is for its routes."""

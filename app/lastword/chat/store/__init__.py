@@ -1,0 +1,1 @@
+"""Sessions in the database, with their events, their files and their turns' leases."""

@@ -1,1 +1,0 @@
-"""Traffic from a drill through a real proxy, to show Lastword at work without a key."""

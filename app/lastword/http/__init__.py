@@ -1,1 +1,0 @@
-"""HTTP as the relay sees it, apart from its socket: a request, and a way to answer."""

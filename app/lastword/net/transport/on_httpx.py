@@ -1,0 +1,152 @@
+"""The transport through a SOCKS or an https:// proxy: stock httpx, held to our promises.
+
+Each request borrows a stock transport that holds a single connection. Closing that transport is
+the only way to free a tunnel that failed or was cancelled half-built, and httpx's own pool slows
+down with every connection that it holds.
+"""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import httpx
+
+from lastword.net.headers import Headers
+from lastword.net.transport.base import (
+    ConnectError,
+    ConnectTimeoutError,
+    IncomingReply,
+    InvalidRequestError,
+    OutgoingRequest,
+    ProtocolError,
+    PulledBody,
+    ReadError,
+    TransportError,
+)
+from lastword.net.transport.dial import enable_tcp_keepalive
+from lastword.net.transport.pool import CAUTIOUS_IDLE_SECONDS, MAX_IDLE_CONNECTIONS
+
+
+class HttpxTransport:
+    """A `Transport`, whose docstrings say what its methods do."""
+
+    is_proxied = True
+
+    def __init__(self, url: httpx.URL, ssl_context: ssl.SSLContext, proxy: httpx.Proxy) -> None:
+        self._url = url
+        self._ssl_context = ssl_context
+        self._proxy = proxy
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._closed = False
+
+    async def send(self, request: OutgoingRequest, connect_timeout: float) -> IncomingReply:
+        stock = self._idle.pop() if self._idle else self._open_stock()
+        try:
+            response = await _send(stock, self._url, request, connect_timeout)
+        except BaseException:
+            await stock.aclose()
+            raise
+        return _HttpxReply(response, lambda: self._give_back(stock))
+
+    async def aclose(self) -> None:
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    def _open_stock(self) -> httpx.AsyncHTTPTransport:
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=CAUTIOUS_IDLE_SECONDS)
+        return httpx.AsyncHTTPTransport(verify=self._ssl_context, proxy=self._proxy, limits=limits)
+
+    async def _give_back(self, stock: httpx.AsyncHTTPTransport) -> None:
+        if self._closed or len(self._idle) >= MAX_IDLE_CONNECTIONS:
+            await stock.aclose()
+        else:
+            self._idle.append(stock)
+
+
+async def _send(
+    stock: httpx.AsyncHTTPTransport, url: httpx.URL, request: OutgoingRequest, timeout: float
+) -> httpx.Response:
+    """Send it, with all that comes before its first byte counted as connecting."""
+    deadline = asyncio.timeout(timeout)
+    connected = False
+
+    async def follow(event: str, details: dict[str, Any]) -> None:
+        nonlocal connected
+        if event.endswith("connect_tcp.complete"):
+            enable_tcp_keepalive(details["return_value"].get_extra_info("socket"))
+        elif event.endswith("send_request_headers.started"):
+            connected = details["request"].method != b"CONNECT"
+            if connected and not deadline.expired():
+                deadline.reschedule(None)
+
+    upload, extensions = _HttpxUpload(request), {"trace": follow}
+    outgoing = httpx.Request(
+        request.method, url, headers=request.headers, stream=upload, extensions=extensions
+    )
+    outgoing.url = _ExactURL(url, request.target)
+    try:
+        async with deadline:
+            return await stock.handle_async_request(outgoing)
+    except httpx.LocalProtocolError:
+        # httpx's message quotes the header or target, which may hold a key.
+        raise InvalidRequestError("the request is not valid HTTP") from None
+    except (httpx.TransportError, OSError) as error:
+        if deadline.expired():
+            raise ConnectTimeoutError(f"no connection through the proxy in {timeout} s") from None
+        if not connected:
+            raise ConnectError(f"cannot connect through the proxy: {error}") from error
+        if isinstance(error, httpx.TransportError | ssl.SSLError):
+            raise _as_ours(error) from error
+        raise  # it is the upload's own
+
+
+def _as_ours(error: Exception) -> TransportError:
+    return (ProtocolError if isinstance(error, httpx.ProtocolError) else ReadError)(str(error))
+
+
+class _ExactURL(httpx.URL):
+    """Carries the target unchanged. As an extension it would replace CONNECT's target too."""
+
+    def __init__(self, url: httpx.URL, target: bytes) -> None:
+        super().__init__(url)
+        self._target = target
+
+    @property
+    def raw_path(self) -> bytes:
+        return self._target
+
+
+class _HttpxUpload(httpx.AsyncByteStream):
+    def __init__(self, request: OutgoingRequest) -> None:
+        self._request = request
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._request.pieces()
+
+
+class _HttpxReply(PulledBody):
+    def __init__(self, response: httpx.Response, give_back: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(_chunks_of(response))
+        if "transfer-encoding" in response.headers:  # chunks overrule a length
+            response.headers.pop("content-length", None)
+        self.status = response.status_code
+        self.headers: Headers = response.headers.raw
+        self._response = response
+        self._give_back: Callable[[], Awaitable[None]] | None = give_back
+
+    async def aclose(self) -> None:
+        give_back, self._give_back = self._give_back, None
+        if give_back is not None:
+            await self._response.aclose()
+            await give_back()
+
+
+async def _chunks_of(response: httpx.Response) -> AsyncIterator[bytes]:
+    assert isinstance(response.stream, httpx.AsyncByteStream)
+    try:
+        async for chunk in response.stream:
+            yield chunk
+    except (httpx.TransportError, ssl.SSLError) as error:  # httpx lets the latter through
+        raise _as_ours(error) from error

@@ -1,0 +1,84 @@
+"""On SIGHUP, new requests get a new config. Those under way end on the one that they took."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from typing import TypeAlias
+
+from lastword.process import hangups
+from lastword.process.stderr_log import set_level
+from lastword.runtime.agents.imports import changed_files
+from lastword.runtime.config import Config, build_config
+from lastword.runtime.service import Service
+from lastword.settings import Settings, SettingsError
+from lastword.settings.restart import without_restart
+
+Reread: TypeAlias = Callable[[], tuple[Settings, list[str]]]  # with warnings
+
+_POLL_SECONDS = 0.25
+logger = logging.getLogger(__name__)
+
+
+class Reloader:
+    def __init__(self, service: Service, reread: Reread) -> None:
+        self._service = service
+        self._reread = reread
+        self._asked = asyncio.Event()  # so signals that come together make one reload
+        self._retired: list[Config] = []
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        hangups.take(lambda: loop.call_soon_threadsafe(self._asked.set))
+        try:
+            async with asyncio.TaskGroup() as retiring:
+                while True:
+                    await self._asked.wait()
+                    self._asked.clear()
+                    if old := await self._reload():
+                        self._retired.append(old)
+                        retiring.create_task(self._retire(old))
+        finally:
+            hangups.take(None)
+            while self._retired:
+                await self._close(self._retired[0])
+
+    async def _reload(self) -> Config | None:
+        """Gives the config that was replaced."""
+        service, old = self._service, self._service.config
+        try:
+            new, warnings = await asyncio.to_thread(self._build, old)
+        except Exception as error:
+            service.metrics.count_reload("refused")
+            is_mistake = isinstance(error, SettingsError)
+            why = "; ".join(str(error).splitlines()) if is_mistake else type(error).__name__
+            logger.error("the settings were not reloaded: %s", why, exc_info=not is_mistake)
+            return None
+        service.adopt(new)
+        set_level(new.settings.log_level)
+        for warning in warnings:
+            logger.warning("%s", warning)
+        logger.info("the settings were reloaded")
+        service.metrics.count_reload("done")
+        return old
+
+    def _build(self, old: Config) -> tuple[Config, list[str]]:
+        wanted, warnings = self._reread()
+        settings, kept = without_restart(old.settings, wanted)
+        if waiting := [*kept, *changed_files()]:
+            warnings.append(f"these changes need a restart: {', '.join(waiting)}")
+        return build_config(settings, os.environ, old), warnings
+
+    async def _retire(self, old: Config) -> None:
+        for _ in ("its requests", "the turns that those began"):
+            users = self._service.open_work()
+            while users := users & self._service.open_work():
+                await asyncio.sleep(_POLL_SECONDS)
+        await self._close(old)
+
+    async def _close(self, old: Config) -> None:
+        self._retired = [config for config in self._retired if config is not old]
+        try:
+            await old.close_except(self._service.config, *self._retired)
+        except Exception:
+            logger.exception("the old settings' connections could not be closed")

@@ -1,0 +1,316 @@
+"""The Prometheus metrics. They are touched when a reply starts and ends, never for an event."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from typing import Any
+
+from lastword.records.labels import OTHER, LabelSet, without_account
+from lastword.records.metrics.families import Family, Kind, Value, in_memory
+from lastword.records.metrics.workers import SharedFolder
+from lastword.records.record import AttemptRecord, Record
+from lastword.records.sink import Sink
+from lastword.records.summary import AttemptSummary, Stream
+from lastword_auditor.wire import ANSWERS, Blame, Outcome, Report
+
+MAX_CALLER_SERIES = 1000  # combinations of upstream, model and caller
+MAX_ERROR_TYPES = 100
+MAX_UPSTREAMS = 10_000  # that are warned of
+MAX_TOOLS = 500
+UNNAMED = "unnamed"
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")
+_ANSWERS = tuple(outcome for outcome in Outcome if outcome in ANSWERS)
+_FAILURES = tuple(outcome for outcome in Outcome if outcome not in _ANSWERS)
+_ENDINGS = (
+    *((outcome, Blame.NOBODY) for outcome in _ANSWERS),
+    *((outcome, Blame.PROVIDER) for outcome in _FAILURES),
+    (Outcome.ERROR, Blame.CALLER),
+    (Outcome.CANCELLED, Blame.CALLER),
+    (Outcome.ERROR, Blame.LASTWORD),
+    (Outcome.INVALID, Blame.LASTWORD),
+)
+
+
+class Metrics:
+    def __init__(self, upstreams: Collection[str], max_models: int) -> None:
+        self._folder = SharedFolder.of_this_worker()
+        self.is_shared = self._folder is not None
+        self._label_sets: list[LabelSet] = []
+        self._in_flight: list[Value] = []
+        self._mending = threading.Lock()  # the cost meter's thread makes series too
+        self.mend_files()
+        self.families: list[Family] = []
+
+        def family(kind: Kind, name: str, about: str, labels: str) -> Family:
+            made = Family(kind, f"lastword_{name}", about, labels.split(), self._new_value)
+            self.families.append(made)
+            return made
+
+        def counter(name: str, about: str, labels: str) -> Callable[..., Value]:
+            return family("counter", name, about, labels).value
+
+        def histogram(name: str, about: str, labels: str = "upstream model") -> Family:
+            return family("histogram", name, about, labels)
+
+        self._outcomes = counter(
+            "outcomes_total",
+            "Attempts at an upstream, by how they ended.",
+            "upstream dialect model streamed source outcome fault",
+        )
+        self._deliveries = counter(
+            "deliveries_total",
+            "Client requests, by what the client finally got.",
+            "upstream model caller outcome rescued",
+        )
+        self._silent_failures = counter(
+            "silent_failures_total",
+            "Attempts that failed through the upstream's fault, though HTTP reported success.",
+            "upstream model outcome",
+        )
+        self._lost_answers = counter(
+            "lost_answers_total",
+            "Client requests left with no answer, neither by the client's fault nor by a shutdown.",
+            "upstream model outcome silent",
+        )
+        self._left_in_silence = counter(
+            "left_in_silence_total",
+            "Streams that the client left while the upstream had long been silent.",
+            "upstream model",
+        )
+        self._errors = counter("errors_total", "Errors and timeouts, by type.", "upstream type")
+        self._diagnostics = counter("diagnostics_total", "The auditor's findings.", "upstream code")
+        self._tokens = counter(
+            "tokens_total",
+            "Tokens, counted alike in every dialect. Input and output include the other kinds.",
+            "upstream model kind outcome estimated",
+        )
+        self._dollars = counter(
+            "cost_dollars_total",
+            "What attempts cost, by how they ended.",
+            "upstream model caller outcome retried estimated",
+        )
+        self._unpriced = counter(
+            "unpriced_total", "Attempts that used tokens with no known price.", "upstream model"
+        )
+        self._decisions = counter(
+            "retry_decisions_total", "What was done about a failing upstream.", "upstream decision"
+        )
+        self._dropped = counter("dropped_records_total", "Records that a sink lost.", "sink")
+        self._refusals = counter("refusals_total", "Clients that were refused at a limit.", "limit")
+        self._unaudited = counter("unaudited_total", "Streams in no known dialect.", "upstream")
+        self._first_content = histogram("first_content_seconds", "Wait for the first content.")
+        self._duration = histogram("duration_seconds", "Length of an attempt.")
+        self._longest_gap = histogram("longest_gap_seconds", "Longest pause once content began.")
+        self._turns = counter("turns_total", "Agents' turns, by how they ended.", "agent outcome")
+        self._rounds = counter("rounds_total", "Model calls in agents' turns.", "agent outcome")
+        self._tool_calls = counter("tool_calls_total", "Agents' tool calls.", "agent tool result")
+        self.mcp_left_out = counter(
+            "mcp_left_out_total", "Turns without an optional MCP server's tools.", "agent server"
+        )
+        self._turn_duration = histogram("turn_seconds", "Length of an agent's turn.", "agent")
+        self.in_flight = family(
+            "gauge", "streams_in_flight", "Generation attempts under way.", "upstream"
+        ).value
+        self._reloads = counter("reloads_total", "Reloads of the settings, by worker.", "result")
+        for result in ("done", "refused"):
+            self._reloads(result)
+        for name in upstreams:
+            self.admit_upstream(name)
+
+        self._models = cache(lambda upstream: self._label_set(f"models-{upstream}", max_models))
+        self._tools = self._label_set("tools", MAX_TOOLS)
+        self._callers = self._label_set("callers", MAX_CALLER_SERIES)
+        self._payers = self._label_set("payers", MAX_CALLER_SERIES)
+        self._error_types = self._label_set("error-types", MAX_ERROR_TYPES)
+        self._with_unaudited = self._label_set("unaudited", MAX_UPSTREAMS)
+        self._start_outcomes = cache(self._start_outcomes_at_zero)
+        self._start_deliveries = cache(self._start_deliveries_at_zero)
+        self.mend_files()  # to learn which files are ours
+
+    def exposition(self) -> bytes:
+        if self._folder is None:
+            return b"".join(each.text(each.rows()) for each in self.families)
+        rows = self._folder.added_up(self.families)
+        return b"".join(each.text(rows[each.name]) for each in self.families)
+
+    def mend_files(self) -> None:
+        """With workers, call it now and then: a scrape reaches only one of them."""
+        if self._folder is None:
+            return
+        with self._mending:
+            if self._folder.has_lost_files():
+                levels = [gauge.get() for gauge in self._in_flight]
+                self._folder.start_again()
+                for gauge, level in zip(self._in_flight, levels, strict=True):
+                    gauge.set(level)
+                for labels in self._label_sets:
+                    labels.start_again()
+                self._folder.has_lost_files()  # to learn of the new ones
+
+    def admit_upstream(self, upstream: str) -> None:
+        self._unaudited(upstream)
+        if (gauge := self.in_flight(upstream)) not in self._in_flight:
+            self._in_flight.append(gauge)
+
+    def count_reload(self, result: str) -> None:
+        self._reloads(result).inc(1)
+
+    def count_refusal(self, limit: str) -> None:
+        self._refusals(limit).inc(1)
+
+    def count_unaudited(self, upstream: str) -> bool:
+        """Whether it is the upstream's first, in any worker."""
+        self._unaudited(upstream).inc(1)
+        is_first = upstream not in self._with_unaudited
+        return is_first and self._with_unaudited.admit(upstream) == upstream
+
+    def dropped_records(self, sink: str) -> Value:
+        return self._dropped(sink)
+
+    def note_decision(self, upstream: str, decision: str) -> None:
+        self._decisions(upstream, decision).inc(1)
+
+    def admit(self, upstream: str, dialect: str, model: str | None, source: str) -> None:
+        """An upstream has answered 2xx for this model, so its name is no junk."""
+        label = self._model_label(upstream, without_account(model), accepted=True)
+        self._start_outcomes(upstream, dialect, label, source)
+
+    def count(self, record: Record) -> None:
+        for attempt in record.attempts:
+            if attempt.report is not None:
+                self._count_attempt(record, attempt, attempt.report)
+        if record.outcome is not None and record.upstream is not None:
+            self._count_delivery(record, record.upstream)
+
+    def count_costs(self, streams: Iterable[Stream]) -> None:
+        """A batch at a time, so that each series is touched once."""
+        alike: dict[tuple[Any, ...], list[AttemptSummary]] = defaultdict(list)
+        for stream in streams:
+            for each in stream.attempts:
+                if each.tokens is not None:
+                    marks = each.outcome, each is not stream.attempts[-1], each.estimated
+                    alike[each.upstream, each.model, stream.caller, *marks].append(each)
+        for (upstream, model, caller, outcome, retried, estimated), attempts in alike.items():
+            model = self.known_model(upstream, model)
+            for kind in _TOKEN_KINDS:
+                if tokens := sum([getattr(each.tokens, kind) for each in attempts]):
+                    self._tokens(upstream, model, kind, outcome, _flag(estimated)).inc(tokens)
+            prices = [each.cost_dollars for each in attempts if each.cost_dollars is not None]
+            if len(prices) < len(attempts):
+                self._unpriced(upstream, model).inc(len(attempts) - len(prices))
+            if prices:
+                series = upstream, model, _caller_label(self._payers, upstream, model, caller)
+                self._dollars(*series, outcome, _flag(retried), _flag(estimated)).inc(sum(prices))
+
+    def admit_agent(self, agent: str) -> None:
+        for outcome in Outcome:
+            self._turns(agent, outcome)
+            self._rounds(agent, outcome)
+        self._rounds(agent, "retried")
+
+    def count_turn(self, agent: str, outcome: str, seconds: float | None = None) -> None:
+        self._turns(agent, outcome).inc(1)
+        if seconds is not None:
+            self._turn_duration.observe(seconds, agent)
+
+    def count_round(self, agent: str, outcome: str) -> None:
+        self._rounds(agent, outcome).inc(1)
+
+    def count_tool_call(self, agent: str, tool: str, is_real: bool, result: str) -> None:
+        label = self._tools.admit(tool) if is_real else self._tools.label(tool)
+        self._tool_calls(agent, label, result).inc(1)
+
+    def _count_attempt(self, record: Record, attempt: AttemptRecord, report: Report) -> None:
+        upstream, outcome = attempt.upstream, report.outcome
+        model = self._model_label(upstream, attempt.model, attempt.accepted)
+        self._start_outcomes(upstream, report.dialect, model, record.source)
+        series = (upstream, report.dialect, model, _flag(record.streamed), record.source)
+        self._outcomes(*series, outcome, attempt.blame.fault).inc(1)
+        if attempt.is_silent_failure:
+            self._silent_failures(upstream, model, outcome).inc(1)
+        if attempt.left_in_silence:
+            self._left_in_silence(upstream, model).inc(1)
+        if outcome in (Outcome.ERROR, Outcome.TIMEOUT):
+            self._errors(upstream, self._error_types.admit(attempt.error_type or "unknown")).inc(1)
+        for diagnostic in report.diagnostics:
+            self._diagnostics(upstream, diagnostic.code).inc(1)
+        self._duration.observe(attempt.duration_seconds, upstream, model)
+        if attempt.first_content_seconds is not None:
+            self._first_content.observe(attempt.first_content_seconds, upstream, model)
+        if attempt.longest_gap_seconds is not None:
+            self._longest_gap.observe(attempt.longest_gap_seconds, upstream, model)
+
+    def _count_delivery(self, record: Record, upstream: str) -> None:
+        # A fallback's 2xx for a model of its own says nothing for the name that the client gave.
+        accepted = any(a.accepted and a.model == record.model for a in record.attempts)
+        model = self._model_label(upstream, record.model, accepted)
+        caller = _caller_label(self._callers, upstream, model, record.caller)
+        self._start_deliveries(upstream, model, caller)
+        self._deliveries(upstream, model, caller, record.outcome, _flag(record.rescued)).inc(1)
+        if record.is_lost:
+            silent = _flag(record.attempts[-1].accepted)
+            self._lost_answers(upstream, model, record.outcome, silent).inc(1)
+
+    def known_model(self, upstream: str, model: str | None) -> str:
+        """The model's label, for any other tally that must stay bounded."""
+        return self._model_label(upstream, model, accepted=False)
+
+    def _model_label(self, upstream: str, model: str | None, accepted: bool) -> str:
+        if model is None:
+            return OTHER
+        models = self._models(upstream)
+        return models.admit(model) if accepted else models.label(model)
+
+    # Prometheus's increase() can't see the step from no series to 1: a first failure would be lost.
+
+    def _start_outcomes_at_zero(self, upstream: str, dialect: str, model: str, source: str) -> None:
+        self._left_in_silence(upstream, model)
+        for outcome, blame in _ENDINGS:
+            for streamed in ("true", "false"):
+                self._outcomes(upstream, dialect, model, streamed, source, outcome, blame.fault)
+        for outcome in _FAILURES:
+            self._silent_failures(upstream, model, outcome)
+            for silent in ("true", "false"):
+                self._lost_answers(upstream, model, outcome, silent)
+
+    def _start_deliveries_at_zero(self, upstream: str, model: str, caller: str) -> None:
+        for outcome in Outcome:
+            self._deliveries(upstream, model, caller, outcome, "false")
+        for outcome in _ANSWERS:
+            self._deliveries(upstream, model, caller, outcome, "true")
+
+    def _new_value(self, family: Family, labels: str, place: int) -> Value:
+        if place == 0:
+            self.mend_files()  # a new series may need a new file
+        return (self._folder.new_value if self._folder else in_memory)(family, labels, place)
+
+    def _label_set(self, name: str, cap: int) -> LabelSet:
+        labels = LabelSet(cap, self._folder.path / f"{name}.labels" if self._folder else None)
+        self._label_sets.append(labels)
+        return labels
+
+
+def _caller_label(admitted: LabelSet, upstream: str, model: str, caller: str | None) -> str:
+    if not caller:
+        return UNNAMED
+    return OTHER if admitted.admit(f"{upstream} {model} {caller}") == OTHER else caller
+
+
+def _flag(value: bool) -> str:
+    return "true" if value else "false"
+
+
+class CostMeter(Sink):
+    """Counts tokens and dollars. It is a sink, so that the event loop never waits for a price."""
+
+    batch_seconds = 0.25
+
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+        super().__init__(metrics.dropped_records("cost").inc)
+
+    def write(self, batch: list[Record]) -> None:
+        self._metrics.count_costs(record.summary for record in batch)

@@ -1,0 +1,1 @@
+"""OpenTelemetry's spans. Its SDK is imported only where traces are on."""

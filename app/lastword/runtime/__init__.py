@@ -1,0 +1,1 @@
+"""What requests share: the process's `Service`, and the `Config` that a reload replaces."""

@@ -1,7 +1,0 @@
-"""Alembic runs this file. `lastword.store.migrate` has opened the transaction."""
-
-from alembic import context
-
-given = context.config.attributes
-context.configure(connection=given["connection"], version_table=given["version_table"])
-context.run_migrations()
