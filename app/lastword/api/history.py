@@ -15,7 +15,6 @@ from lastword.net.bodies.reader import MAX_MEMBERS, Body, BodyReader
 from lastword.net.compression import (
     CorruptBodyError,
     Inflater,
-    TooManyMembersError,
     UnknownEncodingError,
     slices,
 )
@@ -134,14 +133,10 @@ class HistoryReader(BodyReader):
                 sent += len(packed)
                 for piece in inflater.inflate(packed):
                     self._check_sent(max(sent, inflater.largest_output))
-                    grown, self._windows = inflater.windows - self._windows, inflater.windows
-                    await self._share.take(grown)
+                    await self._take_windows(inflater)
                     yield piece
         except (UnknownEncodingError, CorruptBodyError):
             raise HarnessError("the body is not in its content-encoding") from None
-        except TooManyMembersError:
-            words = f"the request's body is compressed in more than {MAX_MEMBERS} parts"
-            raise LimitError(413, "request_too_large", words, "compressed_parts") from None
 
     def _check_sent(self, size: int) -> None:
         if size > max(self._most_sent, self._limit):

@@ -8,6 +8,8 @@ from typing import Protocol
 
 import brotli
 
+from lastword.net.errors import LimitError
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -24,10 +26,6 @@ class UnknownEncodingError(Exception):
 
 
 class CorruptBodyError(Exception):
-    pass
-
-
-class TooManyMembersError(Exception):
     pass
 
 
@@ -119,6 +117,7 @@ _LAYERS: dict[bytes, Callable[[], _Layer]] = {
 
 class Inflater:
     def __init__(self, content_encoding: bytes, max_members: float = math.inf) -> None:
+        """Only a request has `max_members`, past which it is refused."""
         names = [name.strip() for name in content_encoding.lower().split(b",")]
         names = [name for name in names if name not in (b"", b"identity")]
         if len(names) > MAX_LAYERS or not _LAYERS.keys() >= set(names):
@@ -153,8 +152,9 @@ class Inflater:
             is_idle = True
             for piece in layer.inflate(step):
                 self._outputs[depth] += len(piece)
-                if layer.members > self._max_members:
-                    raise TooManyMembersError
+                if layer.members > (most := self._max_members):
+                    words = f"the request's body is compressed in more than {most} parts"
+                    raise LimitError(413, "request_too_large", words, "compressed_parts")
                 if piece:
                     is_idle = False
                     yield from self._through(depth + 1, piece)

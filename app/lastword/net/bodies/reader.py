@@ -13,7 +13,6 @@ from lastword.net.bodies.outline import Outline
 from lastword.net.compression import (
     CorruptBodyError,
     Inflater,
-    TooManyMembersError,
     UnknownEncodingError,
     slices,
 )
@@ -66,24 +65,23 @@ class BodyReader:
     async def _inflate(self, sent: bytes, encoding: bytes) -> Body:
         """A body that we can't read is for the provider to judge."""
         plain, outline = io.BytesIO(), Outline()
-        try:
-            with suppress(UnknownEncodingError, CorruptBodyError):
-                inflater = Inflater(encoding, MAX_MEMBERS)
-                for piece in inflater.inflate(sent):
-                    if inflater.largest_output > self._limit:
-                        break
-                    grown, self._windows = inflater.windows - self._windows, inflater.windows
-                    await self._share.take(grown)
-                    if self._copies:
-                        await self._share.take(len(piece) * (self._copies + 1))
-                        plain.write(piece)
-                    await self._add(piece, outline)
-                else:
-                    return Body(sent, plain.getvalue(), await self._finished(outline))
-        except TooManyMembersError:
-            words = f"the request's body is compressed in more than {MAX_MEMBERS} parts"
-            raise LimitError(413, "request_too_large", words, "compressed_parts") from None
+        with suppress(UnknownEncodingError, CorruptBodyError):
+            inflater = Inflater(encoding, MAX_MEMBERS)
+            for piece in inflater.inflate(sent):
+                if inflater.largest_output > self._limit:
+                    break
+                await self._take_windows(inflater)
+                if self._copies:
+                    await self._share.take(len(piece) * (self._copies + 1))
+                    plain.write(piece)
+                await self._add(piece, outline)
+            else:
+                return Body(sent, plain.getvalue(), await self._finished(outline))
         return Body(sent, b"", b"")
+
+    async def _take_windows(self, inflater: Inflater) -> None:
+        grown, self._windows = inflater.windows - self._windows, inflater.windows
+        await self._share.take(grown)
 
     async def _outline(self, plain: bytes) -> bytes:
         outline = Outline()
