@@ -24,7 +24,8 @@ from lastword.chat.store.leases import (
 from lastword.chat.store.rows import Change, Numbered
 from lastword.chat.store.sessions import Sessions
 from lastword.cli import preflight
-from lastword.database.connection import Database, DatabaseError
+from lastword.database import DatabaseError
+from lastword.database.connection import Database
 from lastword.settings import SettingsError, load_settings
 from lastword_harness import create_session, events, reduce
 from lastword_harness.sessions.session import awaits_approval, check_session

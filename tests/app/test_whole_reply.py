@@ -6,7 +6,7 @@ import pytest
 
 from lastword.chat.store.rows import Numbered
 from lastword.chat.whole_reply import whole_reply
-from lastword.database.connection import DatabaseError
+from lastword.database import DatabaseError
 from lastword_auditor import Outcome
 from lastword_harness import create_session, events
 from lastword_harness.frontends.base import StreamStart

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from lastword.api.replies import json_reply
-from lastword.database.connection import DatabaseError
-from lastword.database.migrate import NewerDatabaseError
+from lastword.database import DatabaseError
 from lastword.net.errors import HttpError, LimitError
 from lastword.records.metrics.refusals import Refusals
 from lastword_harness import HarnessError
@@ -71,8 +70,7 @@ def handle_errors(api: FastAPI, refusals: Refusals) -> None:
         problem = {"message": f"Lastword: {failure.message}", "code": failure.code}
         return json_reply({"error": problem}, failure.status, headers)
 
-    stores = (DatabaseError, NewerDatabaseError)
-    for kind in (HttpError, HarnessError, RequestValidationError, ClientDisconnect, *stores):
+    for kind in (HttpError, HarnessError, RequestValidationError, ClientDisconnect, DatabaseError):
         api.add_exception_handler(kind, handle)
 
 
@@ -85,7 +83,7 @@ def _as_http_error(error: Exception) -> HttpError:
         case RequestValidationError():
             problem = error.errors()[0]
             return HttpError(400, "invalid_request", f"{problem['loc'][1]}: {problem['msg']}")
-        case DatabaseError() | NewerDatabaseError():
+        case DatabaseError():
             logger.warning("the database can't be used: %s", error)
             return HttpError(503, "database_unavailable", "the database can't be used: see the log")
     return HttpError(400, "invalid_request", str(error) or "the request was cut short")

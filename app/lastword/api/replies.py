@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Send
 
 from lastword.chat.files import FileDelivery
-from lastword.database.connection import DatabaseError
+from lastword.database import DatabaseError
 from lastword.net.compression import PIECE_BYTES
 from lastword_harness.frontends.base import AS_ASCII, dump
 from lastword_harness.support.large_json import pieces

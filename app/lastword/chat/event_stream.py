@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from lastword.chat.files import FileDelivery
 from lastword.chat.store.rows import Numbered
-from lastword.database.connection import DatabaseError
+from lastword.database import DatabaseError
 from lastword.net.asgi import until_disconnect
 from lastword.net.compression import slices
 from lastword.net.timers import Interrupt, keep_alive

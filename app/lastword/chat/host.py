@@ -19,8 +19,8 @@ from lastword.chat.store.leases import Claim, Lease, Leases, SessionChangedError
 from lastword.chat.store.rows import Numbered, Stored
 from lastword.chat.store.sessions import Sessions
 from lastword.chat.turns import Turns
-from lastword.database.connection import Database, DatabaseError
-from lastword.database.migrate import NewerDatabaseError
+from lastword.database import DatabaseError
+from lastword.database.connection import Database
 from lastword.net.bodies.memory import Share
 from lastword.net.errors import HttpError, LimitError
 from lastword.runtime.agents.hosted import HostedAgent
@@ -207,7 +207,7 @@ class Host:
             try:
                 if config.agents:
                     await self.sessions.sweep(retention)
-            except (DatabaseError, NewerDatabaseError) as error:
+            except DatabaseError as error:
                 logger.warning("old sessions could not be swept: %s", error)
             except Exception as error:  # or retention would end in silence
                 logger.error("old sessions could not be swept: %s", type(error).__name__)

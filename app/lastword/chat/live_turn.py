@@ -17,7 +17,7 @@ from typing import Any
 from lastword.chat.store.leases import Lease, LeaseLostError, Leases
 from lastword.chat.store.references import NewFiles, may_have_files, swap_in_event
 from lastword.chat.store.rows import Change, Numbered, count_unchanged
-from lastword.database.connection import DatabaseError
+from lastword.database import DatabaseError
 from lastword.runtime.auth.users import User
 from lastword_auditor.wire import Outcome
 from lastword_harness import Session, Turn, events

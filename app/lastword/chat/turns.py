@@ -13,7 +13,7 @@ from lastword.chat.sessionless import SessionlessTurn
 from lastword.chat.store.leases import Lease, LeaseLostError, Leases
 from lastword.chat.store.rows import Numbered
 from lastword.chat.store.sessions import Sessions
-from lastword.database.connection import DatabaseError
+from lastword.database import DatabaseError
 from lastword.net.bodies.memory import Share
 from lastword.runtime.shutdown import Shutdown
 from lastword_harness import events

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import httpx
 
-from lastword.database.connection import Database, DatabaseError
-from lastword.database.migrate import NewerDatabaseError
+from lastword.database import DatabaseError, NewerDatabaseError
+from lastword.database.connection import Database
 from lastword.net.transport import make_ssl_context, open_transport
 from lastword.records.stream_log import writer
 from lastword.records.traces.variables import trace_warnings

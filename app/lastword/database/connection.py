@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import sqlalchemy as sql
 from sqlalchemy.exc import DBAPIError
 
+from lastword.database import DatabaseError
 from lastword.database.migrate import migrate
 
 T = TypeVar("T")
@@ -25,10 +26,6 @@ MIGRATION_SECONDS = 600  # at start, for another process's migration
 CHECKPOINT_SECONDS = 0.2  # for readers
 QUEUE_SECONDS = 15  # for a thread
 ABANDONED_MILLISECONDS = 30_000  # or a replica that vanished would hold its locks for hours
-
-
-class DatabaseError(Exception):
-    """It can't be reached, or can't be written. The message holds no password and no content."""
 
 
 class Database:

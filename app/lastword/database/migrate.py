@@ -5,13 +5,11 @@ from pathlib import Path
 
 import sqlalchemy as sql
 
+from lastword.database import NewerDatabaseError
+
 FOLDER = Path(__file__).parent / "migrations"
 _ADVISORY_LOCK = int.from_bytes(b"lastword")
 _ALEMBIC_IS_GLOBAL = threading.Lock()
-
-
-class NewerDatabaseError(Exception):
-    pass
 
 
 def migrate(connection: sql.Connection, history: str, patience: float) -> None:

@@ -11,7 +11,8 @@ import sqlalchemy as sql
 
 from lastword.chat.store.references import PIECE_BYTES, NewFiles, Reference
 from lastword.chat.store.tables import files, sessions
-from lastword.database.connection import Database, DatabaseError
+from lastword.database import DatabaseError
+from lastword.database.connection import Database
 
 BATCH_FILES = 200  # in one query
 

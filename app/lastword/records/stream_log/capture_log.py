@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 import sqlalchemy as sql
 
-from lastword.database.connection import Database, DatabaseError
-from lastword.database.migrate import NewerDatabaseError
+from lastword.database import DatabaseError
+from lastword.database.connection import Database
 from lastword.records.captures.recording import Evidence
 from lastword.records.record import Record, first_id_at
 from lastword.records.sink import Sink
@@ -78,7 +78,7 @@ class CaptureLog(Sink):
     def _try(self, work: Callable[[sql.Connection], None]) -> bool:
         try:
             self.database.transact(work, True)
-        except (DatabaseError, NewerDatabaseError) as error:
+        except DatabaseError as error:
             logger.info("captures can't be written: %s", error)  # the stream log warns of that
             return False
         return True

@@ -8,8 +8,8 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from lastword.database.connection import Database, DatabaseError
-from lastword.database.migrate import NewerDatabaseError
+from lastword.database import DatabaseError
+from lastword.database.connection import Database
 from lastword.records.metrics.registry import Metrics
 from lastword.records.record import Record, first_id_at
 from lastword.records.sink import Sink
@@ -116,7 +116,7 @@ class StreamLog(Sink):
     def _try(self, work: Callable[[sql.Connection], Any], writes: bool = True) -> Any:
         try:
             return self.database.transact(work, writes)
-        except (DatabaseError, NewerDatabaseError) as error:
+        except DatabaseError as error:
             if time.monotonic() > self._complained_at + MINUTE:
                 self._complained_at = time.monotonic()
                 logger.warning("the stream log can't be written: %s", error)
