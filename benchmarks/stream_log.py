@@ -135,9 +135,9 @@ def filters(now: float) -> dict[str, Filter]:
     deep = first_id_at(now - 0.99 * SPAN)
     return {
         "no filter": Filter(),
-        "a common outcome": Filter(outcomes=["completed"]),
-        "a rare outcome": Filter(outcomes=["invalid"]),
-        "all ten outcomes": Filter(outcomes=[outcome.value for outcome in Outcome]),
+        "a common outcome": Filter(outcome=["completed"]),
+        "a rare outcome": Filter(outcome=["invalid"]),
+        "all ten outcomes": Filter(outcome=[outcome.value for outcome in Outcome]),
         "an upstream": Filter(upstream="gemini"),
         "a rare model": Filter(model="gemini-2.5-pro"),
         "a rare caller": Filter(caller="nightly-report"),
@@ -147,23 +147,23 @@ def filters(now: float) -> dict[str, Filter]:
         "an earlier attempt's request id": Filter(request_id=request_id(RETRIED_ONE_IN, 0)),
         "a page 99% of the way back": Filter(before=deep),
         "the same, for a model and an outcome": Filter(
-            before=deep, model="gpt-5", outcomes=["tool_use"]
+            before=deep, model="gpt-5", outcome=["tool_use"]
         ),
-        "a common upstream, a rare outcome": Filter(upstream="openai", outcomes=["invalid"]),
-        "a common outcome, a rare model": Filter(model="gemini-2.5-pro", outcomes=["completed"]),
+        "a common upstream, a rare outcome": Filter(upstream="openai", outcome=["invalid"]),
+        "a common outcome, a rare model": Filter(model="gemini-2.5-pro", outcome=["completed"]),
         "a common upstream, a rare caller": Filter(upstream="openai", caller="nightly-report"),
         "a common caller, a rare model": Filter(caller="support-bot", model="gemini-2.5-pro"),
-        "a common caller, a rare outcome": Filter(caller="support-bot", outcomes=["invalid"]),
+        "a common caller, a rare outcome": Filter(caller="support-bot", outcome=["invalid"]),
         "troubled, a rare model": Filter(troubled=True, model="gemini-2.5-pro"),
         "troubled, a rare caller": Filter(troubled=True, caller="nightly-report"),
         "troubled, a common caller and outcome": Filter(
-            troubled=True, caller="support-bot", outcomes=["tool_use"]
+            troubled=True, caller="support-bot", outcome=["tool_use"]
         ),
         "a common upstream and model that never meet": Filter(
             upstream="anthropic", model="gpt-5-mini"
         ),
         "the same, with five outcomes": Filter(
-            upstream="anthropic", model="gpt-5-mini", outcomes=[o.value for o in OUTCOMES][:5]
+            upstream="anthropic", model="gpt-5-mini", outcome=[o.value for o in OUTCOMES][:5]
         ),
     }
 

@@ -325,7 +325,7 @@ def test_format_0001_opens_whole(url):
     with closing(Log(url, stream_retention_days=100_000)) as log:
         failed, rescued = log.ids()
         assert log.ids(request_id="first-0", caller="café", troubled=True) == [rescued]
-        assert log.ids(outcomes=["timeout"], upstream="gemini") == [failed]
+        assert log.ids(outcome=["timeout"], upstream="gemini") == [failed]
         body = json.loads(log.ask(stream_queries.find_stream, rescued))
         validate(body, msgspec.json.schema(Stream))
         assert [attempt["outcome"] for attempt in body["attempts"]] == ["error", "completed"]

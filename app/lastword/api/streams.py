@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, defaultdict
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeVar
 
 import sqlalchemy as sql
@@ -22,6 +21,7 @@ from lastword.records.stream_log.capture_log import (
     find_capture,
     unpacked,
 )
+from lastword.records.stream_log.queries import Name
 from lastword.records.stream_log.tables import UNAUDITED
 from lastword.records.stream_log.tallying import DAY, HOUR, MINUTE
 from lastword.records.stream_log.writer import StreamLog
@@ -45,13 +45,13 @@ _PAGE = {
     },
 }
 Log = TypeVar("Log", bound=Sink)
-Name = Annotated[str | None, Query(max_length=300, pattern=r"^[^\x00]*$")]
-Moment = Annotated[
-    datetime | None, Query(description="RFC 3339 (UTC if it has no zone), or Unix seconds.")
-]
 _JSON_LINES = "application/jsonl"
 _FILE: dict[int | str, Any] = {200: {"content": {_JSON_LINES: {"schema": {"type": "string"}}}}}
 _NONE = 'this stream has no capture: it did not break, is too old, or lacked capture = "failures"'
+
+
+class StreamQuery(queries.Filter, frozen=True):
+    limit: int = Field(default=100, ge=1, le=1000)
 
 
 class TimeStep(BaseModel):
@@ -131,52 +131,9 @@ def stream_routes(log: StreamLog | None) -> APIRouter:
     OpenLog = Annotated[StreamLog, Depends(opened)]
 
     @routes.get("", response_class=Response, responses=_giving(_PAGE))
-    async def list_streams(
-        log: OpenLog,
-        outcome: Annotated[list[Outcome], Query(description="Repeat it for several.")] = [],  # noqa: B006
-        upstream: Name = None,
-        model: Name = None,
-        caller: Name = None,
-        request_id: Name = None,
-        trace_id: Name = None,
-        troubled: Annotated[
-            bool, Query(description="Only those that failed or were rescued.")
-        ] = False,
-        left_in_silence: Annotated[
-            bool, Query(description="Only those that the client left during a long silence.")
-        ] = False,
-        rescued: bool = False,
-        silent_failure: Annotated[
-            bool, Query(description="Only those with a failed attempt that HTTP called a success.")
-        ] = False,
-        other_model: Annotated[
-            bool, Query(description="Only those that the summary has under the model `other`.")
-        ] = False,
-        unaudited: Annotated[
-            bool, Query(description="Streams in no known dialect. It counts as an `outcome`.")
-        ] = False,
-        since: Moment = None,
-        until: Moment = None,
-        before: Name = None,
-        limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    ) -> Response:
+    async def list_streams(log: OpenLog, wanted: Annotated[StreamQuery, Query()]) -> Response:
         """One record for each client request, the latest first. `request_id` is the provider's."""
-        wanted = queries.Filter(
-            outcomes=[each.value for each in outcome] + [UNAUDITED] * unaudited,
-            upstream=upstream,
-            model=model,
-            caller=caller,
-            request_id=request_id,
-            trace_id=trace_id and trace_id.lower(),
-            troubled=troubled,
-            left_in_silence=left_in_silence,
-            rescued=rescued,
-            silent_failure=silent_failure,
-            other_model=other_model,
-            since=_seconds(since),
-            until=_seconds(until),
-            before=before,
-        )
+        limit = wanted.limit
         found = await log.database.read(lambda c: queries.find_streams(c, wanted, limit + 1))
         bodies = ",".join(body for _, body in found[:limit])
         following = f'"{found[limit - 1][0]}"' if len(found) > limit else "null"
@@ -196,8 +153,7 @@ def stream_routes(log: StreamLog | None) -> APIRouter:
         """What clients got, over time and by upstream and model."""
         response.headers.update(JSON_HEADERS)
         settings = config_of(request).settings
-        outcomes = [each.value for each in outcome]
-        wanted = queries.Filter(outcomes=outcomes, upstream=upstream, model=model, caller=caller)
+        wanted = queries.Filter(outcome=outcome, upstream=upstream, model=model, caller=caller)
         return await log.database.read(lambda c: _summary(c, *WINDOWS[window], wanted, settings))
 
     @routes.get("/{id}", response_class=Response, responses=_giving(_STREAM))
@@ -248,12 +204,6 @@ def _summary(
         has_streams=queries.has_streams(connection),
         base_paths={name: settings.base_path(name) for name in settings.upstreams},
     )
-
-
-def _seconds(moment: datetime | None) -> float | None:
-    if moment is None:
-        return None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def _json(text: str) -> Response:

@@ -1,38 +1,58 @@
 """Reads the stream log."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
 import sqlalchemy as sql
+from pydantic import BaseModel, Field
 
 from lastword.records.record import first_id_at
 from lastword.records.stream_log.tables import (
     SUMS,
+    UNAUDITED,
     caller_tallies,
     earlier_requests,
     streams,
     tallies,
 )
 from lastword.records.stream_log.tallying import HOUR, MINUTE
+from lastword_auditor.wire import Outcome
+
+Name = Annotated[str | None, Field(max_length=300, pattern=r"^[^\x00]*$")]
+Moment = Annotated[
+    datetime | None, Field(description="RFC 3339 (UTC if it has no zone), or Unix seconds.")
+]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Filter:
-    outcomes: Sequence[str] = ()
-    upstream: str | None = None
-    model: str | None = None
-    caller: str | None = None
-    request_id: str | None = None
-    trace_id: str | None = None
+class Filter(BaseModel, frozen=True, use_attribute_docstrings=True):
+    """As a query gives it. The tallies can be filtered by the first four."""
+
+    outcome: list[Outcome] = []
+    """Repeat it for several."""
+    upstream: Name = None
+    model: Name = None
+    caller: Name = None
+    request_id: Name = None
+    trace_id: Name = None
     troubled: bool = False
+    """Only those that failed or were rescued."""
     left_in_silence: bool = False
+    """Only those that the client left during a long silence."""
     rescued: bool = False
     silent_failure: bool = False
+    """Only those with a failed attempt that HTTP called a success."""
     other_model: bool = False
-    since: float | None = None
-    until: float | None = None
-    before: str | None = None  # an id
+    """Only those that the summary has under the model `other`."""
+    unaudited: bool = False
+    """Streams in no known dialect. It counts as an `outcome`."""
+    since: Moment = None
+    until: Moment = None
+    before: Name = None  # an id
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [each.value for each in self.outcome] + [UNAUDITED] * self.unaudited
 
 
 EVERYTHING = Filter()
@@ -46,7 +66,7 @@ def find_streams(connection: sql.Connection, wanted: Filter, limit: int) -> list
         c.upstream: wanted.upstream,
         c.model: wanted.model,
         c.caller: wanted.caller,
-        c.trace_id: wanted.trace_id,
+        c.trace_id: wanted.trace_id and wanted.trace_id.lower(),
     }
     conditions: list[Any] = [
         column == value for column, value in named.items() if value is not None
@@ -55,9 +75,9 @@ def find_streams(connection: sql.Connection, wanted: Filter, limit: int) -> list
         if getattr(wanted, mark):
             conditions.append(sql.text(mark))  # word for word as in its index
     if wanted.since is not None:
-        conditions.append(c.id >= first_id_at(wanted.since))
+        conditions.append(c.id >= _first_id(wanted.since))
     if wanted.until is not None:
-        conditions.append(c.id < first_id_at(wanted.until))
+        conditions.append(c.id < _first_id(wanted.until))
     if wanted.before is not None:
         conditions.append(c.id < wanted.before)
     if wanted.request_id is not None:
@@ -109,9 +129,14 @@ def count_by_model(
 def busiest_callers(connection: sql.Connection, since: int, wanted: Filter) -> list[str]:
     """By the hour, which is close enough for a menu. It ignores the filter's own caller."""
     c = caller_tallies.c
-    conditions = _within(c, since // HOUR * HOUR, HOUR, replace(wanted, caller=None))
+    anyones = wanted.model_copy(update={"caller": None})
+    conditions = _within(c, since // HOUR * HOUR, HOUR, anyones)
     query = sql.select(c.caller).where(*conditions).group_by(c.caller)
     return list(connection.scalars(query.order_by(sql.func.sum(c.requests).desc()).limit(CALLERS)))
+
+
+def _first_id(moment: datetime) -> str:
+    return first_id_at((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
 
 
 def _tallies_for(wanted: Filter) -> sql.Table:
