@@ -9,13 +9,13 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from lastword.api.bodies import reading_json
-from lastword.api.context import config_of, holding_memory, identify, share_of
+from lastword.api.context import chat_user, config_of, holding_memory, share_of
 from lastword.api.errors import errors, or_json
 from lastword.api.replies import json_reply, session_reply
 from lastword.api.sessions import Camel
 from lastword.chat.event_stream import with_ending
 from lastword.chat.files import FileDelivery
-from lastword.chat.host import SESSION_COPIES, Host, Started, require_agents, view_of
+from lastword.chat.host import SESSION_COPIES, Host, Started, view_of
 from lastword.chat.store.approvals import Entry, Waiting, read_waiting, waiting_for
 from lastword.net.errors import HttpError
 from lastword.runtime.auth.users import User
@@ -82,7 +82,6 @@ def approval_routes(host: Host) -> APIRouter:
 
     async def find(request: Request, user: User, id: str) -> tuple[Waiting, ToolUsePart]:
         """To anyone else, it does not exist."""
-        require_agents(config_of(request))
         key = id.partition("-")[0]
         entries = await queue_of(user, key=key) if is_session_id(key) else []
         for waiting in await read(request, entries):
@@ -97,8 +96,7 @@ def approval_routes(host: Host) -> APIRouter:
         after: Annotated[float, Query(allow_inf_nan=False)] = 0,
     ) -> Response:
         """What waits for you, the oldest first."""
-        user = await identify(request)
-        require_agents(config_of(request))
+        user = await chat_user(request)
         found = await queue_of(user, after=after, limit=limit + 1)
         starts = accumulate((entry.size for entry in found), initial=0)
         page = [e for e, start in zip(found[:limit], starts, strict=False) if start < PAGE_BYTES]
@@ -115,7 +113,7 @@ def approval_routes(host: Host) -> APIRouter:
     @routes.get("/{id}", response_model=ApprovalView, responses=errors(404))
     async def read_approval(request: Request, id: str) -> Response:
         """The call with its conversation, for as long as it waits."""
-        user = await identify(request)
+        user = await chat_user(request)
         waiting, call = await find(request, user, id)
         owner, session_id, share = User(**waiting.asker), waiting.round["id"], share_of(request)
         await host.make_room(owner, session_id, share)
@@ -136,7 +134,7 @@ def approval_routes(host: Host) -> APIRouter:
     )
     async def decide(request: Request, id: str) -> Response:
         """It answers once the call has its result. The owner's turn then goes on."""
-        user = await identify(request)
+        user = await chat_user(request)
         async with reading_json(request, has_history=False) as posted:
             decided = await posted.parse(ApprovalDecision)
         waiting, call = await find(request, user, id)

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from lastword.api.bodies import Posted, reading_json
 from lastword.api.context import (
     Files,
+    chat_user,
     check_access,
     config_of,
     file_delivery,
@@ -25,7 +26,7 @@ from lastword.api.ignored import WARNING_HEADER, IgnoredFieldsWarner
 from lastword.api.replies import session_reply
 from lastword.chat.completion import Completion, is_completion
 from lastword.chat.event_stream import EventStream
-from lastword.chat.files import FileDelivery, FileForm
+from lastword.chat.files import FileForm
 from lastword.chat.host import Host, require_agents, view_of
 from lastword.chat.store.leases import Lease
 from lastword.chat.store.rows import Stored
@@ -101,6 +102,34 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         interval = config_of(request).settings.keep_alive
         return EventStream(batches, encoder, files, headers, service.shutdown, interval, is_long)
 
+    async def resumed(
+        request: Request,
+        user: User,
+        stored: Stored,
+        kinds: Sequence[type[ChatRequest]],
+        after: int | None,
+        form: FileForm,
+    ) -> Response:
+        kind = FRONTENDS[stored.frontend] if kinds or after is None else NativeRequest
+        if kinds:  # of the path's, that with the turn's own protocol
+            kind = next((each for each in kinds if issubclass(each, kind)), kinds[-1])
+        after = after if kind.resumes_by_id else None
+        if not stored.is_running and (after is None or after >= stored.last_event):
+            return Response(status_code=204)
+        config, id = config_of(request), stored.session["id"]
+        files = file_delivery(host, request, user, id, form)
+        view, is_long = view_of(config, stored, stored.turn_start, user), share_of(request).is_long
+        view = await run_work("turn", is_long, files.view, view)
+        encoder = kind.replay_encoder(view, request.query_params)
+        turn = await host.sessions.turn_after(stored, after) if after else stored.turn
+        if turn is None:
+            words = "the events after this Last-Event-ID are no longer kept: reload the session"
+            raise HttpError(410, "events_expired", words)
+        batches = files.events(host.turns.follow(Lease(stored.key, turn), after or 0))
+        headers = {**_naming(id), **kind.reply_headers}
+        made_from = batches, encoder, files, headers, service.shutdown, config.settings.keep_alive
+        return EventStream(*made_from, is_long, after or 0)
+
     async def complete(request: Request, posted: Posted) -> Response:
         check_access(request)
         asked = await posted.parse(CompletionRequest)
@@ -132,27 +161,14 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         async with reading_json(request, has_history=False) as posted:
             return await complete(request, posted)
 
-    @routes.post("/assistant-ui", **_posting(*ASSISTANT_UI))
-    async def assistant_ui(
-        request: Request, agent: AgentName = None, files: Files = "data"
-    ) -> Response:
-        """assistant-ui, with either of its runtimes."""
-        user = await identify(request)
-        require_agents(config_of(request))
-        async with reading_json(request) as posted:
-            if (kind := frontend_of(posted.body, ASSISTANT_UI)) is None:
-                raise HarnessError(_NOT_ASSISTANT_UI)
-            asked = await posted.parse_chat(kind)
-        del posted
-        return await converse(request, user, asked, agent, files)
-
-    def own_route(kind: type[ChatRequest]) -> Callable[..., Awaitable[Response]]:
+    def own_route(kinds: Sequence[type[ChatRequest]]) -> Callable[..., Awaitable[Response]]:
         async def chat_with(
             request: Request, agent: AgentName = None, files: Files = "data"
         ) -> Response:
-            user = await identify(request)
-            require_agents(config_of(request))
-            async with reading_json(request, kind.resends_history) as posted:
+            user = await chat_user(request)
+            async with reading_json(request, kinds[0].resends_history) as posted:
+                if not (kind := frontend_of(posted.body, kinds) if kinds[1:] else kinds[0]):
+                    raise HarnessError(_NOT_ASSISTANT_UI)
                 asked = await posted.parse_chat(kind)
             del posted
             return await converse(request, user, asked, agent, files)
@@ -168,71 +184,32 @@ def chat_routes(service: Service, host: Host) -> APIRouter:
         ) -> Response:
             """With `Last-Event-ID`, the native events after it. Without, the running turn from its
             start, in the protocol of the path or else of the client that began it."""
-            user = await identify(request)
+            user = await chat_user(request)
             await make_room(host, request, user, id)
             stored = await find_session(host, request, user, id)
-            delivery = file_delivery(host, request, user, id, files)
-            return await _resumed(
-                host, service, user, stored, kinds, last_event_id, delivery, request
-            )
+            if stored is None:  # useChat asks before its first message, too
+                return Response(status_code=204)
+            return await resumed(request, user, stored, kinds, last_event_id, files)
 
         return resume
 
     async def stop(request: Request, id: str) -> Stopped:
         """Close the model's request and cancel the tools. It answers once the turn has ended."""
-        user = await identify(request)
+        user = await chat_user(request)
         return Stopped(stopped=await stop_turn(host, request, user, id, "the turn was stopped"))
 
     resuming = _STREAM | errors(404, 410) | {204: {"description": "There is nothing to resume."}}
     for kind in PROTOCOLS:
         about: Any = {"summary": f"Chat: {kind.frontend}", "description": kind.__doc__}
-        routes.post(f"/{kind.frontend}", **_posting(kind), **about)(own_route(kind))
+        routes.post(f"/{kind.frontend}", **_posting(kind), **about)(own_route((kind,)))
+    about = {"name": "assistant_ui", "description": "assistant-ui, with either of its runtimes."}
+    routes.post("/assistant-ui", **_posting(*ASSISTANT_UI), **about)(own_route(ASSISTANT_UI))
     own_paths = [(f"/{kind.frontend}", (kind,)) for kind in PROTOCOLS]
     for base, kinds in (*own_paths, ("/assistant-ui", ASSISTANT_UI), ("", ())):
         stream = routes.get(f"{base}/{{id}}/stream", response_class=Response, responses=resuming)
         stream(resume_route(kinds))
         routes.post(f"{base}/{{id}}/stop", responses=errors(404))(stop)
     return routes
-
-
-async def _resumed(
-    host: Host,
-    service: Service,
-    user: User,
-    stored: Stored | None,
-    kinds: Sequence[type[ChatRequest]],
-    after: int | None,
-    files: FileDelivery,
-    request: Request,
-) -> Response:
-    if stored is None:  # useChat asks before its first message, too
-        return Response(status_code=204)
-    kind = FRONTENDS[stored.frontend] if kinds or after is None else NativeRequest
-    if kinds:  # of the path's, that with the turn's own protocol
-        kind = next((each for each in kinds if issubclass(each, kind)), kinds[-1])
-    after = after if kind.resumes_by_id else None
-    if not stored.is_running and (after is None or after >= stored.last_event):
-        return Response(status_code=204)
-    config = config_of(request)
-    view, is_long = view_of(config, stored, stored.turn_start, user), share_of(request).is_long
-    view = await run_work("turn", is_long, files.view, view)
-    encoder = kind.replay_encoder(view, request.query_params)
-    turn = await host.sessions.turn_after(stored, after) if after else stored.turn
-    if turn is None:
-        words = "the events after this Last-Event-ID are no longer kept: reload the session"
-        raise HttpError(410, "events_expired", words)
-    batches = files.events(host.turns.follow(Lease(stored.key, turn), after or 0))
-    headers = {**_naming(stored.session["id"]), **kind.reply_headers}
-    return EventStream(
-        batches,
-        encoder,
-        files,
-        headers,
-        service.shutdown,
-        config.settings.keep_alive,
-        is_long,
-        after or 0,
-    )
 
 
 def _naming(session_id: str) -> dict[str, str]:

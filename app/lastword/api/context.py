@@ -52,15 +52,20 @@ async def identify(request: Request) -> User:
     return await config_of(request).users.identify(plain)
 
 
+async def chat_user(request: Request) -> User:
+    """For a route that exists only where there are agents."""
+    user = await identify(request)
+    require_agents(config_of(request))
+    return user
+
+
 async def make_room(host: Host, request: Request, user: User, id: str) -> None:
     """For a reply that keeps the session."""
-    require_agents(config_of(request))
     if is_session_id(id):
         await host.make_room(user, id, share_of(request))
 
 
 async def find_session(host: Host, request: Request, user: User, id: str) -> Stored | None:
-    require_agents(config_of(request))
     return await host.sessions.load(user.owner, id) if is_session_id(id) else None
 
 
@@ -78,7 +83,6 @@ def file_delivery(
 
 async def stop_turn(host: Host, request: Request, user: User, id: str, reason: str) -> bool:
     """False if none was running. It loads no session, so it waits for no memory."""
-    require_agents(config_of(request))
     if not (is_session_id(id) and (latest := await host.sessions.latest_turn(user.owner, id))):
         raise _unknown_session()
     lease, is_running = latest

@@ -10,13 +10,13 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from lastword.api.bodies import reading_json
-from lastword.api.context import config_of, holding_memory, identify, share_of
+from lastword.api.context import chat_user, config_of, holding_memory, identify, share_of
 from lastword.api.errors import errors, or_json
 from lastword.api.ignored import IgnoredFieldsWarner
 from lastword.api.replies import json_reply
 from lastword.chat.actions import check_message, not_shadowing
 from lastword.chat.event_stream import EventStream, with_ending
-from lastword.chat.host import Host, agent_for, agents_for, require_agents
+from lastword.chat.host import Host, agent_for, agents_for
 from lastword.chat.page_tools import check_page_tools
 from lastword.chat.sessionless import Job
 from lastword.chat.store.rows import Numbered
@@ -81,8 +81,7 @@ def openai_routes(service: Service, host: Host) -> APIRouter:
     )
     async def complete_chat(request: Request) -> Response:
         """One turn of the agent that `model` names. No session is kept."""
-        user, config, share = await identify(request), config_of(request), share_of(request)
-        require_agents(config)
+        user, config, share = await chat_user(request), config_of(request), share_of(request)
         async with reading_json(request, has_history=False) as posted:
             asked = await posted.parse(OpenAiRequest)
         del posted

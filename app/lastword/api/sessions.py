@@ -8,10 +8,10 @@ from pydantic.alias_generators import to_camel
 
 from lastword.api.context import (
     Files,
+    chat_user,
     config_of,
     file_delivery,
     holding_memory,
-    identify,
     make_room,
     require_session,
     share_of,
@@ -20,7 +20,7 @@ from lastword.api.context import (
 from lastword.api.errors import errors
 from lastword.api.files import SERVED_TYPES, file_reply
 from lastword.api.replies import session_reply
-from lastword.chat.host import Host, agents_for, is_approver, require_agents, view_of
+from lastword.chat.host import Host, agents_for, is_approver, view_of
 from lastword.net.errors import HttpError
 from lastword_harness import HarnessError
 from lastword_harness.frontends import FRONTENDS
@@ -78,8 +78,7 @@ def session_routes(host: Host) -> APIRouter:
         before: Annotated[float | None, Query(allow_inf_nan=False)] = None,
     ) -> SessionList:
         """The most recently used first."""
-        user = await identify(request)
-        require_agents(config_of(request))
+        user = await chat_user(request)
         found = await host.sessions.recent(user.owner, limit + 1, before)
         response.headers["cache-control"] = "no-store"
         return SessionList(
@@ -97,7 +96,7 @@ def session_routes(host: Host) -> APIRouter:
         files: Files = "data",
     ) -> Response:
         """For a frontend that replays a running turn whole, that turn's replies are left out."""
-        user = await identify(request)
+        user = await chat_user(request)
         if (kind := FRONTENDS.get(format)) is None:
             raise HarnessError(f"format: expected one of {', '.join(FRONTENDS)}")
         await make_room(host, request, user, id)
@@ -129,8 +128,7 @@ def session_routes(host: Host) -> APIRouter:
         name: Annotated[str, Query(description="What a browser saves it as.")] = "",
     ) -> Response:
         """What a link of `files=links` leads to."""
-        files = host.files_of(await identify(request), id)
-        require_agents(config_of(request))
+        files = host.files_of(await chat_user(request), id)
         if not (is_session_id(id) and file.isalnum() and (found := await files.find(file))):
             raise HttpError(404, "unknown_file", "you have no session with this file")
         return file_reply(files, found, name)
@@ -138,7 +136,7 @@ def session_routes(host: Host) -> APIRouter:
     @routes.delete("/{id}", status_code=204, responses=errors(404))
     async def delete_session(request: Request, id: str) -> None:
         """A running turn is stopped first."""
-        user = await identify(request)
+        user = await chat_user(request)
         await stop_turn(host, request, user, id, "the session was deleted")
         await host.sessions.delete(user.owner, id)
 
