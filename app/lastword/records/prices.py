@@ -1,12 +1,16 @@
-"""What tokens cost at one upstream. It is for the sinks' threads, never for the event loop."""
+"""What tokens cost at one upstream. It is for the sinks' threads, never for the event loop.
+
+The harness reads the list of `genai-prices`. It is imported late, to spare the workers' parent.
+"""
 
 import logging
+from datetime import UTC, datetime
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lastword.records.labels import without_account
-from lastword.settings import UpstreamSettings, price_list
-from lastword.settings.price_list import Rates, Tiers
+from lastword.settings import UpstreamSettings
+from lastword.settings.fields import NO_LIST
 from lastword_auditor.wire import Tokens
 
 if TYPE_CHECKING:
@@ -15,6 +19,24 @@ if TYPE_CHECKING:
 MAX_REMEMBERED = 1000  # models
 PERIOD_SECONDS = 900  # some prices depend on the date, or on the time of day
 logger = logging.getLogger(__name__)
+
+
+class Rates(NamedTuple):
+    """Dollars for a million tokens, and for one request."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    cache_write_1h: float | None = None
+    reasoning: float | None = None
+    request: float = 0
+
+
+# Each holds for a prompt of more tokens than its number. The highest comes first.
+Tiers = tuple[tuple[int, Rates], ...]
+
+_KEYS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", "output_reasoning")
 
 
 class Prices:
@@ -40,7 +62,7 @@ class Prices:
         try:
             for name in names:
                 provider, moment = self._provider, period * PERIOD_SECONDS
-                if provider and (tiers := price_list.listed_tiers(provider, name, moment)):
+                if provider and (tiers := _listed_tiers(provider, name, moment)):
                     return tiers
         except Exception as error:  # a newer list must not cost us the records
             logger.error("the price list failed: %s", type(error).__name__)
@@ -49,10 +71,39 @@ class Prices:
     @cached_property
     def _provider(self) -> "Provider | None":
         """Never guessed from a model's name: the same model has another price on one's own GPU."""
+        from lastword_harness.models.catalogue import provider_at, provider_called
+
         if (name := self._settings.price_list) is None:
-            by_url = price_list.provider_at(self._settings.base_url)
-            return by_url or price_list.provider_called(self._upstream)
-        return None if name == price_list.NO_LIST else price_list.provider_called(name)
+            return provider_at(self._settings.base_url) or provider_called(self._upstream)
+        return None if name == NO_LIST else provider_called(name)
+
+
+def _listed_tiers(provider: "Provider", model: str, moment: float) -> Tiers:
+    """Empty for a model that has no price for tokens.
+
+    The library's own `calc_price` takes 260 µs a call, and remembers every name without bound.
+    """
+    from lastword_harness.models import catalogue
+
+    found = catalogue.listed_model(provider, model)
+    if found is None:
+        return ()
+    listed = found.get_prices(datetime.fromtimestamp(moment, UTC))
+    prices = [getattr(listed, f"{key}_mtok") for key in _KEYS]
+    if prices[0] is None or prices[1] is None:
+        return ()
+    request = _rate(listed.requests_kcount or 0, 0) / 1000
+    starts = {tier.start for price in prices for tier in getattr(price, "tiers", ())}
+    return tuple(
+        (start, Rates._make([*(_rate(price, start) for price in prices), request]))
+        for start in sorted({-1, *starts}, reverse=True)
+    )
+
+
+def _rate(price: Any, start: int) -> Any:
+    if hasattr(price, "tiers"):
+        price = next((t.price for t in reversed(price.tiers) if t.start <= start), price.base)
+    return None if price is None else float(price)
 
 
 def _dollars(tokens: Tokens, rates: Rates) -> float:

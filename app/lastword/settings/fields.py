@@ -21,7 +21,6 @@ from pydantic import (
 )
 
 from lastword.net.headers import TOKEN, can_cross
-from lastword.settings.price_list import NO_LIST, provider_names
 from lastword.settings.text_files import expand_home
 from lastword_auditor.wire import DIALECTS, SAYABLE, mistake_in
 
@@ -33,6 +32,7 @@ DEFAULT_SEGMENTS = frozenset({"v1", "v1beta"})
 
 
 MIN_TOKEN_LENGTH = 16
+NO_LIST = "none"  # for `price_list`
 
 
 class Section(BaseModel):
@@ -51,13 +51,14 @@ class Target:
 
 
 def one_of(words: Iterable[str]) -> BeforeValidator:
-    def check(value: Any) -> str:
-        word = value.strip().lower() if isinstance(value, str) else None
-        if word is None or word not in words:
-            raise ValueError(f"expected one of {', '.join(words)}, not {value!r}")
-        return word
+    return BeforeValidator(lambda value: _word(value, words))
 
-    return BeforeValidator(check)
+
+def _word(value: Any, words: Iterable[str]) -> str:
+    word = value.strip().lower() if isinstance(value, str) else None
+    if word is None or word not in words:
+        raise ValueError(f"expected one of {', '.join(words)}, not {value!r}")
+    return word
 
 
 def _code(value: Any, info: ValidationInfo) -> Any:
@@ -74,9 +75,11 @@ def _not_a_boolean(value: Any) -> Any:
 
 
 def _price_list(name: str) -> str:
-    if (name := name.lower()) != NO_LIST and name not in (known := provider_names()):
-        raise ValueError(f"expected one of {', '.join([NO_LIST, *known])}, not {name!r}")
-    return name
+    from lastword_harness.models.catalogue import listed_providers  # late, as in `_profile`
+
+    if (name := name.lower()) == NO_LIST:
+        return name
+    return _word(name, [NO_LIST, *(each.id for each in listed_providers())])
 
 
 def _name(name: str) -> str:
