@@ -17,7 +17,6 @@ BACKLOG = 4096
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    default = Order()
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add(
@@ -40,32 +39,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"Without --fault, by one of: {', '.join(TRANSIT_FAULTS)}",
     )
     add("--seed", type=int, default=0, help="for the random choices (default: %(default)s)")
-    add(
-        "--after",
-        type=_option(READERS["after"]),
-        metavar="EVENTS",
-        help="how many events come before the fault (default: half of them)",
-    )
-    add(
-        "--words",
-        type=_option(READERS["words"]),
-        default=default.words,
-        help="the length of an answer (default: %(default)s)",
-    )
-    add(
-        "--pause",
-        type=_option(READERS["pause"]),
-        default=default.pause,
-        metavar="SECONDS",
-        help="between events (default: %(default)s)",
-    )
-    add(
-        "--retry-after",
-        type=_option(READERS["retry-after"]),
-        default=default.retry_after,
-        metavar="SECONDS",
-        help="the Retry-After of a 429 (default: %(default)s)",
-    )
+    for name, metavar, about in (
+        ("after", "EVENTS", "how many events come before the fault (default: half of them)"),
+        ("words", None, "the length of an answer (default: %(default)s)"),
+        ("pause", "SECONDS", "between events (default: %(default)s)"),
+        ("retry-after", "SECONDS", "the Retry-After of a 429 (default: %(default)s)"),
+    ):
+        usual = getattr(Order(), name.replace("-", "_"))
+        add(f"--{name}", type=_option(READERS[name]), default=usual, metavar=metavar, help=about)
     add("--replay", metavar="FILE", type=_capture, help="answer every request with this capture")
     add("--no-wait", action="store_true", help="replay it without its pauses")
 

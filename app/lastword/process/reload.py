@@ -49,7 +49,7 @@ class Reloader:
         try:
             new, warnings = await asyncio.to_thread(self._build, old)
         except Exception as error:
-            service.metrics.count_reload("refused")
+            service.metrics.reloads("refused").inc(1)
             is_mistake = isinstance(error, SettingsError)
             why = "; ".join(str(error).splitlines()) if is_mistake else type(error).__name__
             logger.error("the settings were not reloaded: %s", why, exc_info=not is_mistake)
@@ -59,7 +59,7 @@ class Reloader:
         for warning in warnings:
             logger.warning("%s", warning)
         logger.info("the settings were reloaded")
-        service.metrics.count_reload("done")
+        service.metrics.reloads("done").inc(1)
         return old
 
     def _build(self, old: Config) -> tuple[Config, list[str]]:

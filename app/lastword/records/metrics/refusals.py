@@ -15,7 +15,7 @@ class Refusals:
         self._quiet_until: dict[str, float] = {}
 
     def note(self, limit: str) -> None:
-        self._metrics.count_refusal(limit)
+        self._metrics.refusals(limit).inc(1)
         if monotonic() >= self._quiet_until.get(limit, 0):
             self._quiet_until[limit] = monotonic() + QUIET_SECONDS
             logger.warning("a client was refused at the limit %s", limit)

@@ -98,8 +98,8 @@ class Metrics:
         self._decisions = counter(
             "retry_decisions_total", "What was done about a failing upstream.", "upstream decision"
         )
-        self._dropped = counter("dropped_records_total", "Records that a sink lost.", "sink")
-        self._refusals = counter("refusals_total", "Clients that were refused at a limit.", "limit")
+        self.dropped_records = counter("dropped_records_total", "Records that a sink lost.", "sink")
+        self.refusals = counter("refusals_total", "Clients that were refused at a limit.", "limit")
         self._unaudited = counter("unaudited_total", "Streams in no known dialect.", "upstream")
         self._first_content = histogram("first_content_seconds", "Wait for the first content.")
         self._duration = histogram("duration_seconds", "Length of an attempt.")
@@ -114,9 +114,9 @@ class Metrics:
         self.in_flight = family(
             "gauge", "streams_in_flight", "Generation attempts under way.", "upstream"
         ).value
-        self._reloads = counter("reloads_total", "Reloads of the settings, by worker.", "result")
+        self.reloads = counter("reloads_total", "Reloads of the settings, by worker.", "result")
         for result in ("done", "refused"):
-            self._reloads(result)
+            self.reloads(result)
         for name in upstreams:
             self.admit_upstream(name)
 
@@ -155,20 +155,11 @@ class Metrics:
         if (gauge := self.in_flight(upstream)) not in self._in_flight:
             self._in_flight.append(gauge)
 
-    def count_reload(self, result: str) -> None:
-        self._reloads(result).inc(1)
-
-    def count_refusal(self, limit: str) -> None:
-        self._refusals(limit).inc(1)
-
     def count_unaudited(self, upstream: str) -> bool:
         """Whether it is the upstream's first, in any worker."""
         self._unaudited(upstream).inc(1)
         is_first = upstream not in self._with_unaudited
         return is_first and self._with_unaudited.admit(upstream) == upstream
-
-    def dropped_records(self, sink: str) -> Value:
-        return self._dropped(sink)
 
     def note_decision(self, upstream: str, decision: str) -> None:
         self._decisions(upstream, decision).inc(1)
