@@ -133,7 +133,7 @@ def test_every_combination_of_filters_pages_through_what_it_should(log):
     log.take(*records)
     since, until = records[150].time.timestamp(), records[20].time.timestamp()
     filters = {
-        "outcomes": (
+        "outcome": (
             ["completed", "error", "error"],
             lambda r: r.outcome in ("completed", "error"),
         ),
