@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from lastword_auditor.wire import ANSWERS, Outcome
-from lastword_harness.content.messages import Citation, Part, TextPart, ToolUsePart
+from lastword_harness.content.messages import Citation, Part, ToolUsePart, text_part
 from lastword_harness.errors import HarnessError
 from lastword_harness.events import Usage
 from lastword_harness.models.base import Failure, Model, ModelRequest, OnDelta, Reply
@@ -59,7 +59,7 @@ class ScriptedModel(Model):
             await on_delta("thinking", word)
         for word in _words(say.text):
             await on_delta("text", word)
-        parts: list[Part] = [TextPart(type="text", text=say.text)] if say.text else []
+        parts: list[Part] = [text_part(say.text)] if say.text else []
         for index, (name, given) in enumerate(say.calls, 1):
             await on_delta("call", "")
             call_id = f"call_{number}_{index}"

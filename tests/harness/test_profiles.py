@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from lastword_harness import Agent, HarnessError, HttpModel, ModelOptions, Profile, Tool
-from lastword_harness.models.codecs.thinking import warn_once
+from lastword_harness.models.codecs.fitting import warn_once
 from lastword_harness.models.profile import UNKNOWN
 from lastword_harness.models.profiles import RULES, checked_profile, fitting_rules
 from tests.harness.replies import CHAT, GEMINI, MESSAGES, RESPONSES

@@ -6,7 +6,7 @@ import json
 import mimetypes
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 from urllib.parse import unquote_to_bytes
@@ -15,7 +15,11 @@ from lastword_harness.content.messages import (
     Attachment,
     FilePart,
     ImagePart,
+    Part,
+    SessionMessage,
     check_parts,
+    parts_of,
+    text_part,
     well_formed,
 )
 from lastword_harness.errors import HarnessError
@@ -123,7 +127,20 @@ def label_of(part: Attachment) -> str:
     return f"{kind} {part['name']}" if "name" in part else kind
 
 
-def left_out(files: Iterable[Attachment]) -> str:
+def without_files(message: SessionMessage, is_lost: Callable[[Attachment], bool]) -> SessionMessage:
+    """With a note in the place of each file that is lost."""
+    parts: list[Part] = []
+    for part in parts_of(message):
+        if (part["type"] == "image" or part["type"] == "file") and is_lost(part):
+            part = text_part(_left_out([part]))
+        elif part["type"] == "tool_result" and (lost := [*filter(is_lost, part.get("files", ()))]):
+            kept = [file for file in part["files"] if not is_lost(file)]
+            part = {**part, "content": f"{part['content']}\n{_left_out(lost)}", "files": kept}
+        parts.append(part)
+    return {**message, "content": parts}
+
+
+def _left_out(files: Iterable[Attachment]) -> str:
     return f"[Left out, because the model could not take it: {', '.join(map(label_of, files))}]"
 
 

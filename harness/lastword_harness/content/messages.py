@@ -120,10 +120,14 @@ class SessionMessage(TypedDict):
     surfaces: NotRequired[list[SurfaceLine]]  # what its calls showed
 
 
+def text_part(text: str) -> TextPart:
+    return TextPart(type="text", text=text)
+
+
 def parts_of(message: SessionMessage) -> list[Part]:
     content = message["content"]
     if isinstance(content, str):
-        return [TextPart(type="text", text=content)] if content else []
+        return [text_part(content)] if content else []
     return content
 
 

@@ -7,10 +7,10 @@ from lastword_harness import events
 from lastword_harness.content.messages import (
     Part,
     SessionMessage,
-    TextPart,
     calls_of,
     parts_of,
     results_of,
+    text_part,
 )
 from lastword_harness.content.statuses import status_of
 from lastword_harness.sessions import earlier_calls
@@ -105,5 +105,5 @@ def _earlier(made: events.EarlierCalls) -> str:
 
 
 def _with_note(message: SessionMessage, words: str) -> SessionMessage:
-    note = TextPart(type="text", text=f"{_NOTE.format(words)}\n\n")
+    note = text_part(f"{_NOTE.format(words)}\n\n")
     return {**message, "content": [note, *parts_of(message)]}

@@ -12,14 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lastword_harness import events
-from lastword_harness.content.files import label_of, left_out
+from lastword_harness.content.files import label_of, without_files
 from lastword_harness.content.messages import (
     Memory,
-    Part,
     SessionMessage,
-    TextPart,
     files_in,
-    parts_of,
 )
 from lastword_harness.content.sizes import BYTES_PER_TOKEN, estimate
 from lastword_harness.context import summary
@@ -82,7 +79,10 @@ class View:
     async def make(self) -> None:
         viewer, budget = self._viewer, await self._budget()
         withheld = set(self._known.get("withheld", ()))
-        history = _without_files(self._history, withheld)
+        history = [
+            without_files(message, lambda file: True) if at in withheld else message
+            for at, message in enumerate(self._history)
+        ]
         notes, covered = self._summary()
         rest = history[covered:]
         if viewer.trim is trim_oldest and not notes and sum(map(estimate, rest)) <= budget:
@@ -217,22 +217,3 @@ def _dropped(
     first = next((at for at in range(latest, -1, -1) if history[at] in view[:1]), None)
     asked = max((at for at, m in enumerate(history) if m["role"] == "user"), default=0)
     return history[: min(latest if first is None else first, asked)]
-
-
-def _without_files(
-    messages: Sequence[SessionMessage], positions: Collection[int]
-) -> list[SessionMessage]:
-    return [
-        {**message, "content": list(map(_in_place_of, parts_of(message)))}
-        if at in positions
-        else message
-        for at, message in enumerate(messages)
-    ]
-
-
-def _in_place_of(part: Part) -> Part:
-    if part["type"] == "image" or part["type"] == "file":
-        return TextPart(type="text", text=left_out([part]))
-    if part["type"] == "tool_result" and (files := part.get("files")):
-        return {**part, "content": f"{part['content']}\n{left_out(files)}", "files": []}
-    return part

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
-from lastword_harness.content.messages import TextPart, ToolUsePart, calls_of, parts_of
+from lastword_harness.content.messages import ToolUsePart, calls_of, parts_of, text_part
 from lastword_harness.frontends.base import Encoder, StreamStart, sse
 from lastword_harness.frontends.exchanges import ChatExchange, ShownRound, exchanges, round_of
 from lastword_harness.sessions.branches import exchange_key
@@ -123,7 +123,7 @@ class ExchangeEncoder(Encoder):
                 yield from self.retell(self.earlier)
                 return
             case events.Done(text) if self._adds_answer(event):
-                said = TextPart(type="text", text=text)
+                said = text_part(text)
                 yield from self._take(events.Round([said], Outcome.COMPLETED))
             case events.Round(parts):
                 self.places |= {c["id"]: Place(c, self.key, self.round) for c in calls_of(parts)}

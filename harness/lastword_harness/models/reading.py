@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from lastword_auditor.wire import (
     ANSWERS,
@@ -25,6 +24,7 @@ from lastword_harness.models.codecs.base import Codec
 from lastword_harness.models.codecs.fragments import (
     Json,
     OverLimit,
+    TooDeep,
     TooManyValues,
     Unreadable,
     decode,
@@ -32,7 +32,7 @@ from lastword_harness.models.codecs.fragments import (
 )
 from lastword_harness.models.codecs.sources import distinct
 from lastword_harness.models.refusals import failure_of
-from lastword_harness.support.large_json import MAX_DEPTH, values_in
+from lastword_harness.support.large_json import values_in
 
 MAX_REPLY_BYTES = 256 << 20
 EVENT_ALLOWANCE = 400_000  # JSON values: a summary repeats the request's tools, and logprobs
@@ -118,21 +118,8 @@ class Reading:
             return Reply(outcome=Outcome.INVALID, failure=Failure("the reply was only a receipt"))
         outcome = report.outcome
         is_answer = outcome in ANSWERS and result.kind is not ResultKind.BROKEN  # as a loop is
-        if is_answer and (whole := self._finish(outcome, result.is_empty)):
-            native = whole.native and Native(
-                dialect=self._codec.dialect,
-                source=self._source,
-                prefix=self._prefix,
-                items=whole.native,
-            )
-            return Reply(
-                outcome=outcome,
-                stop_reason=report.stop_reason,
-                parts=whole.parts,
-                thinking=whole.thinking,
-                native=native or None,
-                sources=tuple(whole.sources),
-            )
+        if is_answer and (answer := self._answer(report, result.is_empty)):
+            return answer
         retryable = result.retryable
         if outcome in ANSWERS or self.is_too_large:
             outcome, cause = Outcome.INVALID, self._unreadable or ""
@@ -163,22 +150,33 @@ class Reading:
         if len(data) > most and values_in(data.decode("latin-1"), most) > most:
             raise TooManyValues(self._assembler.max_values)
 
-    def _finish(self, outcome: Outcome, is_empty: bool) -> Assembled | None:
-        if self._unreadable is None:
-            try:
-                whole = self._assembler.finish()
-                _check_agreement(whole, outcome, is_empty)
-                for call in calls_of(whole.parts):
-                    call["name"] = self._tool_names.get(call["name"], call["name"])
-                sources = distinct(whole.sources, len(text_of(whole.parts)))
-                return replace(whole, native=settled(whole.native), sources=sources)
-            except Exception as error:
-                self._note_fault(error)
-        return None
+    def _answer(self, report: Report, is_empty: bool) -> Reply | None:
+        if self._unreadable is not None:
+            return None
+        try:
+            whole = self._assembler.finish()
+            _check_agreement(whole, report.outcome, is_empty)
+            sources = distinct(whole.sources, len(text_of(whole.parts)))
+            items = settled(whole.native)
+        except Exception as error:
+            self._note_fault(error)
+            return None
+        for call in calls_of(whole.parts):
+            call["name"] = self._tool_names.get(call["name"], call["name"])
+        dialect = self._codec.dialect
+        native = Native(dialect=dialect, source=self._source, prefix=self._prefix, items=items)
+        return Reply(
+            outcome=report.outcome,
+            stop_reason=report.stop_reason,
+            parts=whole.parts,
+            thinking=whole.thinking,
+            native=native if items else None,
+            sources=tuple(sources),
+        )
 
     def _note_fault(self, error: Exception) -> None:
         if isinstance(error, RecursionError):  # the turn refuses what is deep but can be read
-            error = OverLimit(f"the reply is nested more than {MAX_DEPTH} deep")
+            error = TooDeep()
         self._is_over_limit = isinstance(error, OverLimit)
         if isinstance(error, Unreadable):
             self._unreadable = str(error)

@@ -14,10 +14,11 @@ from lastword_harness.context.view import Trim, View, Viewer
 from lastword_harness.events import Event, Stage
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
+from lastword_harness.models.codecs.fragments import OverLimit, TooDeep, TooManyValues
 from lastword_harness.models.codecs.history import is_paused
 from lastword_harness.run.spending import Spending
 from lastword_harness.sessions.transcript import Transcript
-from lastword_harness.support.large_json import MAX_DEPTH, excess
+from lastword_harness.support.large_json import excess
 from lastword_harness.tools import output
 
 Emit = Callable[[Event], Awaitable[None]]
@@ -97,15 +98,12 @@ class Rounds:
             reply, parts=parts, sources=tuple(sources), thinking=well_formed(reply.thinking)
         )
 
-    def _too_large(self, reply: Reply) -> str | None:
+    def _too_large(self, reply: Reply) -> OverLimit | None:
         """Once in the session, it would be copied and written out again in every later round."""
         most = self.limits.max_reply_values
         for kept in (list(reply.parts), reply.native):
-            match excess(kept, most):
-                case "values":
-                    return f"the reply has more than max_reply_values ({most} JSON values)"
-                case "depth":
-                    return f"the reply is nested more than {MAX_DEPTH} deep"
+            if limit := excess(kept, most):
+                return TooManyValues(most) if limit == "values" else TooDeep()
         return None
 
 

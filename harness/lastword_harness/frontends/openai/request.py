@@ -11,12 +11,12 @@ import pydantic
 from lastword_harness.content.messages import (
     Part,
     SessionMessage,
-    TextPart,
     ToolResultPart,
     ToolUsePart,
     calls_of,
     parts_of,
     results_of,
+    text_part,
     well_formed,
 )
 from lastword_harness.errors import HarnessError
@@ -208,7 +208,7 @@ def _history(said: Sequence[ChatMessage]) -> list[SessionMessage]:
 
 
 def _message(said: ChatMessage) -> SessionMessage:
-    parts: list[Part] = [TextPart(type="text", text=said.text)] if said.text else []
+    parts: list[Part] = [text_part(said.text)] if said.text else []
     if said.role == "user":
         return SessionMessage(
             role="user", content=[*parts, *(each.read() for each in said.uploads())]

@@ -17,15 +17,15 @@ from lastword_harness.content.messages import (
     attachments_of,
     calls_of,
     parts_of,
+    text_part,
 )
 from lastword_harness.models.base import ModelOptions, ModelRequest
 from lastword_harness.models.codecs.anthropic_reply import THINKING_BLOCKS, MessagesAssembler
 from lastword_harness.models.codecs.attachments import file_as_text
-from lastword_harness.models.codecs.base import Codec, WireRequest
-from lastword_harness.models.codecs.body import given, in_words, with_extra
-from lastword_harness.models.codecs.fragments import Json, mapping, text_part
+from lastword_harness.models.codecs.base import Codec, WireRequest, in_words, with_extra
+from lastword_harness.models.codecs.fitting import BUDGETS, fitted_thinking, is_on, takes_efforts
+from lastword_harness.models.codecs.fragments import Json, given, mapping
 from lastword_harness.models.codecs.history import GO_ON, history, is_paused
-from lastword_harness.models.codecs.thinking import BUDGETS, fitted_thinking, is_on, takes_efforts
 from lastword_harness.models.profile import Profile
 from lastword_harness.support.large_json import pieces
 
@@ -80,7 +80,7 @@ class MessagesCodec(Codec):
                 | {"input_schema": {"type": "object", **tool.input_schema}}
                 for tool in request.tools
             ],
-            tool_choice=_tool_choice(options.tool_choice) if request.tools else None,
+            tool_choice=_tool_choice(options.tool_choice),
             temperature=options.temperature,
             top_p=options.top_p,
             stop_sequences=list(options.stop),
@@ -103,12 +103,7 @@ class MessagesCodec(Codec):
         self, request: ModelRequest, body: Json, source: str, profile: Profile
     ) -> tuple[Conversation, bool]:
         """Also whether the turn under way, if there is one, begins with its thinking."""
-        messages = history(
-            request,
-            r"[\w-]{1,64}",
-            kinds=profile["files"],
-            in_result=lambda _: profile["files_in_results"],
-        )
+        messages = history(request, r"[\w-]{1,64}", in_result=lambda _: profile["files_in_results"])
         conversation = Conversation(body)
         has_tools = bool(body.get("tools"))
         opening: list[Json] = []

@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import Any, ClassVar
 
 from lastword_auditor.wire import Piece, PieceKind, parses
-from lastword_harness.content.messages import Citation, Part, ToolUsePart, text_of
+from lastword_harness.content.messages import Citation, Part, ToolUsePart, text_of, text_part
 from lastword_harness.models.base import DeltaKind
 from lastword_harness.models.codecs.fragments import (
     Json,
@@ -22,7 +22,6 @@ from lastword_harness.models.codecs.fragments import (
     Unreadable,
     settled,
     string,
-    text_part,
 )
 from lastword_harness.support.large_json import values_in
 

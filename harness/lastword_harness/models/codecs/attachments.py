@@ -1,22 +1,22 @@
 """Files in a request: which of them a model takes, and what stands in for the others."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import assert_never
 
 from lastword_auditor.wire import Outcome
-from lastword_harness.content.files import PDF, inline_text, label_of, left_out
+from lastword_harness.content.files import PDF, inline_text, label_of, without_files
 from lastword_harness.content.messages import (
     Attachment,
     FilePart,
     Part,
-    SessionMessage,
     files_in,
     parts_of,
+    text_part,
 )
 from lastword_harness.errors import HarnessError
-from lastword_harness.models.base import Failure, Reply
-from lastword_harness.models.codecs.fragments import text_part
+from lastword_harness.models.base import Failure, ModelRequest, Reply
 from lastword_harness.models.profile import ALL_FILES, FileKind
 
 
@@ -29,29 +29,22 @@ class FileRefused(HarnessError):
 
 
 def with_files_taken(
-    messages: Sequence[SessionMessage], kinds: Collection[FileKind]
-) -> Iterator[SessionMessage]:
-    """A file of any other kind fails its own turn. After that, or from a tool, it is a note."""
-    for at, message in enumerate(messages, 1):
-        parts: list[Part] = []
-        for part in parts_of(message):
-            if part["type"] == "image" or part["type"] == "file":
-                if not _is_taken(part, kinds):
-                    if at == len(messages):
-                        raise FileRefused(_refusal(part, kinds))
-                    part = text_part(left_out([part]))
-            elif part["type"] == "tool_result":
-                files = part.get("files", [])
-                if refused := [file for file in files if not _is_taken(file, kinds)]:
-                    part = part.copy()
-                    part["content"] += f"\n{left_out(refused)}"
-                    part["files"] = [file for file in files if _is_taken(file, kinds)]
-            parts.append(part)
-        yield {**message, "content": parts}
+    request: ModelRequest, kinds: Collection[FileKind]
+) -> tuple[ModelRequest, list[str]]:
+    """And the labels of all other files.
 
+    Such a file fails its own turn. After that, or from a tool, it is a note.
+    """
 
-def files_not_taken(messages: Sequence[SessionMessage], kinds: Collection[FileKind]) -> list[str]:
-    return [label_of(file) for file in files_in(messages) if not _is_taken(file, kinds)]
+    def is_lost(file: Attachment) -> bool:
+        return not _is_taken(file, kinds)
+
+    if not (lost := [label_of(file) for file in files_in(request.messages) if is_lost(file)]):
+        return request, []
+    for part in parts_of(request.messages[-1]):
+        if (part["type"] == "image" or part["type"] == "file") and is_lost(part):
+            raise FileRefused(_refusal(part, kinds))
+    return replace(request, messages=[without_files(m, is_lost) for m in request.messages]), lost
 
 
 def take_out_files(parts: list[Part], stays: Callable[[Attachment], bool]) -> list[Part]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from lastword_auditor.wire import Endpoint, RequestInfo, dig, find_endpoint, has_version
-from lastword_harness.content.messages import SessionMessage
+from lastword_harness.content.messages import SessionMessage, ToolResultPart, ToolUsePart
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.codecs.assembler import Assembler
-from lastword_harness.models.codecs.attachments import files_not_taken
-from lastword_harness.models.codecs.fitting import fitted
-from lastword_harness.models.codecs.thinking import takes_sampling, warn_once
+from lastword_harness.models.codecs.attachments import with_files_taken
+from lastword_harness.models.codecs.fitting import fitted, takes_sampling, warn_once
+from lastword_harness.models.codecs.fragments import Json
 from lastword_harness.models.profile import ALL_FILES, UNKNOWN, FileKind, Profile
 from lastword_harness.support.large_json import write
 
@@ -57,6 +57,8 @@ class Codec(ABC):
         profile: Profile = UNKNOWN,
     ) -> WireRequest:
         """`source` names the upstream and model, and decides which native data may go back."""
+        kinds = self.files if profile["files"] is None else profile["files"]
+        request, left_out = with_files_taken(request, kinds)
         request, names = fitted(request, profile)
         wire = self._encode(request, model, source, stream, profile)
         options = request.options
@@ -67,11 +69,7 @@ class Codec(ABC):
                 warn_once()
                 request = replace(request, options=replace(options, temperature=None, top_p=None))
                 wire = self._encode(request, model, source, stream, profile)
-        left_out = files_not_taken(request.messages, self.files_taken(profile))
         return replace(wire, tool_names=names, files_left_out=left_out)
-
-    def files_taken(self, profile: Profile) -> Sequence[FileKind]:
-        return self.files if profile["files"] is None else profile["files"]
 
     @abstractmethod
     def _encode(
@@ -83,6 +81,32 @@ class Codec(ABC):
         if native and (native["dialect"], native["source"]) == (self.dialect, source):
             return native["items"]
         return None
+
+
+def with_extra(body: Json, extra: Mapping[str, Any]) -> Json:
+    """Objects are merged, `tools` are added to ours, and None takes a field out."""
+    merged = dict(body)
+    for key, value in extra.items():
+        ours = merged.get(key)
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(ours, dict) and isinstance(value, Mapping):
+            merged[key] = with_extra(ours, value)
+        else:
+            merged[key] = [*ours, *value] if key == "tools" and ours else value
+    return merged
+
+
+def arguments_text(call: ToolUsePart) -> str:
+    return AS_UTF_8.encode(call["input"])
+
+
+def in_words(part: ToolUsePart | ToolResultPart) -> str:
+    """For where a call or a result can't stand."""
+    if part["type"] == "tool_use":
+        return f"[Called {part['name']} with {arguments_text(part)}]"
+    verb = "failed" if part.get("isError") else "returned"
+    return f"[The tool {part['name']} {verb}: {part['content']}]"
 
 
 def path_below(base_path: str, codec: Codec, wire: WireRequest, profile: Profile) -> str:

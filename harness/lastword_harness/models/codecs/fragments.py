@@ -1,4 +1,4 @@
-"""What every assembler needs: text that comes in pieces, and JSON that can be anything."""
+"""What every dialect needs: text that comes in pieces, and JSON that can be anything."""
 
 import json
 import re
@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from lastword_harness.content.messages import TextPart, well_formed
+from lastword_harness.content.messages import well_formed
+from lastword_harness.support.large_json import MAX_DEPTH
 
 Json: TypeAlias = dict[str, Any]
 
@@ -22,6 +23,11 @@ class OverLimit(Unreadable):
 class TooManyValues(OverLimit):
     def __init__(self, most: float) -> None:
         super().__init__(f"the reply has more than max_reply_values ({most} JSON values)")
+
+
+class TooDeep(OverLimit):
+    def __init__(self) -> None:
+        super().__init__(f"the reply is nested more than {MAX_DEPTH} deep")
 
 
 class OddNumber(str):
@@ -101,6 +107,11 @@ def mappings(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
+def given(**fields: Any) -> Json:
+    """The fields that are set. Zero and False are values."""
+    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
+
+
 def settled(value: Any) -> Any:
     """The value as plain JSON data, with each `TextBuffer` in it joined."""
     if isinstance(value, dict):
@@ -110,7 +121,3 @@ def settled(value: Any) -> Any:
     if isinstance(value, OddNumber):
         return float(value)
     return str(value) if isinstance(value, TextBuffer) else value
-
-
-def text_part(text: str) -> TextPart:
-    return TextPart(type="text", text=text)

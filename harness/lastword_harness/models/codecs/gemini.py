@@ -9,12 +9,11 @@ from lastword_harness.content.files import PDF, inline_data
 from lastword_harness.content.messages import Attachment, Part, SessionMessage, calls_of, parts_of
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.codecs.attachments import file_as_text
-from lastword_harness.models.codecs.base import Codec, WireRequest
-from lastword_harness.models.codecs.body import given, with_extra
-from lastword_harness.models.codecs.fragments import Json
+from lastword_harness.models.codecs.base import Codec, WireRequest, with_extra
+from lastword_harness.models.codecs.fitting import Thinking, fitted_thinking, is_on
+from lastword_harness.models.codecs.fragments import Json, given
 from lastword_harness.models.codecs.gemini_reply import SIGNATURE, GeminiAssembler
 from lastword_harness.models.codecs.history import GO_ON, history
-from lastword_harness.models.codecs.thinking import Thinking, fitted_thinking, is_on
 from lastword_harness.models.profile import Profile
 
 # Google's own word for a call that the model did not sign.
@@ -44,7 +43,7 @@ class GeminiCodec(Codec):
             contents=list(self._contents(request, source, profile)),
             systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
             tools=[{"functionDeclarations": functions}] if functions else None,
-            toolConfig=_tool_config(options.tool_choice) if functions else None,
+            toolConfig=_tool_config(options.tool_choice),
             generationConfig=given(
                 maxOutputTokens=options.max_tokens,
                 temperature=options.temperature,
@@ -67,9 +66,7 @@ class GeminiCodec(Codec):
         # Results pair with calls by order. Vertex can refuse an id, so only Gemini's own go back.
         with_id: set[str] = set()
         last_role = "model"
-        for message in history(
-            request, r".+", alternates=True, kinds=profile["files"], in_result=in_result
-        ):
+        for message in history(request, r".+", alternates=True, in_result=in_result):
             role = "model" if message["role"] == "assistant" else "user"
             parts = self._replayed(message, source, with_id)
             if not (parts := parts or [_part(part, with_id) for part in parts_of(message)]):

@@ -10,11 +10,11 @@ from typing import Any
 from lastword_auditor.wire import Piece
 from lastword_harness.content.messages import Citation
 from lastword_harness.models.codecs.assembler import Assembler, Segment
-from lastword_harness.models.codecs.body import given
 from lastword_harness.models.codecs.fragments import (
     Json,
     TextBuffer,
     Unreadable,
+    given,
     mapping,
     mappings,
     string,

@@ -6,15 +6,13 @@ A message's form depends only on what came before it, so that a provider's cache
 import hashlib
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 
 from lastword_auditor.wire import Outcome
-from lastword_harness.content.messages import Attachment, Part, SessionMessage, parts_of
+from lastword_harness.content.messages import Attachment, Part, SessionMessage, parts_of, text_part
 from lastword_harness.models.base import ModelRequest
-from lastword_harness.models.codecs.attachments import take_out_files, with_files_taken
+from lastword_harness.models.codecs.attachments import take_out_files
 from lastword_harness.models.codecs.fitting import LONGEST_NAME
-from lastword_harness.models.codecs.fragments import text_part
-from lastword_harness.models.profile import ALL_FILES, FileKind
 
 NO_TEXT = "(empty)"
 NO_OUTPUT = "(no output)"
@@ -29,7 +27,6 @@ def history(
     request: ModelRequest,
     valid_id: str,
     alternates: bool = False,
-    kinds: Collection[FileKind] | None = None,
     in_result: Callable[[Attachment], bool] = lambda file: False,
 ) -> list[SessionMessage]:
     """It begins with the user, and ends with the user, a tool, or a paused reply.
@@ -39,8 +36,7 @@ def history(
     that can't be `in_result` follows in a user's message.
     """
     shaped: list[SessionMessage] = []
-    kinds = ALL_FILES if kinds is None else kinds
-    for message in _cleaned(request, re.compile(valid_id, re.ASCII), kinds):
+    for message in _cleaned(request, re.compile(valid_id, re.ASCII)):
         role, before = message["role"], shaped[-1]["role"] if shaped else None
         if role == before == "user":
             parts_of(shaped[-1]).extend(parts_of(message))
@@ -67,9 +63,7 @@ def _lacks_a_question(messages: list[SessionMessage]) -> bool:
     return not messages or (messages[-1]["role"] == "assistant" and not is_paused(messages[-1]))
 
 
-def _cleaned(
-    request: ModelRequest, valid_id: re.Pattern[str], kinds: Collection[FileKind]
-) -> Iterator[SessionMessage]:
+def _cleaned(request: ModelRequest, valid_id: re.Pattern[str]) -> Iterator[SessionMessage]:
     declared = {tool.name for tool in request.tools}
     taken: set[str] = set()
     unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
@@ -79,7 +73,7 @@ def _cleaned(
         safe = _NOT_IN_A_NAME.sub("_", given)[:LONGEST_NAME]
         return given if given in declared else safe or "_"
 
-    for message in with_files_taken(request.messages, kinds):
+    for message in request.messages:
         parts: list[Part] = []
         for part in parts_of(message):
             if part["type"] == "tool_use":

@@ -14,12 +14,17 @@ from lastword_harness.content.messages import (
 )
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.codecs.attachments import file_as_text, pdf_name
-from lastword_harness.models.codecs.base import Codec, WireRequest
-from lastword_harness.models.codecs.body import arguments_text, given, in_words, with_extra
-from lastword_harness.models.codecs.fragments import Json
+from lastword_harness.models.codecs.base import (
+    Codec,
+    WireRequest,
+    arguments_text,
+    in_words,
+    with_extra,
+)
+from lastword_harness.models.codecs.fitting import effort
+from lastword_harness.models.codecs.fragments import Json, given
 from lastword_harness.models.codecs.history import history
 from lastword_harness.models.codecs.openai_chat_reply import ChatAssembler
-from lastword_harness.models.codecs.thinking import effort
 from lastword_harness.models.profile import Profile
 
 
@@ -35,8 +40,7 @@ class ChatCodec(Codec):
         options, system = request.options, request.system_text
         messages = [{"role": "system", "content": system}] if system.strip() else []
         valid_id = r"[A-Za-z0-9]{9}" if profile["short_call_ids"] else r"[!-~]{1,40}"
-        kinds = self.files_taken(profile)
-        for message in history(request, valid_id, alternates=True, kinds=kinds):
+        for message in history(request, valid_id, alternates=True):
             messages += self._messages(message, source, profile)
         functions = (
             {"name": t.name, **given(description=t.description), "parameters": dict(t.input_schema)}
@@ -46,7 +50,7 @@ class ChatCodec(Codec):
             model=model,
             messages=messages,
             tools=[{"type": "function", "function": function} for function in functions],
-            tool_choice=_tool_choice(options.tool_choice) if request.tools else None,
+            tool_choice=_tool_choice(options.tool_choice),
             temperature=options.temperature,
             top_p=options.top_p,
             stop=list(options.stop),

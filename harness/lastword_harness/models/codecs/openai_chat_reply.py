@@ -11,11 +11,11 @@ from typing import Any
 from lastword_auditor.wire import Piece
 from lastword_harness.content.messages import Citation
 from lastword_harness.models.codecs.assembler import Assembler, Segment, input_of
-from lastword_harness.models.codecs.body import given
 from lastword_harness.models.codecs.fragments import (
     Json,
     TextBuffer,
     Unreadable,
+    given,
     mappings,
     string,
     token,

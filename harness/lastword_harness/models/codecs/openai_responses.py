@@ -12,20 +12,26 @@ from lastword_harness.content.messages import (
     parts_of,
     results_of,
     text_of,
+    text_part,
 )
 from lastword_harness.errors import HarnessError
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.codecs.attachments import file_as_text, pdf_name
-from lastword_harness.models.codecs.base import Codec, WireRequest
-from lastword_harness.models.codecs.body import arguments_text, given, in_words, with_extra
-from lastword_harness.models.codecs.fragments import Json, text_part
+from lastword_harness.models.codecs.base import (
+    Codec,
+    WireRequest,
+    arguments_text,
+    in_words,
+    with_extra,
+)
+from lastword_harness.models.codecs.fitting import effort, is_on
+from lastword_harness.models.codecs.fragments import Json, given
 from lastword_harness.models.codecs.history import history
 from lastword_harness.models.codecs.openai_responses_reply import (
     ResponsesAssembler,
     assistant_item,
     client_calls,
 )
-from lastword_harness.models.codecs.thinking import effort, is_on
 from lastword_harness.models.profile import Profile
 
 FEWEST_OUTPUT_TOKENS = 16  # the API refuses a lower limit
@@ -42,12 +48,7 @@ class ResponsesCodec(Codec):
         options = request.options
         if options.stop:
             raise HarnessError("openai-responses has no stop sequences: use openai-chat")
-        messages = history(
-            request,
-            r"[\w-]{1,64}",
-            kinds=profile["files"],
-            in_result=lambda _: profile["files_in_results"],
-        )
+        messages = history(request, r"[\w-]{1,64}", in_result=lambda _: profile["files_in_results"])
         level = effort(options.thinking, profile)
         thinks = is_on(level)
         shows = thinks and is_on(options.thinking) and profile["reasoning_summaries"]
@@ -61,7 +62,7 @@ class ResponsesCodec(Codec):
                 | {"parameters": dict(tool.input_schema), "strict": False}
                 for tool in request.tools
             ],
-            tool_choice=_tool_choice(options.tool_choice) if request.tools else None,
+            tool_choice=_tool_choice(options.tool_choice),
             max_output_tokens=options.max_tokens and max(options.max_tokens, FEWEST_OUTPUT_TOKENS),
             temperature=options.temperature,
             top_p=options.top_p,
