@@ -28,9 +28,7 @@ from lastword_harness.run.workflow import Workflow, WorkflowResult
 from lastword_harness.run.workflow_call import WorkflowCall
 from lastword_harness.sessions import earlier_calls, obscured
 from lastword_harness.sessions.branches import next_version
-from lastword_harness.sessions.client_messages import should_run_turn
 from lastword_harness.sessions.obscured import Secrets
-from lastword_harness.sessions.openings import open_exchange, way_to
 from lastword_harness.sessions.session import (
     Session,
     awaits_approval,
@@ -39,12 +37,11 @@ from lastword_harness.sessions.session import (
     is_delegated,
     waiting_calls,
 )
-from lastword_harness.sessions.transcript import Transcript
+from lastword_harness.sessions.transcript import Transcript, open_exchange, way_to
 from lastword_harness.support.calling import call
 from lastword_harness.support.hosting import HOSTING
 from lastword_harness.tools.base import ApprovalRule, Tool, ToolSource
 from lastword_harness.tools.functions import tool
-from lastword_harness.tools.output import Output
 
 T = TypeVar("T")
 
@@ -129,10 +126,9 @@ class Agent:
     ) -> Turn[Any]:
         """A turn for what happened in a page. A kind that runs no turn gives no events."""
         check_session(session)
-        if not should_run_turn(message):
+        text, secrets = obscured.framed([message], session)
+        if not text:
             return Turn(session, _nothing)
-        secrets: dict[str, Any] = {}
-        text = obscured.framed(message, session, secrets)
         return self.send(session, text, context=context, message_id=message_id, secrets=secrets)
 
     def send_workflow(
@@ -314,8 +310,7 @@ class Agent:
     def own_turn(self, session: Session, asked: Assignment, above: Scope | None) -> Turn[Any]:
         """For the harness alone. `above` is of the turn in one of whose calls this one runs."""
         model, limits = self._model, self.limits
-        wanted = self.output if asked.output is None else asked.output
-        output = None if wanted is None else Output(wanted)
+        output = asked.output_or(self.output)
 
         async def work(transcript: Transcript) -> Event:
             if above:

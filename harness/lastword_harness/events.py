@@ -138,9 +138,31 @@ def use_of(call: ToolUsePart) -> ToolUse:
     return ToolUse(call["id"], call["name"], call["input"], via, read_only)
 
 
+def call_part(use: ToolUse) -> ToolUsePart:
+    call = ToolUsePart(type="tool_use", id=use.id, name=use.name, input=use.input)
+    if use.via:
+        call["via"] = use.via
+    if use.read_only:
+        call["readOnly"] = True
+    return call
+
+
 def no_result(use: ToolUse, status: Status, words: str) -> ToolResult:
     """For a call that gave none of its own."""
     return ToolResult(use.id, use.name, words, status != "waiting", (), status)
+
+
+def result_part(event: ToolResult) -> ToolResultPart:
+    result = ToolResultPart(
+        type="tool_result", toolUseId=event.id, name=event.name, content=event.output
+    )
+    if event.is_error:
+        result["isError"] = True
+    if event.files:
+        result["files"] = list(event.files)
+    if event.status:
+        result["status"] = event.status
+    return result
 
 
 def result_of(part: ToolResultPart) -> ToolResult:

@@ -27,7 +27,7 @@ def called(messages):
 
 
 def shown(session):
-    return [message for _, message in shown_messages(session, session["messages"])]
+    return [message for _, message in shown_messages(session)]
 
 
 async def again(agent, session, text="Add"):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from lastword_harness.content.files import label_of
 from lastword_harness.content.messages import LeftOut, Part, SessionMessage, parts_of, results_of
 
+NOTE = "[Note, not from the user: {}]"
 NOTE_TOKENS = 100  # room for `Omissions.note`
 # They hold no counts, so that a request's start stays the same and the provider's cache holds.
 _EARLIER = (
@@ -55,7 +56,7 @@ class Omissions:
     @property
     def note(self) -> str:
         said = [_EARLIER] * self.lacks_earlier + [_STEPS] * self.lacks_steps
-        return f"[Note, not from the user: {' '.join(said)}]" if said else ""
+        return NOTE.format(" ".join(said)) if said else ""
 
     def include(self, other: "Omissions") -> None:
         """A turn reports the most that any of its rounds lacked."""

@@ -13,11 +13,7 @@ from typing import Any
 
 from lastword_harness import events
 from lastword_harness.content.files import label_of, without_files
-from lastword_harness.content.messages import (
-    Memory,
-    SessionMessage,
-    files_in,
-)
+from lastword_harness.content.messages import Memory, SessionMessage, files_in
 from lastword_harness.content.sizes import BYTES_PER_TOKEN, estimate
 from lastword_harness.context import summary
 from lastword_harness.context.omissions import NOTE_TOKENS, Omissions

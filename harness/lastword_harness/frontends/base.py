@@ -8,7 +8,8 @@ it ran.
 import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -114,6 +115,15 @@ class TooManyFieldsError(Exception):
     """It is no `ValueError`, so that pydantic gives up at once."""
 
 
+@contextmanager
+def in_field(where: str) -> Iterator[None]:
+    """An error then says which part of the request it is about."""
+    try:
+        yield
+    except HarnessError as error:
+        raise type(error)(f"{where}: {error}") from None
+
+
 class Encoder(ABC):
     """Writes one turn for one listener. A turn ends in exactly one `done` or `error` event."""
 
@@ -173,6 +183,12 @@ class OpenWire(ClientWire):
     model_config = pydantic.ConfigDict(extra="allow")
 
 
+class ClosedWire(ClientWire):
+    """The form is ours, so an unknown field is a mistake, or a condition that we would miss."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+
 class PageTool(ClientWire):
     name: str
     description: str = ""
@@ -184,12 +200,10 @@ def page_tools(declared: Iterable[tuple[object, PageTool]]) -> list[Tool]:
     tools: dict[str, Tool] = {}
     for place, tool in declared:
         schema = tool.parameters or {"properties": {}}
-        try:
+        with in_field(f"tools.{place}"):
             if tool.name in tools:
                 raise HarnessError(f"two tools are called {tool.name!r}")
             tools[tool.name] = UncheckedTool(tool.name, schema, None, description=tool.description)
-        except HarnessError as error:
-            raise HarnessError(f"tools.{place}: {error}") from None
     return list(tools.values())
 
 
@@ -202,6 +216,7 @@ class ChatRequest(ClientWire, ABC):
     resends_history: ClassVar[bool] = False  # as `messages`, which are read from the last user's on
     stops_by_leaving: ClassVar[bool] = True  # its Stop only closes the connection
     tools_by_default: ClassVar[bool] = False  # its tools count unless the agent says otherwise
+    is_assistant_ui: ClassVar[bool] = False  # which needs its own ways in any protocol
 
     @classmethod
     @abstractmethod

@@ -8,7 +8,14 @@ from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.content.messages import ToolUsePart, calls_of, parts_of, text_part
 from lastword_harness.frontends.base import Encoder, StreamStart, sse
-from lastword_harness.frontends.exchanges import ChatExchange, ShownRound, exchanges, round_of
+from lastword_harness.frontends.exchanges import (
+    ChatExchange,
+    ShownRound,
+    Waits,
+    exchanges,
+    round_of,
+    waits_in,
+)
 from lastword_harness.sessions.branches import exchange_key
 from lastword_harness.sessions.reducer import Fold, is_kept, reduce
 from lastword_harness.sessions.session import Session
@@ -29,9 +36,10 @@ class ExchangeEncoder(Encoder):
     those are held until the next event tells which it is.
     """
 
-    def __init__(self, view: StreamStart, replays: bool) -> None:
+    def __init__(self, view: StreamStart, replays: bool, is_assistant_ui: bool) -> None:
         self.view = view
         self.replays = replays
+        self.is_assistant_ui = is_assistant_ui
         self.key = ""  # of its exchange
         self.round = 0  # the number of the next one
         self.before: list[ChatExchange] = []  # as the turn opened
@@ -45,6 +53,9 @@ class ExchangeEncoder(Encoder):
     def session(self) -> Session:
         """In step with the events, but for drafts."""
         return self._fold.session
+
+    def waits(self) -> Waits:
+        return waits_in(self.session, self.view.runs_in_browser)
 
     def encode(self, id: int, event: events.Event) -> bytes:
         if self._held is None:
@@ -123,13 +134,11 @@ class ExchangeEncoder(Encoder):
                 yield from self.retell(self.earlier)
                 return
             case events.Done(text) if self._adds_answer(event):
-                said = text_part(text)
-                yield from self._take(events.Round([said], Outcome.COMPLETED))
+                yield from self._take(events.Round([text_part(text)], Outcome.COMPLETED))
             case events.Round(parts):
                 self.places |= {c["id"]: Place(c, self.key, self.round) for c in calls_of(parts)}
-            case events.ToolUse(id, name, input, str(via)):
-                call = ToolUsePart(type="tool_use", id=id, name=name, input=input, via=via)
-                self.places[id] = self.places[via]._replace(call=call)
+            case events.ToolUse(id, via=str(via)):
+                self.places[id] = self.places[via]._replace(call=events.call_part(event))
             case events.Approval(id, input=dict(corrected)):
                 place = self.places[id]
                 self.places[id] = place._replace(call={**place.call, "input": corrected})

@@ -34,7 +34,13 @@ from lastword_harness.sessions.branches import (
     keys_by_id,
 )
 from lastword_harness.sessions.reducer import is_kept
-from lastword_harness.sessions.session import Session, open_rounds, reserved_calls, unanswered
+from lastword_harness.sessions.session import (
+    Session,
+    is_undecided,
+    open_rounds,
+    reserved_calls,
+    unanswered,
+)
 from lastword_harness.support.large_json import excess
 
 MAX_STRUCTURED_VALUES = 200_000  # a larger result or surface goes to the page as text
@@ -76,9 +82,7 @@ class ChatExchange:
     id: str  # the user's message's
     key: str  # every other id derives from it, so that streams and history agree
     asked: SessionMessage
-    earlier: ShownRound | None = (
-        None  # the calls that ran on the branches which leave the path here
-    )
+    earlier: ShownRound | None = None  # the calls that ran on branches which leave the path here
     rounds: list[ShownRound] = field(default_factory=list)
     failure: dict[str, Any] | None = None  # the verdict, if it ended badly and with no text
     outcome: Outcome | None = None  # where its messages don't tell
@@ -114,7 +118,7 @@ def exchanges(
 ) -> list[ChatExchange]:
     """`in_brief` keeps only as much of other branches as an event would."""
     endings = {(at, noted["type"]): noted for at, noted in notes}
-    earlier = earlier_calls.by_position(session) if "branches" in session else {}
+    earlier = earlier_calls.by_position(session)
     if earlier and in_brief:
         earlier = _as_announced(earlier, earlier_calls.announced(session, 0)[0])
     messages = list(session["messages"])
@@ -158,11 +162,9 @@ def creates_surface(line: str) -> bool:
     return isinstance(operation, dict) and "createSurface" in operation
 
 
-def shown_messages(
-    session: Session, messages: Sequence[SessionMessage]
-) -> Iterator[tuple[int, SessionMessage]]:
+def shown_messages(session: Session) -> Iterator[tuple[int, SessionMessage]]:
     """Each with its position. Other branches' calls share that of the message which they follow."""
-    earlier = earlier_calls.by_position(session) if "branches" in session else {}
+    messages, earlier = session["messages"], earlier_calls.by_position(session)
     for at, message in enumerate(messages):
         if not _is_copy(messages, at):
             yield at, message
@@ -310,7 +312,7 @@ def waits_in(session: Session, runs_in_browser: frozenset[str]) -> Waits:
     waits = Waits()
     for round in open_rounds(session):
         for call in unanswered(round):
-            if round["approvals"].get(id := call["id"], False) is None:
+            if is_undecided(round, id := call["id"]):
                 waits.undecided.add(id)
                 (waits.others if id in round.get("approvers", ()) else waits.asked)[id] = call
             elif is_browsers(call, runs_in_browser):

@@ -8,11 +8,10 @@ import pydantic
 from lastword_harness import events
 from lastword_harness.content.messages import Part, SessionMessage, parts_of
 from lastword_harness.content.statuses import with_status
-from lastword_harness.errors import HarnessError
 from lastword_harness.frontends.base import (
     Action,
     ChatRequest,
-    ClientWire,
+    ClosedWire,
     Encoder,
     Id,
     Items,
@@ -25,9 +24,9 @@ from lastword_harness.frontends.base import (
     StreamStart,
     Upload,
     dump,
+    in_field,
 )
 from lastword_harness.frontends.exchanges import again, shown_messages
-from lastword_harness.sessions.client_messages import should_run_turn
 from lastword_harness.sessions.obscured import framed
 from lastword_harness.sessions.session import Pending, Session
 
@@ -38,13 +37,7 @@ _FORM_IS_GONE = "the server has no such conversation, so it can't take its form.
 INTERNAL_EVENTS = (events.Delegation, events.Remember, events.Carry)
 
 
-class _Closed(ClientWire):
-    """The protocol is ours, so an unknown field is a mistake, or a condition that we would miss."""
-
-    model_config = pydantic.ConfigDict(extra="forbid")
-
-
-class Ruling(_Closed):
+class Ruling(ClosedWire):
     approved: bool
     reason: str = pydantic.Field("", description="For a denial. The model is told of it.")
     input: dict[str, Any] | None = pydantic.Field(None, description="Replaces the call's, whole.")
@@ -60,13 +53,13 @@ class Decision(Ruling):
     id: Id
 
 
-class BrowserResult(_Closed):
+class BrowserResult(ClosedWire):
     id: Id
     output: Any
     is_error: bool = False
 
 
-class NamedFile(_Closed):
+class NamedFile(ClosedWire):
     url: str
     name: str | None = None
     media_type: str | None = None
@@ -84,7 +77,7 @@ def _one_or_more(kind: Any) -> pydantic.BeforeValidator:
     )
 
 
-class NativeRequest(ChatRequest, _Closed):
+class NativeRequest(ChatRequest, ClosedWire):
     """Exactly one of message, clientMessage, approval, toolResult, regenerate and workflow."""
 
     frontend = "events"
@@ -155,16 +148,13 @@ class NativeRequest(ChatRequest, _Closed):
                 replaces=self.replaces,
             )
         if self.client_message is not None:
-            try:
-                if not should_run_turn(self.client_message):
+            with in_field("clientMessage"):
+                text, secrets = framed([self.client_message], session)
+                if not text:
                     return None
                 if self.session and self.client_message.get("context") and not session["messages"]:
                     raise StaleRequestError(_FORM_IS_GONE)
-                secrets: dict[str, Any] = {}
-                text = framed(self.client_message, session, secrets)
-                return Send(text=text, message_id=self.message_id, secrets=secrets)
-            except HarnessError as error:
-                raise type(error)(f"clientMessage: {error}") from None
+            return Send(text=text, message_id=self.message_id, secrets=secrets)
         if self.workflow is not None:
             return RunWorkflow(self.workflow, self.input, self.message_id)
         if self.regenerate:
@@ -230,7 +220,7 @@ def conversation(view: StreamStart, notes: Sequence[Note]) -> dict[str, Any]:
         lines = message.get("surfaces", ())
         shown.extend(Note(len(messages), {"type": "surface", **line}) for line in lines)
 
-    for at, message in shown_messages(session, session["messages"]):
+    for at, message in shown_messages(session):
         places += [len(messages)] * (at + 1 - len(places))
         note_surfaces(message)
         messages.append(_public(message, view))

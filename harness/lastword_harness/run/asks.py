@@ -16,18 +16,16 @@ from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.content.messages import text_of
 from lastword_harness.events import Event
-from lastword_harness.run.nest import Listener, Nest, Nestable
+from lastword_harness.run.nest import Nest, Nestable
 from lastword_harness.run.scope import Assignment
-from lastword_harness.run.turn import Turn
+from lastword_harness.run.turn import LEFT, Turn
 from lastword_harness.sessions.reducer import reduce_all
 from lastword_harness.sessions.session import Session
-from lastword_harness.sessions.transcript import Transcript
-from lastword_harness.support.calling import on_loop
+from lastword_harness.sessions.transcript import Listener, Transcript
+from lastword_harness.support.calling import cancel_all, on_loop
 from lastword_harness.support.hosting import HOSTING, UNHOSTED
 from lastword_harness.tools.base import ToolContext
-from lastword_harness.tools.output import Output
 
-CLEAN_UP_SECONDS = 2  # for work that was cancelled
 _UNRECORDED = events.Text | events.Thinking | events.Progress | events.Discard | events.Surface
 _ASKS_OTHERWISE = (
     "step {!r} asked something else when it ran again after a decision: "
@@ -62,8 +60,7 @@ class Asks:
         return self._can_wait or self._hosting.governs(agent)
 
     def turn(self, agent: Nestable, session: Session, asked: Assignment) -> Turn[Any]:
-        wanted = agent.output if asked.output is None else asked.output
-        output = None if wanted is None else Output(wanted)
+        output = asked.output_or(agent.output)
 
         async def work(transcript: Transcript) -> Event:
             there = asyncio.get_running_loop()
@@ -87,8 +84,7 @@ class Asks:
 
     async def aclose(self) -> None:
         self._is_open = False
-        if running := [task for task in self._tasks if task.cancel()]:
-            await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
+        await cancel_all(self._tasks)
 
     async def _begin(
         self, agent: Nestable, session: Session, asked: Assignment, repeat: Listener
@@ -155,7 +151,7 @@ class Asks:
         self, turn: Turn[Any], tag: str, recording: RecordedAsk, repeat: Listener
     ) -> Event | None:
         """Gives its ending, unless it waits."""
-        ending: Event | None = events.Error("the turn was left", Outcome.CANCELLED)
+        ending: Event | None = LEFT
 
         async def listen(event: Event) -> None:
             nonlocal ending

@@ -11,11 +11,16 @@ from lastword_harness import events
 from lastword_harness.errors import HarnessError, NotRunError, ToolError
 from lastword_harness.events import Event
 from lastword_harness.run.nest import NEST, Nestable
-from lastword_harness.run.scope import Assignment
-from lastword_harness.run.spending import Spending
+from lastword_harness.run.scope import Assignment, Spending
 from lastword_harness.run.turn import Result, TurnError
 from lastword_harness.sessions.session import create_session
-from lastword_harness.tools.base import ApprovalRule, Tool, ToolContext, check_timeout
+from lastword_harness.tools.base import (
+    ApprovalRule,
+    Tool,
+    ToolContext,
+    UncheckedTool,
+    check_timeout,
+)
 
 TIMEOUT = 900  # seconds. A whole turn takes longer than a tool
 _TIME_TO_END = 10  # seconds, in which a delegate that was stopped says what it had done
@@ -32,14 +37,11 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Delegate(Tool):
+class Delegate(UncheckedTool):
     """The agent is found only when it is called, so that two can name each other."""
 
     find_agent: Callable[[], Nestable]
     seconds: float  # for the agent, within the tool's `timeout`
-
-    def _check_schema(self) -> None:
-        """It is ours."""
 
 
 def delegate(

@@ -6,7 +6,7 @@ the outer call, and its state is kept in that round. It can then go on in any pr
 """
 
 import hashlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -17,8 +17,7 @@ from lastword_harness.events import Event, ToolResult, ToolUse
 from lastword_harness.run.scope import Assignment, Scope
 from lastword_harness.run.turn import Turn
 from lastword_harness.sessions.session import Session, approvers_of, awaits_approval, waiting_calls
-
-Listener = Callable[[Event], Awaitable[None]]
+from lastword_harness.sessions.transcript import Listener
 
 
 class Nestable(Protocol):

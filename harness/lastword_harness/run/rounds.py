@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -11,17 +11,15 @@ from lastword_auditor.wire import Outcome, retry_wait
 from lastword_harness import events
 from lastword_harness.content.messages import SessionMessage, parts_of, text_of, well_formed
 from lastword_harness.context.view import Trim, View, Viewer
-from lastword_harness.events import Event, Stage
+from lastword_harness.events import Stage
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
 from lastword_harness.models.codecs.fragments import OverLimit, TooDeep, TooManyValues
 from lastword_harness.models.codecs.history import is_paused
-from lastword_harness.run.spending import Spending
-from lastword_harness.sessions.transcript import Transcript
+from lastword_harness.run.scope import Spending
+from lastword_harness.sessions.transcript import Listener, Transcript
 from lastword_harness.support.large_json import excess
 from lastword_harness.tools import output
-
-Emit = Callable[[Event], Awaitable[None]]
 
 _STAGES: dict[DeltaKind, Stage] = {
     "start": "started",
@@ -129,7 +127,7 @@ async def _ask_unseen(model: Model, spending: Spending, request: ModelRequest) -
 class _DeltaEmitter:
     """Shows a model's deltas as events, and withdraws them if its reply does not pass."""
 
-    def __init__(self, emit: Emit) -> None:
+    def __init__(self, emit: Listener) -> None:
         self._emit = emit
         self._texts: list[str] = []
         self._shown: set[Stage] = set()

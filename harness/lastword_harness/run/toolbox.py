@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import logging
+import threading
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -18,13 +19,13 @@ from lastword_harness.errors import NoResultError, NotRunError, ToolError
 from lastword_harness.events import Event, ToolResult, ToolUse, no_result
 from lastword_harness.limits import Limits
 from lastword_harness.run import workflow_call
-from lastword_harness.run.asks import ASKS, CLEAN_UP_SECONDS, Asks
+from lastword_harness.run.asks import ASKS, Asks
 from lastword_harness.run.delegation import Delegate
 from lastword_harness.run.nest import NEST, Nest, Resumption, SuspendedError
 from lastword_harness.run.scope import Scope
 from lastword_harness.sessions import obscured
 from lastword_harness.sessions.transcript import Transcript
-from lastword_harness.support.calling import call, is_interruption, within
+from lastword_harness.support.calling import call, cancel_all, is_interruption, within
 from lastword_harness.support.hosting import HOSTING, Hosting
 from lastword_harness.support.redaction import redact
 from lastword_harness.tools.base import Tool, ToolContext
@@ -134,8 +135,7 @@ class Toolbox:
         try:
             await _send_all(news, len(tasks), transcript)
         finally:
-            if running := [task for task in tasks if task.cancel()]:
-                await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
+            await cancel_all(tasks)
             for nest in nests:
                 standing.update(nest.standing)
 
@@ -158,7 +158,7 @@ class Toolbox:
         tool = self.tools[use.name]
         assert tool.execute is not None
         seconds = tool.timeout or self.limits.tool_timeout
-        context = self._context(use, surface=running.surface, is_stopped=running.has_ended)
+        context = self._context(use, surface=running.surface, is_stopped=running.ended.is_set)
         NEST.set(nest)
         hosting, asks = HOSTING.get(), None
         if hosting.equip and _is_users(tool):
@@ -171,7 +171,7 @@ class Toolbox:
                 value = await call(giving_output(tool.execute), given, context)
                 return self.result(use, value, "done", hidden)
         except BaseException as error:  # a call left without a result would hang the round
-            running.end()
+            running.ended.set()
             if is_interruption(error) or isinstance(error, SuspendedError):
                 raise
             if deadline.expired():
@@ -181,7 +181,7 @@ class Toolbox:
                 return self.result(use, late, "unknown")
             return await self._failed(use, error, _status_after(error), hidden)
         finally:
-            running.end()
+            running.ended.set()
             if asks:
                 await asks.aclose()
 
@@ -240,15 +240,15 @@ class _Running:
 
     def __init__(self, use: ToolUse, news: _News) -> None:
         self.hidden: list[str] = []  # the obscured values that it was given
+        self.ended = threading.Event()
         self._id, self._news = use.id, news
         self._loop = asyncio.get_running_loop()
         self._room = MAX_SURFACE_CHARACTERS
-        self._has_ended = False
 
     def surface(self, surface_id: str, line: str) -> None:
         if not (isinstance(surface_id, str) and isinstance(line, str)):
             raise TypeError("a surface's id and line must be strings")
-        if self._has_ended:  # a thread can't be cancelled, but this tells it to stop
+        if self.ended.is_set():  # a thread can't be cancelled, but this tells it to stop
             raise ToolError("This call has ended.")
         self._room -= len(line) + len(surface_id) + 100
         if self._room < 0:
@@ -256,9 +256,3 @@ class _Running:
         line = well_formed(redact(line, self.hidden))
         event = events.Surface(well_formed(surface_id), line, self._id)
         self._loop.call_soon_threadsafe(self._news.put_nowait, event)
-
-    def has_ended(self) -> bool:
-        return self._has_ended
-
-    def end(self) -> None:
-        self._has_ended = True

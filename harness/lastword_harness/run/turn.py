@@ -15,12 +15,13 @@ from lastword_harness.errors import HarnessError
 from lastword_harness.events import Event, Usage
 from lastword_harness.sessions.reducer import CUT_SHORT, reduce_all
 from lastword_harness.sessions.session import Session, awaits_approval, is_delegated, waiting_calls
-from lastword_harness.sessions.transcript import Transcript
+from lastword_harness.sessions.transcript import Listener, Transcript
 from lastword_harness.support.calling import is_ours
 from lastword_harness.tools.output import Output
 
 T = TypeVar("T")
 Work = Callable[[Transcript], Awaitable[Event | None]]
+LEFT = events.Error("the turn was left", Outcome.CANCELLED)
 logger = logging.getLogger(__name__)
 
 
@@ -66,7 +67,7 @@ class Turn(Generic[T]):
         self._transcript = Transcript(session, _ignore)
         self._work = work
         self._output = output
-        self._listener: Callable[[Event], Awaitable[None]] | None = None
+        self._listener: Listener | None = None
         self._scope: asyncio.Timeout | None = None
         self._task: asyncio.Task[None] | None = None
         self._stop: events.Error | None = None
@@ -81,8 +82,7 @@ class Turn(Generic[T]):
         transcript = self._transcript
         if not self._has_spoken or self._ending is not None:
             return transcript.session
-        left = events.Error("the turn was left", Outcome.CANCELLED)
-        return reduce_all(transcript.session, transcript.failing_events(left, is_stop=True))
+        return reduce_all(transcript.session, transcript.failing_events(LEFT, is_stop=True))
 
     def closing_results(self) -> list[events.ToolResult]:
         """For the calls that lack one, if the turn ends here."""
@@ -126,7 +126,7 @@ class Turn(Generic[T]):
                 raise TurnError(message, outcome or Outcome.ERROR, self.session) from ending._cause
         raise HarnessError("this turn has no result: it was left early, or had nothing to run")
 
-    async def run(self, listener: Callable[[Event], Awaitable[None]]) -> None:
+    async def run(self, listener: Listener) -> None:
         """The same events as iterating gives, pushed to `listener` in the caller's own task."""
         self._refuse_a_second_run()
         self._listener, self._transcript.send = listener, self._send

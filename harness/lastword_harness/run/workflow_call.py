@@ -11,11 +11,12 @@ from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.errors import NotRunError, ToolError
 from lastword_harness.events import Event
-from lastword_harness.run.asks import ASKS, CLEAN_UP_SECONDS, Asks
+from lastword_harness.run.asks import ASKS, Asks
 from lastword_harness.run.nest import NEST
 from lastword_harness.run.turn import TurnError, failure_of
 from lastword_harness.run.workflow import Workflow, WorkflowContext, WorkflowResult
 from lastword_harness.sessions.session import Session
+from lastword_harness.support.calling import CLEAN_UP_SECONDS
 from lastword_harness.tools.base import Tool, ToolContext, UncheckedTool
 
 NAME = "lastword_workflow"

@@ -77,11 +77,11 @@ def every_message(tree: Tree) -> Iterator[SessionMessage]:
 
 
 def forks(tree: Tree) -> dict[str, int]:
-    """By key: the position at which the way to each branch leaves the path."""
+    """By key, the oldest first: the position at which the way to each branch leaves the path."""
     branches, found = tree.get("branches", {}), dict[str, int]()
     for key, branch in sorted(branches.items(), key=lambda item: item[1]["at"]):
         found[key] = found.get(branch["after"] or "", branch["at"])
-    return found
+    return {key: found[key] for key in branches}
 
 
 def rewind(tree: T, at: int) -> T:

@@ -27,9 +27,11 @@ BRIEF_CHARACTERS = 100
 
 def by_position(tree: Tree) -> dict[int, events.EarlierCalls]:
     """By the user's message at which their branches leave the path."""
+    if "branches" not in tree:
+        return {}
     asked = [at for at, message in enumerate(tree["messages"]) if message["role"] == "user"]
     found: dict[int, list[events.EarlierCalls]] = {}
-    for key, fork in _forks_by_age(tree) if asked else ():
+    for key, fork in forks(tree).items() if asked else ():
         if (made := _made_in(tree["branches"][key])).calls:
             found.setdefault(next((at for at in asked if at >= fork), asked[-1]), []).append(made)
     return {at: _joined(made) for at, made in found.items()}
@@ -39,7 +41,7 @@ def announced(tree: Tree, start: int) -> list[events.EarlierCalls]:
     """For a turn whose path is new from `start` on. Its size does not grow with every edit."""
     told: list[events.EarlierCalls] = []
     room, count = EVENT_CHARACTERS, 0
-    for key, fork in reversed(_forks_by_age(tree)):
+    for key, fork in reversed(forks(tree).items()):
         if fork >= start and count < MAX_TOLD_CALLS:
             made = _made_in(tree["branches"][key])
             told.append(made if room > 0 else _in_brief(made))
@@ -59,11 +61,6 @@ def brief(value: object, most: int = MAX_TOLD_CHARACTERS) -> str:
         if len(text := text + piece) > most:
             return f"{text[:most]}…"
     return text
-
-
-def _forks_by_age(tree: Tree) -> list[tuple[str, int]]:
-    found = forks(tree)
-    return [(key, found[key]) for key in tree.get("branches", {})]
 
 
 def _made_in(branch: Branch) -> events.EarlierCalls:

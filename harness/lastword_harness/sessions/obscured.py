@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from lastword_harness.content.messages import parts_of, text_of
 from lastword_harness.errors import NotRunError
 from lastword_harness.sessions.branches import every_message
-from lastword_harness.sessions.client_messages import frame_client_message
+from lastword_harness.sessions.client_messages import frame_client_message, should_run_turn
 from lastword_harness.sessions.session import Session
 from lastword_harness.support.large_json import values_in
 
@@ -30,8 +30,14 @@ _HOW = " Each [secret:…] stands for a hidden value. Give it to a tool as it is
 _GONE = "Not run: {} is no longer kept. Ask the user to enter it again."
 
 
-def framed(message: Mapping[str, Any], session: Session, secrets: dict[str, Any]) -> str:
-    """A client message's text. The values that are taken out of it are added to `secrets`."""
+def framed(messages: Iterable[Mapping[str, Any]], session: Session) -> tuple[str, Secrets]:
+    """Client messages as text, and the values taken out of it. Empty if none runs a turn."""
+    secrets: dict[str, Any] = {}
+    texts = [_framed(message, session, secrets) for message in messages if should_run_turn(message)]
+    return "\n\n".join(texts), secrets
+
+
+def _framed(message: Mapping[str, Any], session: Session, secrets: dict[str, Any]) -> str:
     text = frame_client_message(message)
     if message["kind"] != "surfaceAction":
         return text

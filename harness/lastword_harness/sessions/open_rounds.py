@@ -10,12 +10,16 @@ from lastword_harness.content.messages import (
     Part,
     SessionMessage,
     SurfaceLine,
-    ToolResultPart,
-    ToolUsePart,
     calls_of,
     parts_of,
 )
-from lastword_harness.sessions.session import Pending, Session, open_rounds, unanswered
+from lastword_harness.sessions.session import (
+    Pending,
+    Session,
+    is_undecided,
+    open_rounds,
+    unanswered,
+)
 
 MAX_DEFERRED = 100  # rounds in a session. A further one is withdrawn by the next message
 
@@ -57,25 +61,12 @@ def withdraw_from(session: Session, at: int) -> Session:
     return take(session, [result for round in leaving for result in _closing(round, set())])
 
 
-def result_part(event: events.ToolResult) -> ToolResultPart:
-    result = ToolResultPart(
-        type="tool_result", toolUseId=event.id, name=event.name, content=event.output
-    )
-    if event.is_error:
-        result["isError"] = True
-    if event.files:
-        result["files"] = list(event.files)
-    if event.status:
-        result["status"] = event.status
-    return result
-
-
 def _closing(round: Pending, lasting: set[str]) -> Iterator[events.ToolResult]:
     for use in map(events.use_of, unanswered(round)):
         if use.id in lasting:
             if "at" not in round:
                 yield events.no_result(use, "waiting", statuses.WAITING)
-        elif round["approvals"].get(use.id, False) is None:
+        elif is_undecided(round, use.id):
             yield events.no_result(use, "not_run", statuses.NOT_APPROVED)
         else:
             yield events.no_result(use, "unknown", statuses.INTERRUPTED)
@@ -91,7 +82,7 @@ def _lasting(round: Pending) -> set[str]:
     roots = {
         call.get("via", call["id"])
         for call in calls
-        if round["approvals"].get(call["id"], False) is None
+        if is_undecided(round, call["id"])
         and (call["id"] in approvers or "at" in round)
         and ("via" not in call or call["via"] in round.get("delegated", {}))
     }
@@ -108,9 +99,9 @@ def _with_round(session: Session, round: Pending) -> Session:
     at = round.get("at", len(messages))
     real = [result for result in round["results"] if result.get("status") != "waiting"]
     round = {**round, "results": real, "at": at}
-    waits = [events.use_of(call) for call in unanswered(round)]
-    stand_ins = (result_part(events.no_result(use, "waiting", statuses.WAITING)) for use in waits)
-    results = {result["toolUseId"]: result for result in (*real, *stand_ins)}
+    uses = map(events.use_of, unanswered(round))
+    waits = [events.no_result(use, "waiting", statuses.WAITING) for use in uses]
+    results = {result["toolUseId"]: result for result in (*real, *map(events.result_part, waits))}
     in_order = dict.fromkeys(call["id"] for call in calls_of(parts_of(round["message"])))
     answer = messages[at + 1] if at < len(messages) else SessionMessage(role="tool", content=[])
     answer = {**answer, "content": [results[id] for id in in_order]}
@@ -127,12 +118,7 @@ def _add_calls(round: Pending, uses: Sequence[events.ToolUse]) -> Pending:
     calls: dict[str, Part] = {}
     for use in uses:
         if use.id not in known and (use.via is None or use.via in known):
-            call = ToolUsePart(type="tool_use", id=use.id, name=use.name, input=use.input)
-            if use.via:
-                call["via"] = use.via
-            if use.read_only:
-                call["readOnly"] = True
-            calls.setdefault(use.id, call)
+            calls.setdefault(use.id, events.call_part(use))
     if not calls:
         return round
     content = [*parts_of(round["message"]), *calls.values()]
@@ -174,7 +160,7 @@ def _add_answers(round: Pending, answers: Sequence[Answer]) -> Pending:
                 corrected[id] = {**call, "input": event.input, "proposed": call["input"]}
         else:
             del waiting[id]
-            results.append(result := result_part(event))
+            results.append(result := events.result_part(event))
             if by := by_call["decidedBy"].get(id):
                 result["decidedBy"] = by
             if reason := by_call["reasons"].get(id):

@@ -52,10 +52,8 @@ def reduce(session: Session, event: Event | Mapping[str, Any]) -> Session:
         case events.Carry(tokens, sealed):
             if "pending" not in session:
                 return session
-            return {
-                **session,
-                "pending": {**session["pending"], "tokens": tokens, "sealed": sealed},
-            }
+            pending: Pending = {**session["pending"], "tokens": tokens, "sealed": sealed}
+            return {**session, "pending": pending}
         case _:
             assert_never(known)
 
@@ -180,8 +178,8 @@ def _close(session: Session, text: str) -> Session:
     return _without(session, "draft", *(() if "pending" in session else ("replaced",)))
 
 
-def _append(session: Session, *messages: SessionMessage) -> Session:
-    return {**session, "messages": [*session["messages"], *messages]}
+def _append(session: Session, message: SessionMessage) -> Session:
+    return {**session, "messages": [*session["messages"], message]}
 
 
 def _without(session: Session, *keys: str) -> Session:

@@ -132,6 +132,10 @@ def unanswered(round: Pending) -> list[ToolUsePart]:
     return [call for call in calls_of(parts_of(round["message"])) if call["id"] not in answered]
 
 
+def is_undecided(round: Pending, call_id: str) -> bool:
+    return round["approvals"].get(call_id, False) is None
+
+
 def waiting_calls(session: Session) -> list[ToolUsePart]:
     """The calls that have no result yet."""
     return [call for round in open_rounds(session) for call in unanswered(round)]
@@ -143,12 +147,12 @@ def is_delegated(session: Session, call_id: str) -> bool:
 
 
 def awaits_approval(session: Session, call_id: str) -> bool:
-    return any(round["approvals"].get(call_id, False) is None for round in open_rounds(session))
+    return any(is_undecided(round, call_id) for round in open_rounds(session))
 
 
 def approvers_of(session: Session, call_id: str) -> Mapping[str, Any] | None:
     """If the call awaits a decision which only they may take."""
-    asking = (r for r in open_rounds(session) if r["approvals"].get(call_id, False) is None)
+    asking = (round for round in open_rounds(session) if is_undecided(round, call_id))
     return next((round.get("approvers", {}).get(call_id) for round in asking), None)
 
 

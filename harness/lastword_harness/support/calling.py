@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import threading
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -15,6 +15,7 @@ from lastword_harness.support.hosting import HOSTING
 
 T = TypeVar("T")
 MAX_ABANDONED_CALLS = 256  # of one sync function. Each keeps a thread, which can't be stopped
+CLEAN_UP_SECONDS = 2  # for work that was cancelled
 _abandoned: defaultdict[object, set[Future[Any]]] = defaultdict(set)
 _begun: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
@@ -68,6 +69,11 @@ async def on_loop(loop: asyncio.AbstractEventLoop, begin: Callable[[], Awaitable
 
     loop.call_soon_threadsafe(lambda: _begin(run()))
     return await asyncio.wrap_future(future)
+
+
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    if running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
 
 
 def is_ours(module: object) -> bool:

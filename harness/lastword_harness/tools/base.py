@@ -70,7 +70,7 @@ class Tool:
 
 
 class UncheckedTool(Tool):
-    """Its schema is a stranger's, so whoever takes it must ask `checker.check_schema`."""
+    """Its schema is our own, or a stranger's, for which its taker asks `checker.check_schema`."""
 
     def _check_schema(self) -> None:
         pass

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import pydantic
 
@@ -25,6 +25,7 @@ from lastword_harness.frontends.base import (
     Aside,
     ChatRequest,
     ClientWire,
+    ClosedWire,
     Encoder,
     Id,
     Items,
@@ -37,6 +38,7 @@ from lastword_harness.frontends.base import (
     StaleRequestError,
     StreamStart,
     Upload,
+    in_field,
     page_tools,
 )
 from lastword_harness.frontends.exchanges import (
@@ -120,11 +122,7 @@ class RunContext(ClientWire):
     context: Items[ContextEntry]
 
 
-class ResumePayload(ClientWire):
-    """A field that it would ignore could be a condition of the approval."""
-
-    model_config = pydantic.ConfigDict(extra="forbid")
-
+class ResumePayload(ClosedWire):
     approved: bool
     reason: str | None = None
     input: dict[str, Any] | None = None
@@ -152,10 +150,8 @@ class ResumeEntry(ClientWire):
         given, is_resolved = self.payload, self.status == "resolved"
         if not isinstance(given, dict):
             given = {"approved": is_resolved and given}
-        try:
+        with in_field("resume.payload"):
             return ResumePayload.parse(given if is_resolved else given | {"approved": False})
-        except HarnessError as error:
-            raise HarnessError(f"resume.payload: {error}") from None
 
 
 class AgUiRequest(ChatRequest):
@@ -163,7 +159,6 @@ class AgUiRequest(ChatRequest):
 
     frontend = "ag-ui"
     resends_history = tools_by_default = True
-    is_assistant_ui: ClassVar[bool] = False
 
     thread_id: SessionId
     run_id: Id

@@ -23,11 +23,9 @@ from lastword_harness.frontends.exchanges import (
     is_browsers,
     kept_sources,
     verdict,
-    waits_in,
 )
 from lastword_harness.frontends.integers import exact
 from lastword_harness.sessions.branches import asked_on_path, every_message
-from lastword_harness.sessions.open_rounds import result_part
 from lastword_harness.sessions.reducer import WHOLE
 
 _UNBOUND = {"reason": "confirmation"}
@@ -60,10 +58,9 @@ class AgUiEncoder(ExchangeEncoder):
     def __init__(
         self, view: StreamStart, run_id: str, page: AgUiPage | None, is_assistant_ui: bool
     ) -> None:
-        super().__init__(view, replays=page is None)
+        super().__init__(view, replays=page is None, is_assistant_ui=is_assistant_ui)
         self._run = {"threadId": view.session["id"], "runId": run_id}
         self._page = page = page or AgUiPage()
-        self._is_assistant_ui = is_assistant_ui
         # What the client has by now.
         self._ids, self._calls = set(page.ids), set(page.calls)
         self._unanswered, self._waiting = set(page.unanswered), set(page.waiting)
@@ -79,7 +76,7 @@ class AgUiEncoder(ExchangeEncoder):
     def nothing(self) -> bytes:
         """So an empty run restores a page: its messages, and what waits for it."""
         self.read_session()
-        self._waiting = set(history.left_waiting(waits_in(self.session, self.view.runs_in_browser)))
+        self._waiting = set(history.left_waiting(self.waits()))
         messages = list(self._thread().messages(exchanges(self.session, self.view.notes)))
         return sse([*([self._snapshot(messages)] if messages else []), *self._finish()])
 
@@ -88,7 +85,7 @@ class AgUiEncoder(ExchangeEncoder):
         rounds = (round for exchange in self.before for round in exchange.rounds)
         ended = {id: r.results[id] for r in rounds for id in r.results if id in self._unanswered}
         if self.replays:
-            self._waiting = set(waits_in(self.session, self.view.runs_in_browser).others)
+            self._waiting = set(self.waits().others)
         # CopilotKit's runtime restores a page from its log of runs, which must show an edit too.
         if self.replays or self._must_replace(ended.keys()) or (branches_off and self._shows_all()):
             yield self._snapshot(self._messages())
@@ -103,7 +100,7 @@ class AgUiEncoder(ExchangeEncoder):
 
     def retell(self, round: ShownRound) -> Chunks:
         """assistant-ui drops only the last reply, and may so have kept a call and its surfaces."""
-        if not self._is_assistant_ui:
+        if not self.is_assistant_ui:
             return super().retell(round)
         has = self._page.calls
         kept = {
@@ -118,12 +115,12 @@ class AgUiEncoder(ExchangeEncoder):
     def _shows_all(self) -> bool:
         """Then a snapshot of what it sent takes nothing from it."""
         first = asked_on_path(self.session)[0]["id"]
-        return not self._is_assistant_ui and any(m.id == first for m in self._page.messages)
+        return not self.is_assistant_ui and any(m.id == first for m in self._page.messages)
 
     def _must_replace(self, calls: Set[str]) -> bool:
         """CopilotKit shows the first result that a call got, and only a snapshot removes that."""
         stand_ins = self._page.waiting | self._page.decided
-        return not (self._is_assistant_ui or stand_ins.isdisjoint(calls))
+        return not (self.is_assistant_ui or stand_ins.isdisjoint(calls))
 
     def translate(self, event: events.Event) -> Chunks:
         if self._surfaces and isinstance(event, events.ToolResult | events.Done | events.Error):
@@ -179,7 +176,7 @@ class AgUiEncoder(ExchangeEncoder):
         """assistant-ui loses a run that adds to a message which it has already."""
         _, key, round = self.places[id]
         is_new = key == self.key and (round is None or round >= self._first_round)
-        if self._is_assistant_ui and not is_new:
+        if self.is_assistant_ui and not is_new:
             return None
         return history.reply_id(key, round) + self._retry()
 
@@ -197,13 +194,13 @@ class AgUiEncoder(ExchangeEncoder):
 
     def _hide(self, id: str) -> Chunks:
         """Its round needs a message, or the page's next run would ask for the answer again."""
-        if not self._is_assistant_ui and (parent := self._parent(id)) and parent not in self._ids:
+        if not self.is_assistant_ui and (parent := self._parent(id)) and parent not in self._ids:
             self._ids.add(parent)
             yield {"type": "TEXT_MESSAGE_START", "messageId": parent, "role": "assistant"}
             yield {"type": "TEXT_MESSAGE_END", "messageId": parent}
 
     def _decide(self, decision: events.Approval) -> Chunks:
-        self._is_corrected |= decision.input is not None and not self._is_assistant_ui
+        self._is_corrected |= decision.input is not None and not self.is_assistant_ui
         if card := self._cards.get(decision.id):
             said = ("Approved.", "done") if decision.approved else ("Denied.", "denied")
             yield _result(history.plain_result(card, *said))
@@ -223,17 +220,17 @@ class AgUiEncoder(ExchangeEncoder):
         if id in self._unanswered:
             self._unanswered.remove(id)
             is_earlier = id in self.places and self.places[id].round is None
-            yield _result(history.result_message(result_part(result), is_earlier))
+            yield _result(history.result_message(events.result_part(result), is_earlier))
 
     def _leave_waiting(self) -> Chunks:
         for id in list(self._unsent):
             yield from () if self._is_pages(id) else self._release(id)
-        for id in history.left_waiting(waits_in(self.session, self.view.runs_in_browser)):
+        for id in history.left_waiting(self.waits()):
             if id in self._unanswered and id not in self._waiting:
                 yield _result(history.plain_result(id, WAITS_FOR_OTHERS, "waiting"))
 
     def _finish(self, **about: Any) -> Chunks:
-        waits = waits_in(self.session, self.view.runs_in_browser)
+        waits = self.waits()
         outcome: dict[str, Any] = {"type": "success"}
         yield from self._leave_waiting()
         for id in history.to_hand_over(waits):
@@ -247,7 +244,7 @@ class AgUiEncoder(ExchangeEncoder):
             yield from self._hide(id)
         for id, call in waits.asked.items():
             card = None if self._is_pages(id) else call
-            if self._is_assistant_ui and id not in self._sent:  # it binds only this run's calls
+            if self.is_assistant_ui and id not in self._sent:  # it binds only this run's calls
                 yield from self._send(card := approval_of(call, self.key, self.round), None)
             elif card and id not in self._calls:
                 yield from self._send(card, self._parent(id))
@@ -312,7 +309,7 @@ class AgUiEncoder(ExchangeEncoder):
         yield from self._say(WITHDRAWN) if self._has_text else self._think(WITHDRAWN)
         has_reasoned = self._has_reasoned
         yield from self._close_draft()
-        if self._is_assistant_ui:
+        if self.is_assistant_ui:
             self._withdrawn += 1
             return
         messages = self._messages()
@@ -367,7 +364,7 @@ class AgUiEncoder(ExchangeEncoder):
 
     def _show(self, surface: events.Surface) -> Chunks:
         if self._surfaces is None:
-            self._surfaces = SurfaceStream(self.before, not self._is_assistant_ui, self.replays)
+            self._surfaces = SurfaceStream(self.before, not self.is_assistant_ui, self.replays)
         place = self.places.get(surface.call_id or "")
         key = place.key if place else self.key
         yield from self._surfaces.show(key, surface.surface_id, surface.line)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lastword_harness.errors import HarnessError
-from lastword_harness.frontends.base import ClientWire, Send, dump
+from lastword_harness.frontends.base import ClientWire, Send, dump, in_field
 from lastword_harness.frontends.exchanges import ChatExchange, creates_surface, structured
 from lastword_harness.sessions.obscured import framed
 from lastword_harness.sessions.session import Session
@@ -107,15 +106,12 @@ def pressed_button(props: Mapping[str, Any], run_id: str, session: Session) -> S
     """Its id derives from the action, which CopilotKit repeats in each run that follows from it."""
     match props.get("a2uiAction"):
         case {"userAction": given}:
-            try:
+            with in_field("forwardedProps.a2uiAction.userAction"):
                 action = UserAction.parse(given)
-            except HarnessError as error:
-                raise HarnessError(f"forwardedProps.a2uiAction.userAction: {error}") from None
         case _:
             return None
     said = {"surfaceId": action.surface_id, "action": action.name, "context": action.context}
-    secrets: dict[str, Any] = {}
-    text = framed({"kind": "surfaceAction", **said}, session, secrets)
+    text, secrets = framed([{"kind": "surfaceAction", **said}], session)
     digest = hashlib.sha256(dump([text, action.timestamp or run_id])).hexdigest()
     return Send(text=text, message_id=PRESSED + digest[:24], secrets=secrets)
 

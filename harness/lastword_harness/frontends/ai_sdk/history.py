@@ -1,22 +1,24 @@
-"""A session as UI messages: one assistant's message for each exchange, and a step for a round."""
+"""A session as UI messages: one assistant's message for each exchange, and a step for a round.
+
+Some of their parts have the same form as chunks, so the stream takes those from here.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
 from lastword_auditor.wire import Outcome
-from lastword_harness.content.messages import Part, ToolResultPart, ToolUsePart, parts_of
-from lastword_harness.frontends.ai_sdk.parts import (
-    call_marks,
-    file_part,
-    filename,
-    output_part,
-    result_marks,
-    source_part,
-    surface_part,
-    tool_files,
+from lastword_harness.content.files import media_type_of
+from lastword_harness.content.messages import (
+    Attachment,
+    Citation,
+    Part,
+    ToolResultPart,
+    ToolUsePart,
+    is_web_url,
+    parts_of,
 )
-from lastword_harness.frontends.base import Note, StreamStart
+from lastword_harness.frontends.base import Note, StreamStart, dump
 from lastword_harness.frontends.exchanges import (
     WAITS_FOR_OTHERS,
     ChatExchange,
@@ -28,7 +30,7 @@ from lastword_harness.frontends.exchanges import (
     structured,
     waits_in,
 )
-from lastword_harness.frontends.integers import exact
+from lastword_harness.frontends.integers import exact, exact_json
 
 REPLY = ":reply"  # after the exchange's key
 
@@ -107,6 +109,50 @@ def has_browser_call(calls: Iterable[ToolUsePart], view: StreamStart) -> bool:
     return any(is_browsers(call, view.runs_in_browser) for call in calls)
 
 
+def _file_part(file: Attachment) -> dict[str, Any]:
+    return {"type": "file", "mediaType": media_type_of(file) or "image/*", "url": file["url"]}
+
+
+def tool_files(call_id: str, files: Iterable[Attachment]) -> Iterator[dict[str, Any]]:
+    """A stream's file has no `filename` of its own."""
+    for file in files:
+        about = {"toolCallId": call_id, **_filename(file)}
+        yield {**_file_part(file), "providerMetadata": {"lastword": about}}
+
+
+def _filename(file: Attachment) -> dict[str, str]:
+    return {"filename": file["name"]} if "name" in file else {}
+
+
+def source_part(source: Citation, exchange_key: str, number: int) -> dict[str, Any]:
+    """A page will make a link of a `source-url`, so only the web's addresses become one."""
+    id, url = f"{exchange_key}:source:{number}", source.get("url", "")
+    part: dict[str, Any] = {"sourceId": id, "title": source.get("title", url)}
+    if rest := {key: value for key, value in source.items() if key not in ("url", "title")}:
+        part["providerMetadata"] = {"lastword": rest}
+    if is_web_url(url):
+        return {"type": "source-url", "url": url, **part}
+    return {"type": "source-document", "mediaType": "application/octet-stream", **part}
+
+
+def output_part(output: Any) -> dict[str, Any]:
+    data = structured(dump(output).decode()) if isinstance(output, dict | list) else exact(output)
+    return {"type": "data-output", "data": data}
+
+
+def surface_part(surface_id: str, line: str) -> dict[str, Any]:
+    return {"type": "data-surface", "data": {"surfaceId": surface_id, "line": exact_json(line)}}
+
+
+def call_marks(call: ToolUsePart, is_earlier: bool) -> dict[str, Any] | None:
+    marks = {"earlier": is_earlier, "via": call.get("via")}
+    return {"lastword": ours} if (ours := {k: v for k, v in marks.items() if v}) else None
+
+
+def result_marks(status: str | None) -> dict[str, Any]:
+    return {"lastword": {"status": status}}
+
+
 def _metadata(exchange: ChatExchange) -> dict[str, Any]:
     left_out = {"leftOut": exchange.left_out} if exchange.left_out else {}
     return exchange.failure or {"outcome": str(exchange.outcome or _outcome(exchange)), **left_out}
@@ -123,7 +169,7 @@ def _outcome(exchange: ChatExchange) -> str:
 
 def _user_part(part: Part) -> dict[str, Any]:
     if part["type"] == "image" or part["type"] == "file":
-        return file_part(part) | filename(part)
+        return _file_part(part) | _filename(part)
     return dict(part)
 
 

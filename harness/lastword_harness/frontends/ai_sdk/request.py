@@ -1,7 +1,7 @@
 """What `useChat` posts. Of its history, only the last message and the others' ids are read."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import pydantic
 
@@ -23,6 +23,7 @@ from lastword_harness.frontends.base import (
     StaleRequestError,
     StreamStart,
     Upload,
+    in_field,
     page_tools,
 )
 from lastword_harness.frontends.exchanges import (
@@ -40,8 +41,7 @@ from lastword_harness.frontends.exchanges import (
     unknown_messages,
     waits_in,
 )
-from lastword_harness.sessions.client_messages import should_run_turn
-from lastword_harness.sessions.obscured import Secrets, framed
+from lastword_harness.sessions.obscured import framed
 from lastword_harness.sessions.session import Session
 from lastword_harness.tools.base import Tool
 
@@ -87,7 +87,6 @@ class AiSdkRequest(ChatRequest):
     frontend = "ai-sdk"
     resends_history = True
     reply_headers = {"x-vercel-ai-ui-message-stream": "v1"}
-    is_assistant_ui: ClassVar[bool] = False
 
     id: SessionId
     messages: Items[UiMessage] = []
@@ -154,8 +153,7 @@ class AiSdkRequest(ChatRequest):
     def encoder(self, view: StreamStart) -> Encoder:
         last = self._last()
         states = {p.tool_call_id: p.state for p in (last.parts if last else ()) if p.tool_call_id}
-        messages = [self.message] if self.message else self.messages
-        outputs = [p for m in messages for p in m.parts if p.state.startswith("output-")]
+        outputs = [p for m in self._given for p in m.parts if p.state.startswith("output-")]
         waiting = {part.tool_call_id for part in outputs if part.output == WAITS_FOR_OTHERS}
         ended = {part.tool_call_id for part in outputs} - waiting
         page = AiSdkPage(states=states, waiting=waiting, ended=ended)
@@ -169,6 +167,10 @@ class AiSdkRequest(ChatRequest):
     def history(cls, view: StreamStart, notes: Sequence[Note]) -> list[Any]:
         return list(UiHistory(view, cls.is_assistant_ui).messages(notes))
 
+    @property
+    def _given(self) -> list[UiMessage]:
+        return [self.message] if self.message else self.messages
+
     def _said(self) -> list[HistoryEntry]:
         return [
             HistoryEntry(m.id, m.role, any(part.type == "text" and part.text for part in m.parts))
@@ -180,8 +182,7 @@ class AiSdkRequest(ChatRequest):
 
     def _last(self) -> UiMessage | None:
         """An approval in an earlier message names that message, and the reply goes into it."""
-        given = [self.message] if self.message else self.messages
-        said = [message for message in given if message.role != "system"]
+        said = [message for message in self._given if message.role != "system"]
         named = [m for m in said if m.id == self.message_id and m.role == "assistant"]
         return next(reversed(named or said), None)
 
@@ -195,10 +196,11 @@ class AiSdkRequest(ChatRequest):
         ]
         typed = [part.text for part in message.parts if part.type == "text"]
         happened = [part.data for part in message.parts if part.type == CLIENT_MESSAGE]
-        told, secrets = _framed(happened, session, where)
+        with in_field(f"{where}.parts: {CLIENT_MESSAGE}"):
+            told, secrets = framed(happened, session)
         if happened and not (told or typed or files):
             return None
-        text = "\n\n".join([*typed, *told])
+        text = "\n\n".join([*typed, told] if told else typed)
         said = Send(text=text, files=files, message_id=message.id, secrets=secrets)
         shows_all = self.is_assistant_ui and self.message is None
         return send(said, session, [earlier.id for earlier in self.messages[:at]], shows_all)
@@ -209,16 +211,6 @@ class AssistantUiOnAiSdk(AiSdkRequest):
 
     frontend = "assistant-ui-ai-sdk"
     is_assistant_ui = True
-
-
-def _framed(happened: Sequence[Any], session: Session, where: str) -> tuple[list[str], Secrets]:
-    secrets: dict[str, Any] = {}
-    try:
-        return [
-            framed(each, session, secrets) for each in filter(should_run_turn, happened)
-        ], secrets
-    except HarnessError as error:
-        raise HarnessError(f"{where}.parts: {CLIENT_MESSAGE}: {error}") from None
 
 
 def _answers(message: UiMessage, waits: Waits) -> Resume:

@@ -7,9 +7,10 @@ from typing import Any
 from lastword_auditor.wire import Outcome
 from lastword_harness import events
 from lastword_harness.content.messages import ToolUsePart, calls_of, text_of
-from lastword_harness.frontends.ai_sdk.history import REPLY, has_browser_call
-from lastword_harness.frontends.ai_sdk.parts import (
+from lastword_harness.frontends.ai_sdk.history import (
+    REPLY,
     call_marks,
+    has_browser_call,
     output_part,
     result_marks,
     source_part,
@@ -27,7 +28,6 @@ from lastword_harness.frontends.exchanges import (
     stand_in_id,
     structured,
     verdict,
-    waits_in,
 )
 from lastword_harness.frontends.integers import exact
 
@@ -61,9 +61,8 @@ class AiSdkEncoder(ExchangeEncoder):
     """
 
     def __init__(self, view: StreamStart, page: AiSdkPage | None, is_assistant_ui: bool) -> None:
-        super().__init__(view, replays=page is None)
+        super().__init__(view, replays=page is None, is_assistant_ui=is_assistant_ui)
         self._page = page or AiSdkPage()
-        self._is_assistant_ui = is_assistant_ui
         self._parts: dict[str, str] = {}  # by call id: that of its part in this message
         self._ended: set[str] = set()
         self._in_step = self._is_drafting = False
@@ -140,7 +139,7 @@ class AiSdkEncoder(ExchangeEncoder):
                 yield {"type": "error", "errorText": message}
 
     def _is_shown_late(self, call: ToolUsePart) -> bool:
-        return self._is_assistant_ui and is_browsers(call, self.view.runs_in_browser)
+        return self.is_assistant_ui and is_browsers(call, self.view.runs_in_browser)
 
     def _show(self, id: str) -> Chunks:
         if id not in self._parts:
@@ -182,7 +181,7 @@ class AiSdkEncoder(ExchangeEncoder):
 
     def _leave_waiting(self) -> Chunks:
         """`useChat` sends a decision only once every other call of the step has a final output."""
-        waits = waits_in(self.session, self.view.runs_in_browser)
+        waits = self.waits()
         for id in (*waits.others, *(id for id in waits.asked | waits.due if id in waits.deferred)):
             if self.places[id].key == self.key or (id in self._parts and id in waits.others):
                 yield from self._show(id)
@@ -248,7 +247,7 @@ class AiSdkEncoder(ExchangeEncoder):
         yield {"type": "tool-approval-request", "approvalId": call["id"], **part}
 
     def _finish(self, done: events.Done) -> Chunks:
-        waits = waits_in(self.session, self.view.runs_in_browser)
+        waits = self.waits()
         yield from self._leave_waiting()
         if done.output is not None:
             yield output_part(done.output)
