@@ -2,6 +2,7 @@
 
 import base64
 import json
+import mimetypes
 
 import pytest
 
@@ -69,6 +70,18 @@ def test_a_users_files(dialect):
 def test_a_link_to_a_pdf(dialect, sent):
     [turn] = body_of(dialect, [user([File(LINK).part])], model=KNOWN[dialect])[TURNS[dialect]]
     assert turn.get("content", turn.get("parts")) == [sent]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("a.webp", "image/webp"), ("a.PNG?size=2#top", "image/png"), ("latest", "image/jpeg")],
+)
+def test_gemini_is_told_the_type_of_a_linked_image(name, kind, monkeypatch):
+    # Without the system's own table, which a slim image lacks.
+    monkeypatch.setattr(mimetypes, "guess_type", mimetypes.MimeTypes().guess_type)
+    url = f"https://example.com/{name}"
+    [turn] = body_of(GEMINI, [user([{"type": "image", "url": url}])])["contents"]
+    assert turn["parts"] == [{"fileData": {"mimeType": kind, "fileUri": url}}]
 
 
 def test_a_text_file_alone_is_a_string_in_chat():

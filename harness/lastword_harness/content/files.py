@@ -153,6 +153,10 @@ def type_by_signature(data: bytes | bytearray) -> str:
     return next((kind for mark, kind in _SIGNATURES.items() if re.match(b"(?s)" + mark, data)), "")
 
 
+def type_by_url(url: str) -> str:
+    return _type_by_name(url.partition("#")[0].partition("?")[0])
+
+
 def _tidy(name: str | None) -> str:
     return " ".join(well_formed((name or "")[:MAX_NAME_LENGTH]).split())
 
@@ -202,7 +206,7 @@ def _linked(url: str, name: str, declared: str) -> Attachment:
     """The provider fetches it. We never do."""
     if not url.startswith(("https://", "http://")):
         raise HarnessError("a file's URL must begin with https://, http:// or data:; or use a Path")
-    kind = declared or _type_by_name(name) or _type_by_name(url.partition("#")[0].partition("?")[0])
+    kind = declared or _type_by_name(name) or type_by_url(url)
     if kind != PDF and not kind.startswith("image/"):
         raise HarnessError("a link must be to a PDF or an image, by its ending or its media type")
     return _part(well_formed(url), kind, name)

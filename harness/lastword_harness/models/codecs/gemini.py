@@ -1,11 +1,10 @@
 """Google's Gemini, on its own API and on Vertex."""
 
-import mimetypes
 from collections.abc import Iterator
 from typing import assert_never
 from urllib.parse import quote
 
-from lastword_harness.content.files import PDF, inline_data
+from lastword_harness.content.files import PDF, inline_data, type_by_url
 from lastword_harness.content.messages import Attachment, Part, SessionMessage, calls_of, parts_of
 from lastword_harness.models.base import ModelRequest
 from lastword_harness.models.codecs.attachments import file_as_text
@@ -113,7 +112,7 @@ def _file(part: Attachment) -> Json:
         return {"text": file_as_text(part)}
     if inline := inline_data(part):
         return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
-    kind = mimetypes.guess_type(part["url"].partition("?")[0])[0] or ""
+    kind = type_by_url(part["url"])
     kind = PDF if part["type"] == "file" else kind if kind.startswith("image/") else "image/jpeg"
     return {"fileData": {"mimeType": kind, "fileUri": part["url"]}}
 
