@@ -1,5 +1,6 @@
 import json
 import logging
+import sqlite3
 from urllib.parse import urlencode
 
 import pytest
@@ -9,6 +10,7 @@ from lastword_harness import (
     Integration,
     Integrations,
     Limits,
+    Tool,
     ToolContext,
     ToolError,
     events,
@@ -127,3 +129,11 @@ async def test_an_error_still_says_whether_the_call_ran(kind):
     env.clear()
     with pytest.raises(NotRunError):
         await made.execute({}, context)
+
+
+async def test_a_result_is_read_in_the_thread_of_its_tool():
+    def find(given, context):
+        return sqlite3.connect(":memory:").execute("select 7 as id")
+
+    made = keyed(Tool("find", {}, find), {"KEY": KEY})
+    assert await result_of(made) == ('[{"id":7}]', False)

@@ -13,8 +13,8 @@ from lastword_harness.tools.base import Tool, ToolContext
 from lastword_harness.tools.results import (
     RedactedError,
     ToolOutput,
-    as_output,
     failure_text,
+    giving_output,
     is_fault,
     redacted,
     type_name,
@@ -101,10 +101,11 @@ def _with_key(tool: Tool, key_env: str, env: Mapping[str, str]) -> Tool:
         def surface(surface_id: str, line: str) -> None:
             context.surface(hide(surface_id), hide(line))
 
+        keyed = replace(context, key=key, surface=surface)
         try:
             with hidden_from_logs([key]):
-                value = await call(tool.execute, given, replace(context, key=key, surface=surface))
-            output: ToolOutput = await call(redacted, as_output(value), [key])
+                value = await call(giving_output(tool.execute), given, keyed)
+            output: ToolOutput = await call(redacted, value, [key])
             return output
         except BaseException as error:
             if is_interruption(error):
