@@ -6,13 +6,7 @@ from typing import Any, TypeAlias, cast
 
 from lastword_harness import events
 from lastword_harness.content import statuses
-from lastword_harness.content.messages import (
-    Part,
-    SessionMessage,
-    SurfaceLine,
-    calls_of,
-    parts_of,
-)
+from lastword_harness.content.messages import Part, SessionMessage, SurfaceLine, calls_of, parts_of
 from lastword_harness.sessions.session import (
     Pending,
     Session,

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import assert_never
 
 from lastword_auditor.wire import Outcome
 from lastword_harness.content.files import PDF, inline_text, label_of, without_files
@@ -75,12 +74,10 @@ def pdf_name(part: FilePart) -> str:
 def _is_taken(part: Attachment, kinds: Collection[FileKind]) -> bool:
     if part["type"] == "image":
         return "image" in kinds
-    if part["type"] == "file":
-        is_inline = part["url"].startswith("data:")
-        if part["mediaType"] != PDF:
-            return is_inline
-        return ("pdf" if is_inline else "pdf_link") in kinds
-    assert_never(part)
+    is_inline = part["url"].startswith("data:")
+    if part["mediaType"] != PDF:
+        return is_inline
+    return ("pdf" if is_inline else "pdf_link") in kinds
 
 
 def _refusal(part: Attachment, kinds: Collection[FileKind]) -> str:
