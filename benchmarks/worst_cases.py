@@ -142,6 +142,11 @@ def _calls(arguments: str, count: int = 1) -> bytes:
     return chat_chunk({"tool_calls": calls}, "tool_calls") + b"data: [DONE]\n\n"
 
 
+def _spaced(before: bytes, after: bytes) -> Case:
+    value = b'%b%b"%b"%b' % (before, b" \n" * (15 << 20), b"a" * (90 << 20), after)
+    return Case(_lists(0).replace(b"[]", value), path=f"/lender{CHAT}")
+
+
 CASES: dict[str, Callable[[], Case]] = {
     "an ordinary request": Case,
     "50 million empty gzip members": lambda: Case(_members(), {"content-encoding": "gzip," * 3}),
@@ -156,6 +161,9 @@ CASES: dict[str, Callable[[], Case]] = {
         _photo(20_000_000).replace(b"A", rb"\u00e9"), path=f"/lender{CHAT}"
     ),
     "a lent key: lists": lambda: Case(_lists(1_499_000), path=f"/lender{CHAT}"),
+    "a lent key: 120 MB, 120 lists deep": lambda: _spaced(b"[" * 120, b"]" * 120),
+    "a lent key: 120 MB with a million values": lambda: _spaced(b"[" + b"0," * 990_000, b"]"),
+    "a million zeros": lambda: Case(_lists(0).replace(b"[]", b"[%b0]" % (b"0," * 990_000))),
     "a lent key: keys": lambda: Case(_keys(990_000), path=f"/lender{CHAT}"),
     "a fallback: 120 MB": lambda: Case(_photo(120_000_000), path=f"/failing{CHAT}"),
     "a fallback: lists": lambda: Case(_lists(1_499_000), path=f"/failing{CHAT}"),

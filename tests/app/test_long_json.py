@@ -90,13 +90,23 @@ def test_an_object_has_a_limit():
         load(json.dumps([full | {"more": 1}]).encode() + SPACE, max_keys=100)
 
 
-def test_what_would_take_too_long_is_refused_but_read_from_the_store(monkeypatch):
+@pytest.mark.parametrize(("depth", "most_bytes"), [(200, 2 << 30), (5, 4 * len(SPACE))])
+def test_what_would_take_too_long_is_refused_but_read_from_the_store(
+    monkeypatch, depth, most_bytes
+):
+    monkeypatch.setattr(long_json, "MAX_SPLIT_BYTES", most_bytes)
+    text = b"[" * depth + SPACE + b"]" * depth
+    with pytest.raises(RecursionError, match="nested over"):
+        load(text)
+    assert session_tables.load(text.decode()) == json.loads(text)
+
+
+def test_only_white_space_between_values_has_a_limit(monkeypatch):
     monkeypatch.setattr(long_json, "MAX_SPACE_BYTES", len(SPACE))
-    deep = b"[" * 200 + SPACE[1 << 19 :] + b"]" * 200
-    for text, words in [(deep, "nested more than"), (b"[%b]" % (SPACE * 2), "white space")]:
-        with pytest.raises((ValueError, RecursionError), match=words):
-            load(text)
-        assert session_tables.load(text.decode()) == json.loads(text)
+    within = b'["\\\\", "\\"%b", "%b"%b]' % (SPACE, SPACE, SPACE[2:])
+    assert load(within) == json.loads(within)
+    with pytest.raises(LimitError, match="space between values"):
+        read_fields(within + b"\n")
 
 
 def test_no_parser_gets_more_than_a_step():

@@ -187,6 +187,15 @@ def test_a_long_body_is_written_anew_for_a_lent_key_and_a_fallback(provider, up)
         assert service.total("refusals_total", limit="request_fields") == len(up.requests) == 1
 
 
+@pytest.mark.parametrize(("tokens", "status"), [(262_144, 200), (300_001, 400)])
+def test_a_key_is_lent_for_a_bias_on_a_whole_vocabulary(provider, up, tokens, status):
+    up.script(GOOD)
+    body = {"model": "m", "stream": True, "logit_bias": dict.fromkeys(range(tokens), 1)}
+    with capped(provider, LENDING, env={"OUR_KEY": "a-dummy-key"}) as service:
+        assert post(service, json.dumps(body)).status_code == status
+    assert len(up.requests) == (status == 200)
+
+
 def test_a_wait_for_memory_ends_and_holds_up_no_small_request(tight, up):
     gate = threading.Event()
     up.script(Reply(ANSWER, head_gate=gate), GOOD)

@@ -159,6 +159,14 @@ def test_arguments_that_no_tool_can_take_fail_the_whole_round(arguments):
     assert (reply.outcome, reply.parts) == ("invalid", ())
 
 
+@pytest.mark.parametrize(
+    ("end", "outcome"), [("content_filter", "refusal"), ("length", "incomplete")]
+)
+def test_what_cannot_be_read_hides_no_refusal_and_no_token_limit(end, outcome):
+    reply, _ = read(CHAT, chat(fragment("f", "[1]", id="a"), end=end))
+    assert (reply.outcome, reply.parts, reply.failure.retryable) == (outcome, (), False)
+
+
 def test_cut_arguments_are_not_repaired():
     cut = partial("$.x", stringValue="ab", willContinue=True)
     for dialect, events in {

@@ -61,7 +61,9 @@ async def reading_json(request: Request, has_history: bool = True) -> AsyncItera
     read = await reader.read(request_of(request.scope), _pieces(request, settings.client_timeout))
     is_large, most = share.is_long, settings.max_chat_fields
     with few_full_collections() if is_large else nullcontext():
+        share.settle(mask := len(read.plain) * is_large)  # which a long text has while it is parsed
         body = await run_work("chat", is_large, _parse, read.plain, most)
+        share.settle(-mask)
         del read
         if reader.left_out:
             of_history = await run_work("chat", True, _left_out_of_history, body)

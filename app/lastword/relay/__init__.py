@@ -1,4 +1,4 @@
-"""A relayed request, from its route to its record. It knows a `Request` and a `Downstream`.
+"""A relayed request, from its route to its record. It knows a `Downstream`, and no socket.
 
     exchange ─▶ intake ─▶ driver ─▶ attempt ─▶ writer ─▶ client
                                                  ▲ ▼

@@ -121,7 +121,9 @@ class Reading:
         if is_answer and (answer := self._answer(report, result.is_empty)):
             return answer
         retryable = result.retryable
-        if outcome in ANSWERS or self.is_too_large:
+        if is_answer and outcome in (Outcome.REFUSAL, Outcome.INCOMPLETE):  # no fault hides these
+            cause, retryable = self._unreadable or "", False
+        elif outcome in ANSWERS or self.is_too_large:
             outcome, cause = Outcome.INVALID, self._unreadable or ""
             # A model may well write its call better next time.
             retryable = not (self.is_too_large or self._is_over_limit)

@@ -15,13 +15,15 @@ from typing import Any, Self, TypeAlias
 import msgspec
 
 from lastword.net.compression import slices
+from lastword.net.errors import LimitError
 
 Parse: TypeAlias = Callable[[bytes], Any]
 
 STEP_BYTES = 128 << 10
 MAX_WIDE_CHARACTERS = 10_000_000  # of a string that is not ASCII: it is made in one step
-MAX_SPACE_BYTES = 32 << 20  # msgspec passes over white space at a fifth of its speed in a string
-MAX_SPLIT_DEPTH = 128  # each level passes over all that is below it again
+MAX_SPACE_BYTES = 32 << 20  # between values, where msgspec has a fifth of its speed in a string
+# Each level passes over all that is below it again. The bytes are a value's size times its depth.
+MAX_SPLIT_DEPTH, MAX_SPLIT_BYTES = 128, 2 << 30
 _CLOSERS = {b"{": b"}", b"[": b"]"}
 _CONSTANTS = {b"NaN": b"[ ]", b"-Infinity": b"[       ]", b"Infinity": b"[      ]"}
 _PLAIN = bytes(range(128)).replace(b"\\", b"_") + b"_" * 128
@@ -116,8 +118,8 @@ class JsonSpan:
 
     def _places(self, max_keys: int) -> Iterator[tuple[int, int, int]]:
         """Where each member begins, and where its value starts and stops."""
-        if self.depth >= MAX_SPLIT_DEPTH:
-            raise RecursionError(f"it is nested more than {MAX_SPLIT_DEPTH} deep")
+        if self.depth >= (most := min(MAX_SPLIT_DEPTH, MAX_SPLIT_BYTES // len(self.view))):
+            raise RecursionError(f"a value of {len(self.view)} bytes is nested over {most} deep")
         mask, at, is_object = self.mask, self.start + 1, self.first == b"{"
         keys = chain(islice(iter(_Key, None), max_keys), repeat(_Key()))
         split: Any = msgspec.json.decode(
@@ -168,7 +170,7 @@ def _mask_of(text: bytes) -> bytearray:
 
     Nor has it NaN, half of a surrogate pair or bad UTF-8, which providers take and msgspec refuses.
     """
-    mask, seam, spaces = bytearray(), b"", 0
+    mask, seam, spaces, quotes = bytearray(), b"", 0, 0
     for piece in chain(slices(text, STEP_BYTES), [b" " * 8]):
         plain = _without_pairs(seam + piece)
         for word, stand_in in _CONSTANTS.items():
@@ -176,9 +178,13 @@ def _mask_of(text: bytes) -> bytearray:
         done, seam = plain[:-8], plain[-8:]  # a word or an escape may go on in the next piece
         if b"\\" in done and (bad := _BAD_ESCAPE.search(plain)) and bad.start() < len(done):
             raise ValueError(f"invalid escape at byte {len(mask) + bad.start()}")
-        spaces += sum(done.count(space) for space in b" \t\r\n" if space in done)
+        if len(text) > MAX_SPACE_BYTES:
+            parts = done.split(b'"')
+            between, quotes = b"".join(parts[quotes % 2 :: 2]), quotes + len(parts) - 1
+            spaces += sum(map(between.count, b" \t\r\n"))
         if spaces > MAX_SPACE_BYTES:
-            raise ValueError(f"it has more than {MAX_SPACE_BYTES} bytes of white space")
+            words = f"the request's body has over {MAX_SPACE_BYTES} bytes of space between values"
+            raise LimitError(413, "request_too_large", words, "white_space")
         mask += done.translate(_PLAIN)
     return mask
 

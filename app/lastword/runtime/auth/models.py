@@ -6,7 +6,7 @@ from typing import Any
 from lastword.net.bodies.long_json import JsonSpan, members_of, parser
 
 UNNAMED = ""  # the provider chooses
-MAX_SETTING_KEYS = 250_000  # in a long body. It is a `logit_bias` for a whole vocabulary
+MAX_SETTING_KEYS = 300_000  # in a long body. It is a `logit_bias` for a whole vocabulary
 _MODEL_KEYS = ("model", "models", "modelid", "modelname", "deploymentid")
 _TOOLS_WITH_A_MODEL = ("image_generation", "advisor")
 # A conversation quotes models that ran before. Only a tool that it defines can run another.
