@@ -1,8 +1,9 @@
 // For staff: the calls in any user's chat that wait for them.
 
 import { getJson } from "../shared/api.js";
-import { byId, el, fill, whenChanged } from "../shared/dom.js";
+import { byId } from "../shared/dom.js";
 import { stringify } from "../shared/json.js";
+import { h, patch } from "../shared/view.js";
 import { review } from "./review.js";
 import { WHEN } from "./session_list.js";
 
@@ -16,7 +17,6 @@ export class Approvals {
   #pages = 1;
   #requests = 0;
   #actions;
-  #show = whenChanged(JSON.stringify, (queue) => this.#fill(JSON.parse(queue))); // a new node would lose a click
 
   /** `actions` has `closed()` and `failed(error)`. */
   constructor(actions) {
@@ -51,13 +51,11 @@ export class Approvals {
     return { rows: numbered([...approvals.values()].map(rowOf)), hasMore: after !== null };
   }
 
-  #fill({ rows, hasMore }) {
-    const focused = document.activeElement.dataset.id;
-    fill(list, rows.map((row) => this.#row(row)));
-    [...list.querySelectorAll("a")].find((link) => link.dataset.id === focused)?.focus({ preventScroll: true });
+  #show({ rows, hasMore }) {
+    patch(list, rows.map((row) => this.#row(row)));
     byId("approvals").hidden = byId("approval-count").hidden = !rows.length && !hasMore;
     more.hidden = !hasMore;
-    fill(byId("approval-count"), `${rows.length}${hasMore ? "+" : ""}`);
+    patch(byId("approval-count"), `${rows.length}${hasMore ? "+" : ""}`);
   }
 
   #row({ id, name, input, title, user, when, place }) {
@@ -67,9 +65,9 @@ export class Approvals {
       await review(id).catch(this.#actions.failed);
       this.#actions.closed();
     };
-    const about = [el("small", {}, el("bdi", {}, user)), el("small", {}, when, place && ` · ${place}`)];
-    const parts = [el("span", {}, `${name}: `, el("bdi", {}, title)), el("code", {}, input), ...about];
-    return el("li", {}, el("a", { href: "chat", "data-id": id, onclick }, parts));
+    const about = [h("small", {}, h("bdi", {}, user)), h("small", {}, when, place && ` · ${place}`)];
+    const parts = [h("span", {}, `${name}: `, h("bdi", {}, title)), h("code", {}, input), ...about];
+    return h("li", { "data-key": id }, h("a", { href: "chat", onclick }, parts));
   }
 }
 

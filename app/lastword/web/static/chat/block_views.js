@@ -18,7 +18,7 @@ export const BLOCK_VIEWS = {
   thinking(block) {
     const body = el("div", { dir: "auto" });
     const node = el("details", { class: "thinking" }, el("summary", {}, "Thinking"), body);
-    return { node, update: growing(body, block) };
+    return { node, update: whenChanged(() => block.text, (text) => patch(body, text)) };
   },
 
   surface: surfaceView,
@@ -49,8 +49,3 @@ export const BLOCK_VIEWS = {
 
   call: callView,
 };
-
-function growing(node, block) {
-  const text = node.appendChild(new Text());
-  return () => block.text.length > text.length && text.appendData(block.text.slice(text.length));
-}

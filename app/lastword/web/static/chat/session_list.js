@@ -2,7 +2,8 @@
 
 import { api, getJson } from "../shared/api.js";
 import { ask } from "../shared/dialog.js";
-import { button, byId, el, fill } from "../shared/dom.js";
+import { byId, el } from "../shared/dom.js";
+import { h, patch } from "../shared/view.js";
 
 const PAGE = 30;
 const POLL_MS = 3000; // while a chat is answering
@@ -30,7 +31,6 @@ export class SessionList {
   #current = null;
   #requests = 0;
   #poll;
-  #shown;
   #list = byId("session-list");
   #older = byId("older");
   #search = byId("search");
@@ -59,9 +59,7 @@ export class SessionList {
 
   mark(id) {
     this.#current = id;
-    for (const link of this.#list.querySelectorAll("a")) {
-      link.ariaCurrent = link.dataset.id === id ? "page" : null;
-    }
+    this.#show();
   }
 
   async #showOlder() {
@@ -90,15 +88,8 @@ export class SessionList {
     const words = folded(this.#search.value).split(/\s+/).filter(Boolean);
     const rows = this.#sessions.map(rowOf).filter(({ title }) => words.every((word) => folded(title).includes(word)));
     this.#search.hidden = !this.#sessions.length && !words.length;
-    fill(byId("found"), words.length > 0 && `${rows.length} of ${this.#next === null ? "" : "the latest "}${this.#sessions.length}`);
-    if (JSON.stringify(rows) === this.#shown) return; // a new node would lose a click
-    this.#shown = JSON.stringify(rows);
-    const focused = this.#list.contains(document.activeElement) && document.activeElement;
-    fill(this.#list, rows.map((row) => this.#row(row)));
-    this.mark(this.#current);
-    for (const node of focused ? this.#list.querySelectorAll(focused.tagName) : []) {
-      if (node.dataset.id === focused.dataset.id) node.focus({ preventScroll: true });
-    }
+    patch(byId("found"), words.length > 0 && `${rows.length} of ${this.#next === null ? "" : "the latest "}${this.#sessions.length}`);
+    patch(this.#list, rows.map((row) => this.#row(row)));
   }
 
   #row({ id, title, facts, standing }) {
@@ -107,10 +98,11 @@ export class SessionList {
       event.preventDefault();
       this.#actions.open(id);
     };
-    const about = el("small", {}, standing && el("strong", {}, standing), standing && " · ", facts);
-    const link = el("a", { href: sessionUrl(id), "data-id": id, onclick }, el("span", { dir: "auto" }, title), about);
+    const about = h("small", {}, standing && h("strong", {}, standing), standing && " · ", facts);
+    const link = { href: sessionUrl(id), "aria-current": id === this.#current && "page", onclick };
     const remove = () => this.#delete(id, title).catch(this.#actions.failed);
-    return el("li", {}, link, button("×", remove, { class: "quiet", "data-id": id, "aria-label": `Delete ${title}` }));
+    const cross = h("button", { type: "button", class: "quiet", "aria-label": `Delete ${title}`, onclick: remove }, "×");
+    return h("li", { "data-key": id }, h("a", link, h("span", { dir: "auto" }, title), about), cross);
   }
 
   async #delete(id, title) {
@@ -118,7 +110,7 @@ export class SessionList {
     await api(`api/sessions/${encodeURIComponent(id)}`, { method: "DELETE" }).catch((error) => {
       if (error.code !== "unknown_session") throw error;
     });
-    const row = [...this.#list.children].find((row) => row.firstChild.dataset.id === id);
+    const row = [...this.#list.children].find((row) => row.dataset.key === id);
     const neighbour = row?.nextSibling ?? row?.previousSibling;
     (neighbour?.firstChild ?? byId("new")).focus({ preventScroll: true });
     this.#actions.deleted(id);

@@ -19,7 +19,7 @@ export function surfaceView(surface, { ask }) {
     page.isLocked = !ask || surface.isSent;
     const { view, problem } = surface.draw(page);
     const shown = problem ? h("p", {}, h("strong", {}, "This can't be shown"), `In the agent's surface, ${problem}.`) : view;
-    patch(node, [shown || (surface.text && h("pre", {}, surface.text)), view && note()].filter(Boolean));
+    patch(node, shown || (surface.text && h("pre", {}, surface.text)), view && note());
     node.disabled = Boolean(view && surface.later);
   }
 

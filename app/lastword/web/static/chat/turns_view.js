@@ -3,6 +3,7 @@
 
 import { directionOf } from "../shared/direction.js";
 import { button, el, whenChanged } from "../shared/dom.js";
+import { arrange } from "../shared/view.js";
 import { BLOCK_VIEWS } from "./block_views.js";
 import { isClientMessage } from "./client_messages.js";
 import { fileList } from "./files.js";
@@ -43,24 +44,13 @@ function turnView(turn, actions) {
   return { node, update };
 }
 
-/** Items come and go anywhere, but never change places. */
+/** `create(item)` gives `{node, update}`, which is kept for as long as the item is there. */
 function children(parent, create) {
-  const views = new Map();
+  let views = new Map();
   const keyOf = (item) => item.key ?? item;
   return (items, update) => {
-    const wanted = new Set(items.map(keyOf));
-    for (const [key, view] of views) {
-      if (wanted.has(key)) continue;
-      view.node.remove();
-      views.delete(key);
-    }
-    let next = parent.firstChild;
-    for (const item of items) {
-      if (!views.has(keyOf(item))) views.set(keyOf(item), create(item));
-      const view = views.get(keyOf(item));
-      if (view.node === next) next = next.nextSibling;
-      else parent.insertBefore(view.node, next);
-      update(view, item);
-    }
+    views = new Map(items.map((item) => [keyOf(item), views.get(keyOf(item)) ?? create(item)]));
+    arrange(parent, [...views.values()].map((view) => view.node));
+    for (const item of items) update(views.get(keyOf(item)), item);
   };
 }

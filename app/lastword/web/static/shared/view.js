@@ -1,7 +1,8 @@
-// A view is plain data that describes elements: `{tag, props, children}`, or a string for text.
-// `patch` changes only what differs, so a node keeps its focus, selection and half-made click.
+// A view is plain data that describes elements: `{tag, props, children}`, or a string or number for text.
+// `patch` changes only what differs, so a node keeps its focus, selection, open fold and half-made click.
 
 const SVG = "http://www.w3.org/2000/svg";
+const SVG_TAGS = ["svg", "path", "rect", "line"];
 const shown = new WeakMap(); // each element's props
 
 /** `on…` props are listeners, `style` is an object, and `value` and `checked` are an input's state. */
@@ -9,17 +10,36 @@ export function h(tag, props = {}, ...children) {
   return { tag, props, children: children.flat().filter(Boolean) };
 }
 
-export function patch(parent, views) {
+/** A view gets the node that is in its place. In a list whose views each have a `data-key`, it gets the one with that key. */
+export function patch(parent, ...views) {
+  const focused = document.activeElement;
+  patchChildren(parent, views.flat().filter(Boolean));
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // its row moved
+}
+
+/** Makes these its children. Those that are in order already are not moved. */
+export function arrange(parent, nodes) {
+  const wanted = new Set(nodes);
+  for (const node of [...parent.childNodes]) if (!wanted.has(node)) node.remove();
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+function patchChildren(parent, views) {
+  if (views[0]?.props?.["data-key"] !== undefined) arrangeByKey(parent, views);
   let node = parent.firstChild;
   for (const view of views) {
-    const isText = typeof view === "string";
+    const isText = typeof view !== "object";
     if (!node || (isText ? !(node instanceof Text) : node.localName !== view.tag)) {
       const made = isText ? new Text() : create(view.tag);
       parent.insertBefore(made, node);
       node?.remove();
       node = made;
     }
-    if (isText) patchText(node, view);
+    if (isText) patchText(node, String(view));
     else patchElement(node, view);
     node = node.nextSibling;
   }
@@ -27,8 +47,13 @@ export function patch(parent, views) {
   node?.remove();
 }
 
+function arrangeByKey(parent, views) {
+  const old = new Map([...parent.childNodes].map((node) => [shown.get(node)?.["data-key"], node]));
+  arrange(parent, views.map(({ tag, props }) => old.get(props["data-key"]) ?? create(tag)));
+}
+
 function create(tag) {
-  return ["svg", "path"].includes(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  return SVG_TAGS.includes(tag) ? document.createElementNS(SVG, tag) : document.createElement(tag);
 }
 
 function patchText(node, text) {
@@ -40,6 +65,7 @@ function patchText(node, text) {
 function patchElement(node, { props, children }) {
   const before = shown.get(node) ?? {};
   shown.set(node, props);
+  patchChildren(node, children); // first, since an option's `value` is its text until it is given another
   for (const name in { ...before, ...props }) {
     const value = props[name];
     if (name === "checked") node.checked = Boolean(value);
@@ -50,5 +76,4 @@ function patchElement(node, { props, children }) {
     else if (value === undefined || value === null || value === false) node.removeAttribute(name);
     else node.setAttribute(name, value === true ? "" : value);
   }
-  patch(node, children);
 }

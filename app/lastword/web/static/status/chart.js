@@ -1,9 +1,8 @@
 // Outcomes over time, as stacked bars. To a keyboard or a screen reader it is a slider over the steps.
 
-import { el } from "../shared/dom.js";
 import { OUTCOME_NAMES, describe } from "../shared/outcomes.js";
+import { h, patch } from "../shared/view.js";
 import { badge, clock, count, plural, sum, table, tally } from "./format.js";
-import { patch } from "./patch.js";
 import { href } from "./place.js";
 
 const HEIGHT = 100;
@@ -24,6 +23,7 @@ export function chartView(region) {
     const start = summary.steps[Math.max(0, at)]?.start ?? null;
     if (start === chosenStart) return;
     chosenStart = start;
+    delete region.dataset.held; // the latest summary is drawn, even if its refresh was held back
     patch(region, draw(summary, chosen()));
   }
   function point({ target, clientX }) {
@@ -60,23 +60,23 @@ function draw({ steps, step_seconds: seconds }, chosen) {
     "aria-valuenow": chosen + 1,
     "aria-valuetext": reading,
   };
-  const bars = svg(
+  const bars = h(
     "svg",
     { viewBox: `0 0 ${steps.length} ${HEIGHT}`, preserveAspectRatio: "none" },
-    svg("rect", { class: "chosen", x: chosen, width: 1, height: HEIGHT }),
-    ...[0, HEIGHT / 2, HEIGHT].map((y) => svg("line", { x2: steps.length, y1: y, y2: y })),
+    h("rect", { class: "chosen", x: chosen, width: 1, height: HEIGHT }),
+    ...[0, HEIGHT / 2, HEIGHT].map((y) => h("line", { x2: steps.length, y1: y, y2: y })),
     ...steps.flatMap((step, at) => stack(step.outcomes, at, top)),
   );
   const ticks = Array.from({ length: TICKS }, (_, at) => when(steps[Math.floor((at * steps.length) / TICKS)]));
   const axis = (name, labels) =>
-    el("div", { class: name, "aria-hidden": "true" }, labels.map((label) => el("span", {}, label)));
+    h("div", { class: name, "aria-hidden": "true" }, labels.map((label) => h("span", {}, label)));
   const busy = steps.filter((step) => tally(step.outcomes).total).reverse();
   const rows = busy.map((step) => ({ key: step.start, cells: [when(step), inWords(step.outcomes)] }));
   return [
-    el("ul", { class: "badges legend" }, legend(steps)),
-    el("div", { class: "axes" }, axis("y", [top, top / 2, 0].map(count)), el("div", slider, bars), axis("x", ticks)),
-    el("p", { class: "reading", "aria-hidden": "true" }, reading),
-    el("details", {}, el("summary", {}, "As a table"), table("Outcomes over time", ["From", "Outcomes"], rows)),
+    h("ul", { class: "badges legend" }, legend(steps)),
+    h("div", { class: "axes" }, axis("y", [top, top / 2, 0].map(count)), h("div", slider, bars), axis("x", ticks)),
+    h("p", { class: "reading", "aria-hidden": "true" }, reading),
+    h("details", {}, h("summary", {}, "As a table"), table("Outcomes over time", ["From", "Outcomes"], rows)),
   ];
 }
 
@@ -85,7 +85,7 @@ function stack(outcomes, at, top) {
   return STACK.filter((outcome) => outcomes[outcome]).map((outcome) => {
     const height = Math.max(THINNEST, (outcomes[outcome] / top) * HEIGHT);
     y -= height;
-    return svg("rect", { "data-outcome": outcome, x: at + 0.12, width: 0.76, y, height });
+    return h("rect", { "data-outcome": outcome, x: at + 0.12, width: 0.76, y, height });
   });
 }
 
@@ -93,8 +93,8 @@ function legend(steps) {
   return OUTCOME_NAMES.map((outcome) => {
     const total = sum(steps.map((step) => step.outcomes[outcome] ?? 0));
     const label = badge(outcome, `${describe(outcome).label} ${count(total)}`);
-    const link = el("a", { href: href({ outcome, show: null }), "data-to-list": true }, label);
-    return total > 0 && el("li", { "data-key": outcome }, link, !describe(outcome).successful && el("small", { class: "muted" }, describe(outcome).meaning));
+    const link = h("a", { href: href({ outcome, show: null }), "data-to-list": true }, label);
+    return total > 0 && h("li", { "data-key": outcome }, link, !describe(outcome).successful && h("small", { class: "muted" }, describe(outcome).meaning));
   });
 }
 
@@ -107,11 +107,4 @@ function inWords(outcomes) {
 function roundUp(most) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
   return [1, 2, 3, 4, 6, 8, 10].map((times) => times * unit).find((top) => top >= most && top % 2 === 0);
-}
-
-function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
 }

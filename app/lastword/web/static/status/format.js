@@ -1,7 +1,7 @@
 // Numbers, times and the small parts that several views have.
 
-import { el } from "../shared/dom.js";
 import { describe } from "../shared/outcomes.js";
+import { h } from "../shared/view.js";
 
 const HOUR = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const DAY = { month: "short", day: "numeric" };
@@ -33,7 +33,7 @@ export function clock(date, { day = false, seconds = false } = {}) {
 export function moment(text) {
   const date = new Date(text);
   const day = date.toDateString() !== new Date().toDateString();
-  return el("time", { datetime: text, title: text }, clock(date, { day, seconds: true }));
+  return h("time", { datetime: text, title: text }, clock(date, { day, seconds: true }));
 }
 
 /** How many replies there were, and how many were whole. */
@@ -45,19 +45,19 @@ export function tally(outcomes) {
 
 export function badge(outcome, label = describe(outcome).label) {
   const mark = { class: "badge", "data-outcome": outcome ?? "none", title: outcome };
-  return el("span", mark, el("span", { class: "dot" }), label);
+  return h("span", mark, h("span", { class: "dot" }), label);
 }
 
 export function copyable(text, what) {
   const copy = { type: "button", class: "quiet", "data-copy": true, "aria-label": `Copy ${what}` };
-  return el("span", { class: "copyable" }, el("code", {}, text), el("button", copy, "Copy"));
+  return h("span", { class: "copyable" }, h("code", {}, text), h("button", copy, "Copy"));
 }
 
 /** Rows are {key, cells, current}. Each cell knows its heading, to stand alone on a phone. */
 export function table(label, headings, rows) {
-  const cell = (content, at) => el("td", { "data-heading": headings[at] }, el("div", {}, content));
+  const cell = (content, at) => h("td", { "data-heading": headings[at] }, h("div", {}, content));
   const row = ({ key, cells, current }) =>
-    el("tr", { "data-key": key, class: current && "current" }, cells.map(cell));
-  const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
-  return el("table", { "aria-label": label }, el("thead", {}, head), el("tbody", {}, rows.map(row)));
+    h("tr", { "data-key": key, class: current && "current" }, cells.map(cell));
+  const head = h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)));
+  return h("table", { "aria-label": label }, h("thead", {}, head), h("tbody", {}, rows.map(row)));
 }

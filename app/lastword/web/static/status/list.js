@@ -1,7 +1,7 @@
 // A page of streams, and the filters that chose it.
 
-import { el } from "../shared/dom.js";
 import { describe } from "../shared/outcomes.js";
+import { h } from "../shared/view.js";
 import { labelOf } from "./account.js";
 import { badge, moment, table } from "./format.js";
 import { FILTERS, href, streamHref, value, values } from "./place.js";
@@ -25,7 +25,7 @@ export function listTitle() {
 
 function chip(name, text, changes) {
   const link = { class: "chip", href: href(changes), "aria-label": `Remove the filter ${name}: ${text}` };
-  return el("a", link, `${name}: ${text} ×`);
+  return h("a", link, `${name}: ${text} ×`);
 }
 
 /** The filters of the whole page. */
@@ -37,23 +37,23 @@ export function chips() {
 
 export function callerOptions({ callers }) {
   const names = new Set([...callers.toSorted(), ...values("caller")]);
-  return [el("option", { value: "" }, "All callers"), ...[...names].map((name) => el("option", { value: name }, name))];
+  return [h("option", { value: "" }, "All callers"), ...[...names].map((name) => h("option", { value: name }, name))];
 }
 
 export function listChoices() {
   if (value("q")) return chip("id", value("q"));
   const choices = Object.entries(LISTS).map(([list, [label]]) =>
-    el("a", { href: href({ show: list }), "aria-current": shown() === list && "true" }, label),
+    h("a", { href: href({ show: list }), "aria-current": shown() === list && "true" }, label),
   );
-  return el("nav", { class: "choices", "aria-label": "Which requests" }, choices);
+  return h("nav", { class: "choices", "aria-label": "Which requests" }, choices);
 }
 
 export function streamList({ streams, next }) {
-  const turn = (label, before) => el("a", { href: href({ before, q: value("q") }), "data-to-list": true }, label);
+  const turn = (label, before) => h("a", { href: href({ before, q: value("q") }), "data-to-list": true }, label);
   const turns = [value("before") && turn("Latest", null), next && turn("Older", next)].filter(Boolean);
   return [
-    streams.length ? table(listTitle(), HEADINGS, streams.map(row)) : el("p", { class: "empty" }, whyEmpty()),
-    turns.length > 0 && el("nav", { class: "paging", "aria-label": "Pages of the list" }, turns),
+    streams.length ? table(listTitle(), HEADINGS, streams.map(row)) : h("p", { class: "empty" }, whyEmpty()),
+    turns.length > 0 && h("nav", { class: "paging", "aria-label": "Pages of the list" }, turns),
   ];
 }
 
@@ -74,14 +74,14 @@ function row(stream) {
     key: id,
     cells: [
       [
-        el("a", { href: streamHref(id) }, badge(failed?.outcome ?? outcome, label)),
-        about.error_type && el("code", { class: "cause" }, about.error_type),
+        h("a", { href: streamHref(id) }, badge(failed?.outcome ?? outcome, label)),
+        about.error_type && h("code", { class: "cause" }, about.error_type),
       ],
       moment(stream.time),
-      stream.unaudited ? el("code", {}, stream.path) : [upstream, model].filter(Boolean).join(" / ") || "–",
-      caller ? el("a", { class: "plain", href: href({ caller }), "data-to-list": true }, caller) : "–",
+      stream.unaudited ? h("code", {}, stream.path) : [upstream, model].filter(Boolean).join(" / ") || "–",
+      caller ? h("a", { class: "plain", href: href({ caller }), "data-to-list": true }, caller) : "–",
       about.status ?? "–",
-      about.request_id ? el("code", {}, about.request_id) : "–",
+      about.request_id ? h("code", {}, about.request_id) : "–",
     ],
   };
 }

@@ -4,12 +4,12 @@ import { copyText } from "../shared/clipboard.js";
 import { byId, fill } from "../shared/dom.js";
 import { download } from "../shared/download.js";
 import { header } from "../shared/header.js";
+import { patch } from "../shared/view.js";
 import { chartView } from "./chart.js";
 import { clock } from "./format.js";
 import { callerOptions, chips, listChoices, listTitle, streamList } from "./list.js";
 import { isRetryable, notice } from "./notice.js";
 import { baseUrls, figures, modelTable, welcome, windowLinks } from "./overview.js";
-import { patch, patchGently } from "./patch.js";
 import { href, value } from "./place.js";
 import { load, withCaptures } from "./source.js";
 import { streamView } from "./stream.js";
@@ -39,7 +39,7 @@ async function refresh({ byItself = false } = {}) {
   }
   patch(byId("notice"));
   if (data.stream && !value("stream")) history.replaceState(history.state, "", href({ stream: data.stream.id }));
-  show(data, byItself ? patchGently : patch);
+  show(data, byItself);
   return true;
 }
 
@@ -55,7 +55,11 @@ function tick() {
   else refresh({ byItself: true });
 }
 
-function show({ stream, captures, summary, page }, put) {
+function show({ stream, captures, summary, page }, byItself) {
+  function put(region, views) {
+    const isHeld = region.toggleAttribute("data-held", byItself && wouldDisturb(region, views));
+    if (!isHeld) patch(region, views);
+  }
   const view = stream ? "stream" : summary.has_streams || value("q") ? "overview" : "welcome";
   if (view === "stream") put(byId("stream"), streamView(stream, captures));
   if (view === "welcome") put(byId("welcome"), welcome(summary));
@@ -65,7 +69,7 @@ function show({ stream, captures, summary, page }, put) {
     patch(byId("list-title"), listTitle());
     patch(byId("chips"), chips());
     patch(byId("filters"), listChoices());
-    if (put === patch || document.activeElement !== byId("caller")) patch(byId("caller"), callerOptions(summary));
+    if (!byItself || document.activeElement !== byId("caller")) patch(byId("caller"), callerOptions(summary));
     byId("caller").value = value("caller") ?? "";
     put(byId("base-urls"), baseUrls(summary.base_paths));
     put(byId("figures"), figures(summary));
@@ -76,6 +80,14 @@ function show({ stream, captures, summary, page }, put) {
   patch(byId("title"), stream ? "What happened to this reply?" : "Are answers whole?");
   document.title = `${stream ? `Stream ${stream.id}` : "Status"} · Lastword`;
   reveal(view);
+}
+
+/** Whether these views would take away what someone has selected or is focused on. */
+function wouldDisturb(region, views) {
+  const row = region.contains(document.activeElement) && document.activeElement.closest("[data-key]");
+  const hasRow = (view) => String(view?.props?.["data-key"]) === row.dataset.key || view?.children?.some(hasRow);
+  const selection = getSelection();
+  return (row && ![views].flat().some(hasRow)) || (!selection.isCollapsed && selection.containsNode(region, true));
 }
 
 function reveal(view) {

@@ -1,7 +1,7 @@
 // Why the page has nothing, or nothing new, to show.
 
 import { explain } from "../shared/api.js";
-import { el } from "../shared/dom.js";
+import { h } from "../shared/view.js";
 
 const OWN_WORDS = {
   no_stream_log: {
@@ -25,7 +25,7 @@ export function notice(error, isStale) {
   const { title, detail } = { ...explain(error), ...OWN_WORDS[error.code] };
   const isBadAddress = ["invalid_request", "unknown_stream"].includes(error.code);
   return [
-    el("div", {}, el("strong", {}, title), detail, isStale && " What you see below is out of date."),
-    isBadAddress ? el("a", { href: "./" }, "Start over") : el("button", { type: "button", "data-retry": true }, "Try again"),
+    h("div", {}, h("strong", {}, title), detail, isStale && " What you see below is out of date."),
+    isBadAddress ? h("a", { href: "./" }, "Start over") : h("button", { type: "button", "data-retry": true }, "Try again"),
   ];
 }

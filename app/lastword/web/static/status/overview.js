@@ -1,13 +1,13 @@
 // The counts: the headline figures, and the table by upstream and model.
 
-import { el } from "../shared/dom.js";
 import { describe } from "../shared/outcomes.js";
+import { h } from "../shared/view.js";
 import { badge, copyable, count, dollars, plural, share, sum, table, tally } from "./format.js";
 import { FILTERS, OTHER_MODELS, WINDOWS, chosenWindow, href, value } from "./place.js";
 
 export function windowLinks() {
   return Object.entries(WINDOWS).map(([window, label]) =>
-    el("a", { href: href({ window }), "aria-current": window === chosenWindow() && "true" }, label),
+    h("a", { href: href({ window }), "aria-current": window === chosenWindow() && "true" }, label),
   );
 }
 
@@ -17,12 +17,12 @@ export function figures({ models, unaudited, cost }) {
   const [silent, left, own] = ["silent_failures", "left_in_silence", "callers_own"].map((name) => over((row) => row[name]));
   const unjudged = sum(Object.values(unaudited));
   const figure = (name, show, number, note, isBad) =>
-    el(
+    h(
       "div",
       { class: "card", "data-key": name },
-      el("dt", {}, el("a", { href: href({ show }), "data-to-list": true }, name)),
-      el("dd", { class: isBad ? "number bad" : "number" }, number),
-      el("dd", { class: "muted" }, note),
+      h("dt", {}, h("a", { href: href({ show }), "data-to-list": true }, name)),
+      h("dd", { class: isBad ? "number bad" : "number" }, number),
+      h("dd", { class: "muted" }, note),
     );
   const leftOut = own > 0 && `, leaving out ${count(own)} that callers got wrong or stopped`;
   return [
@@ -46,11 +46,11 @@ function costNote({ total, estimated, unpriced_requests: unpriced }) {
 
 export function modelTable({ models, base_paths: paths }, { streams }) {
   if (!models.length && value("model") && !value("q") && streams.some(({ outcome }) => outcome)) {
-    const others = el("a", { href: href({ model: OTHER_MODELS }) }, "other models");
-    return el("p", { class: "empty" }, "No provider has answered for this name, so the requests below are counted under ", others, ".");
+    const others = h("a", { href: href({ model: OTHER_MODELS }) }, "other models");
+    return h("p", { class: "empty" }, "No provider has answered for this name, so the requests below are counted under ", others, ".");
   }
   // The log may hold nothing but a mistyped URL, and then the right ones are what is needed.
-  if (!models.length) return [el("p", { class: "empty" }, "No replies in this window."), !FILTERS.some(value) && baseUrls(paths)];
+  if (!models.length) return [h("p", { class: "empty" }, "No replies in this window."), !FILTERS.some(value) && baseUrls(paths)];
   const trouble = (row) => tally(row.outcomes).total - tally(row.outcomes).whole + row.rescued;
   const name = (row) => `${row.upstream}/${row.model}`;
   const worstFirst = models.toSorted((a, b) => trouble(b) - trouble(a) || name(a).localeCompare(name(b)));
@@ -62,7 +62,7 @@ function modelRow(row) {
   const { upstream, model, outcomes, rescued, silent_failures: silent } = row;
   const { whole, total } = tally(outcomes);
   const link = (outcome, ...content) =>
-    el("a", { href: href({ upstream, model, outcome, show: null }), "data-to-list": true }, ...content);
+    h("a", { href: href({ upstream, model, outcome, show: null }), "data-to-list": true }, ...content);
   const failures = Object.entries(outcomes)
     .filter(([outcome]) => !describe(outcome).successful)
     .sort((a, b) => b[1] - a[1])
@@ -74,16 +74,16 @@ function modelRow(row) {
       link(null, `${upstream} / ${model === OTHER_MODELS ? "other models" : model}`),
       count(total),
       share(whole, answersDue(row)),
-      el("span", { class: silent ? "bad" : "muted" }, count(silent)),
-      el("span", { class: !rescued && "muted" }, count(rescued)),
-      el("span", { class: "badges" }, failures.length ? failures : "–"),
+      h("span", { class: silent ? "bad" : "muted" }, count(silent)),
+      h("span", { class: !rescued && "muted" }, count(rescued)),
+      h("span", { class: "badges" }, failures.length ? failures : "–"),
     ],
   };
 }
 
 export function welcome({ base_paths: paths }) {
   const words = "Give your client one of these as its base_url, and keep its own key. Its first reply will show here.";
-  return [el("h2", {}, "No traffic yet"), el("p", { class: "muted" }, words), baseUrls(paths)];
+  return [h("h2", {}, "No traffic yet"), h("p", { class: "muted" }, words), baseUrls(paths)];
 }
 
 export function baseUrls(paths) {

@@ -1,6 +1,6 @@
 // One stream: its account, its facts, its attempts and its diagnostics.
 
-import { el } from "../shared/dom.js";
+import { h } from "../shared/view.js";
 import { labelOf, whatHappened, whoMustAct } from "./account.js";
 import { advise } from "./diagnostics.js";
 import { badge, copyable, count, dollars, duration, moment, plural, table } from "./format.js";
@@ -12,28 +12,28 @@ export function streamView(stream, captures) {
   const label = labelOf(stream) + (stream.rescued ? ", after a rescue" : "");
   const found = diagnostics(stream);
   return [
-    el("p", {}, el("a", { href: href({ before: value("before") }), "data-to-list": true, "data-back": true }, "← Back to the list")),
-    el(
+    h("p", {}, h("a", { href: href({ before: value("before") }), "data-to-list": true, "data-back": true }, "← Back to the list")),
+    h(
       "section",
       { class: "card account", "data-outcome": stream.outcome ?? "none" },
-      el("h2", {}, badge(stream.outcome, label), stream.outcome && el("code", { class: "muted" }, stream.outcome)),
-      el("p", {}, whatHappened(stream).join(" ")),
-      el("p", {}, el("strong", {}, `Who must act: ${who}. `), advice),
+      h("h2", {}, badge(stream.outcome, label), stream.outcome && h("code", { class: "muted" }, stream.outcome)),
+      h("p", {}, whatHappened(stream).join(" ")),
+      h("p", {}, h("strong", {}, `Who must act: ${who}. `), advice),
     ),
-    card("The request", el("dl", { class: "facts" }, facts(stream))),
+    card("The request", h("dl", { class: "facts" }, facts(stream))),
     stream.attempts.length > 0 && card("Attempts", attemptTable(stream, captures)),
     ...tickets(stream, captures).map(ticket),
-    found.length > 0 && card("Diagnostics", el("ul", { class: "diagnostics" }, found)),
+    found.length > 0 && card("Diagnostics", h("ul", { class: "diagnostics" }, found)),
   ];
 }
 
 function card(title, content) {
-  return el("section", { class: "card" }, el("h2", {}, title), content);
+  return h("section", { class: "card" }, h("h2", {}, title), content);
 }
 
 function ticket([upstream, text]) {
-  const copy = el("button", { type: "button", "data-copy": true, "aria-label": "Copy the text for a support ticket" }, "Copy");
-  return card(`For the support of the provider behind ${upstream}`, el("div", { class: "ticket" }, el("pre", {}, text), copy));
+  const copy = h("button", { type: "button", "data-copy": true, "aria-label": "Copy the text for a support ticket" }, "Copy");
+  return card(`For the support of the provider behind ${upstream}`, h("div", { class: "ticket" }, h("pre", {}, text), copy));
 }
 
 function facts(stream) {
@@ -50,7 +50,7 @@ function facts(stream) {
     Caller: stream.caller,
     Program: stream.client,
     "Trace id": stream.trace_id && copyable(stream.trace_id, "the trace id"),
-    Path: el("code", {}, `${stream.method} ${stream.path}`),
+    Path: h("code", {}, `${stream.method} ${stream.path}`),
     Dialect: stream.dialect && `${stream.dialect}, ${stream.streamed ? "streamed" : "not streamed"}`,
     Mode: stream.mode,
     "HTTP status to the client": stream.status,
@@ -59,15 +59,15 @@ function facts(stream) {
     "Longest gap": timed(stream.longest_gap_seconds),
     Tokens: [...tokens, ...(stream.estimated ? ["estimated"] : [])].join(", "),
     Cost: stream.unpriced ? "No price is known" : stream.cost_dollars && `${dollars(stream.cost_dollars)}${stream.estimated ? ", estimated" : ""}`,
-  }).map(([name, fact]) => (fact ? el("div", {}, el("dt", {}, name), el("dd", {}, fact)) : null));
+  }).map(([name, fact]) => (fact ? h("div", {}, h("dt", {}, name), h("dd", {}, fact)) : null));
 }
 
 function attemptTable({ id, attempts }, captures) {
-  const download = (number) => el("a", { href: `api/streams/${id}/capture?attempt=${number}`, download: true }, "Download");
+  const download = (number) => h("a", { href: `api/streams/${id}/capture?attempt=${number}`, download: true }, "Download");
   const rows = attempts.map((attempt, at) => ({
     key: at,
     cells: [
-      [`${at + 1}. `, badge(attempt.outcome), attempt.error_type && el("code", { class: "cause" }, attempt.error_type)],
+      [`${at + 1}. `, badge(attempt.outcome), attempt.error_type && h("code", { class: "cause" }, attempt.error_type)],
       [attempt.upstream, attempt.model].filter(Boolean).join(" / "),
       attempt.status ?? "–",
       duration(attempt.duration_seconds),
@@ -87,18 +87,18 @@ function diagnostics({ attempts, diagnostics: found, dropped_diagnostics: droppe
   const last = ((attempts.at(-1)?.status && found) || []).map(({ code, severity, index, event_type: type, details }) =>
     diagnostic(code, [severity, attempt(attempts.length - 1), index !== null && `event ${index + 1}`, type], details),
   );
-  const rest = dropped ? [el("li", { class: "muted" }, `Not kept: ${plural(dropped, "more diagnostic")}.`)] : [];
+  const rest = dropped ? [h("li", { class: "muted" }, `Not kept: ${plural(dropped, "more diagnostic")}.`)] : [];
   return [...earlier, ...last, ...rest];
 }
 
 function diagnostic(code, where, details) {
   const { meaning, advice } = advise(code, details);
   const addsDetail = details && `${details}.`.toLowerCase() !== meaning.toLowerCase();
-  return el(
+  return h(
     "li",
     {},
-    el("p", {}, el("code", {}, code), el("span", { class: "muted" }, where.filter(Boolean).map((each) => ` · ${each}`))),
-    el("p", {}, meaning, addsDetail && el("span", { class: "muted" }, ` (${details})`)),
-    el("p", {}, el("strong", {}, "What to do: "), advice),
+    h("p", {}, h("code", {}, code), h("span", { class: "muted" }, where.filter(Boolean).map((each) => ` · ${each}`))),
+    h("p", {}, meaning, addsDetail && h("span", { class: "muted" }, ` (${details})`)),
+    h("p", {}, h("strong", {}, "What to do: "), advice),
   );
 }
