@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, Protocol, TypeAlias
 
-import msgspec
-
-from lastword_auditor.dialects.base import FAILED, Dialect, Kind, LastWord
-from lastword_auditor.dialects.enveloped import PINGS
+from lastword_auditor.dialects.base import FAILED, PINGS, UNNAMED, Dialect, Kind, LastWord
 from lastword_auditor.dialects.provider_errors import ProviderError, flat_error
 from lastword_auditor.endpoints import streams_in_lines
 from lastword_auditor.findings import Findings
@@ -28,13 +25,12 @@ from lastword_auditor.report import (
     worst,
 )
 from lastword_auditor.requests import UNKNOWN_REQUEST, RequestInfo
-from lastword_auditor.unknowns import without_unknown
-from lastword_auditor.values import dig, parse
+from lastword_auditor.unknowns import convert
+from lastword_auditor.values import UNDECODABLE, dig, parse
 
 # An event's kind, the offset in the body where it ends, and its data.
 Judged: TypeAlias = tuple[Kind, int, bytes]
 
-_UNDECODABLE = (ValueError, RecursionError)
 _SPECIAL_NAMES = frozenset(
     {b"error", STRAY, OVERSIZE, CORRUPT, LOST, *(name.encode() for name in PINGS)}
 )
@@ -437,7 +433,7 @@ class Audit:
             return self._judge_special(name, data)
         try:
             event = self._decode(data)
-        except _UNDECODABLE:
+        except UNDECODABLE:
             return self._judge_unusual(name.decode(errors="replace"), data)
         if name is not self._name:  # most events have the name of the one before
             self._name, self._name_as_text = name, name.decode(errors="replace")
@@ -496,8 +492,8 @@ class Audit:
     def _judge_decoded(self, plain: Any, name: str) -> Kind:
         findings, tracker = self.findings, self.tracker
         try:
-            event = self._convert(plain)
-        except _UNDECODABLE as error:
+            event = convert(plain, tracker.decoder.type, tracker.known_types)
+        except UNDECODABLE as error:
             # msgspec's messages name a field and a type, never a value.
             why = str(error) if isinstance(plain, dict) else "its data is not a JSON object"
         else:
@@ -509,7 +505,7 @@ class Audit:
         if event_type == "error" or dig(plain, "error"):
             return tracker.take_error(plain)
         findings.count(event_type or "other")
-        if event_type in ("", "message") or tracker.knows(event_type):
+        if event_type in UNNAMED or tracker.knows(event_type):
             findings.error("invalid_event", why)
             if isinstance(plain, dict):
                 tracker.tell("unreadable", "delta", (), None)
@@ -517,15 +513,8 @@ class Audit:
             findings.unknown_event()
         return Kind.FILLER
 
-    def _convert(self, plain: Any) -> Any:
-        shape, known = self.tracker.decoder.type, self.tracker.known_types
-        try:
-            return msgspec.convert(plain, shape, strict=False)
-        except ValueError:
-            return msgspec.convert(without_unknown(plain, known), shape, strict=False)
-
     def _take_null(self, name: str) -> Kind:
-        if name not in ("", "message"):
+        if name not in UNNAMED:
             return self._judge_decoded(None, name)  # what that event should have held is lost
         self.findings.count(name or "other")
         self.findings.loose("invalid_event", "its data is null")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from lastword_auditor.values import parse
+from lastword_auditor.values import UNDECODABLE, parse
 
 F = TypeVar("F", bound=msgspec.Struct)
 _FILLED = re.compile(rb"\s*(?:\[\s*)?\{")
@@ -53,15 +53,15 @@ class RequestFields(msgspec.Struct, gc=False):
     functions: msgspec.Raw = msgspec.Raw()
 
 
-def request_fields(body: bytes, decoder: msgspec.json.Decoder[F]) -> F | None:
+def request_fields(body: bytes, shape: type[F]) -> F | None:
     """A body that makes no sense is still relayed: refusing it is the provider's job."""
     try:
-        return decoder.decode(body)
-    except (ValueError, RecursionError):
+        return msgspec.json.decode(body, type=shape)
+    except UNDECODABLE:
         plain = parse(body)
     if not isinstance(plain, dict):
         return None
-    fields: F = decoder.decode(b"{}")
+    fields = shape()
     for field in msgspec.structs.fields(fields):
         value = plain.get(field.encode_name)
         if field.type is msgspec.Raw:

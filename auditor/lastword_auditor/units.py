@@ -146,12 +146,9 @@ class Arguments:
         """Judge what was streamed and, where the closing event repeats it, that copy too."""
         copy = whole.encode(errors="replace") if isinstance(whole, str) else b""
         if not (parses(buffer) and (copy == buffer or parses(copy))):
-            self.refuse(key)
+            details = f"the arguments of {describe(key)} are not JSON"
+            self._findings.error("invalid_tool_arguments", details)
         self.release(buffer)
-
-    def refuse(self, key: Key) -> None:
-        details = f"the arguments of {describe(key)} are not JSON"
-        self._findings.error("invalid_tool_arguments", details)
 
 
 def parses(arguments: bytes | bytearray) -> bool:

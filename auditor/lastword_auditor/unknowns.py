@@ -4,6 +4,8 @@ from collections.abc import Collection
 from itertools import count
 from typing import Any
 
+import msgspec
+
 from lastword_auditor.units import Key
 
 # Where blocks, items, parts, steps and calls stand in an event.
@@ -21,7 +23,15 @@ def is_unknown(named: object, known: Collection[str]) -> bool:
     return isinstance(named, str) and named != "" and named not in known
 
 
-def without_unknown(event: Any, known: Collection[str]) -> Any:
+def convert(event: Any, shape: Any, known: Collection[str]) -> Any:
+    """A decoded event in a tracker's shape. It raises only if something known does not fit."""
+    try:
+        return msgspec.convert(event, shape, strict=False)
+    except ValueError:
+        return msgspec.convert(_without_unknown(event, known), shape, strict=False)
+
+
+def _without_unknown(event: Any, known: Collection[str]) -> Any:
     """An event in which whatever has an unknown type is bare: it may use a field in a new way."""
     steps = count()
 

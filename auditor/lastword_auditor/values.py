@@ -9,7 +9,7 @@ import msgspec
 
 MAX_NAME_LENGTH = 200
 _NAME = re.compile(r"[\w.:/@+\[\]-]{1,80}", re.ASCII)
-_NOT_JSON = (ValueError, RecursionError)
+UNDECODABLE = (ValueError, RecursionError)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -20,10 +20,10 @@ def parse(data: bytes) -> Any:
     """
     try:
         return msgspec.json.decode(data)
-    except _NOT_JSON:
+    except UNDECODABLE:
         try:
             return json.loads(data.decode(errors="replace"))
-        except _NOT_JSON:
+        except UNDECODABLE:
             return None
 
 
@@ -31,10 +31,10 @@ def is_json(data: bytes | bytearray) -> bool:
     """Strictly so, but for surrogates: a delta can end between the two halves of a pair."""
     try:
         msgspec.json.decode(data, type=msgspec.Raw)
-    except _NOT_JSON:
+    except UNDECODABLE:
         try:
             json.loads(data.decode(errors="replace"), parse_constant=int)  # int("NaN") raises
-        except _NOT_JSON:
+        except UNDECODABLE:
             return False
     return True
 
@@ -43,7 +43,7 @@ def keys_of(event: bytes | dict[str, Any]) -> AbstractSet[str]:
     """Of an object, decoded or not. Its values are not built."""
     try:
         return (_MEMBERS.decode(event) if isinstance(event, bytes) else event).keys()
-    except _NOT_JSON:
+    except UNDECODABLE:
         return frozenset()
 
 

@@ -23,10 +23,8 @@ from lastword_auditor.dialects.base import (
 )
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import MessagesError, StreamError
-from lastword_auditor.findings import Findings
-from lastword_auditor.options import Options
 from lastword_auditor.pieces import PieceKind
-from lastword_auditor.requests import ReplayLimits, RequestInfo
+from lastword_auditor.requests import ReplayLimits
 from lastword_auditor.units import Key, describe
 from lastword_auditor.values import dig, parse
 
@@ -113,9 +111,7 @@ class MessagesTracker(BlocksTracker[ClaudeEvent]):
     )
     counts_cache_apart = True
 
-    def __init__(self, findings: Findings, options: Options, request: RequestInfo) -> None:
-        super().__init__(findings, options, request)
-        self._unframed: Key | None = None  # of thinking that came in no block
+    _unframed: Key | None = None  # of thinking that came in no block
 
     def adapt(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """boto3 leaves an event in its chunk. `messages.stream()` adds events of its own."""

@@ -18,7 +18,7 @@ from lastword_auditor.dialects.stream_errors import StreamError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.pieces import Piece, PieceKind, Stage
-from lastword_auditor.report import Outcome, Tokens, Usage
+from lastword_auditor.report import Outcome, Tokens, Usage, worst
 from lastword_auditor.requests import (
     UNKNOWN_REQUEST,
     ReplayLimits,
@@ -35,7 +35,8 @@ from lastword_auditor.values import dig, model_name, name_of, object_at, size_of
 E = TypeVar("E")
 MAX_TOKEN_COUNT = 1 << 53
 MAX_TEXTS = 16  # choices beyond so many share the last one's
-_REQUEST = msgspec.json.Decoder(RequestFields)
+PINGS = frozenset({"ping", "keepalive", "keep_alive", "heartbeat"})
+UNNAMED = ("", "message")  # SSE's name for an event that has none
 
 
 class Kind(Enum):
@@ -136,15 +137,13 @@ class Tracker(ABC, Generic[E]):
     def take(self, event: E, name: str) -> Kind:
         """Count and judge one event. `name` is its SSE name, or empty."""
 
-    @abstractmethod
     def knows(self, event_type: str) -> bool:
         """Whether an event of this type must have the shape that `decoder` expects."""
+        return event_type in UNNAMED
 
-    @abstractmethod
     def end_without_reason(self) -> None:
-        """The reply counts as finished, though it has had no last word."""
+        """The reply counts as finished with no last word, if anything can stand in for one."""
 
-    @abstractmethod
     def conclude(self) -> None:
         """Report what only the end of the reply can show."""
 
@@ -164,6 +163,22 @@ class Tracker(ABC, Generic[E]):
         if not self.failed:
             self.last_word = last_word
 
+    def end(self, outcome: Outcome) -> Kind:
+        """The event in hand is a terminal one."""
+        self.reach(LastWord.FINAL, worst(outcome, self.ending or outcome))
+        self.terminal_event = self.findings.event_type
+        return Kind.ERROR if outcome is Outcome.ERROR else Kind.LAST_WORD
+
+    def with_calls(self, said: Outcome, may_hide_a_call: bool = False) -> Outcome:
+        """What a stop reason comes to, given the calls that were made."""
+        if self.calls_a_tool:
+            return worst(said, Outcome.TOOL_USE)
+        if said is not Outcome.TOOL_USE:
+            return said
+        report = self.findings.unproven if may_hide_a_call else self.findings.error
+        report("missing_tool_call", "it stopped for a tool, and calls none")
+        return said if may_hide_a_call else Outcome.COMPLETED
+
     @property
     def failed(self) -> bool:
         return self.last_word is FAILED
@@ -180,6 +195,14 @@ class Tracker(ABC, Generic[E]):
         """Count an event that is nothing but an error, and fail."""
         self.findings.count("error")
         return self.fail(payload)
+
+    def take_other(self, event_type: object = None) -> Kind:
+        """Count an event that the dialect doesn't have. Gateways add some."""
+        self.findings.count(event_type if isinstance(event_type, str) else "other")
+        if self.findings.event_type in PINGS:
+            return PING
+        self.findings.unknown_event()
+        return FILLER
 
     def fail_by_vendor(self, **fields: Any) -> bool:
         """Take the error, if any, in fields that are no part of the dialect."""
@@ -334,12 +357,12 @@ class Dialect(ABC):
     provider: ClassVar[str]
     operation: ClassVar[str] = "chat"
     tracker: ClassVar[type[Tracker[Any]]]
+    request_shape: ClassVar[type[msgspec.Struct]] = RequestFields  # what `info_from` is given
     # A request header that only this dialect's clients send.
     telltale_header: ClassVar[bytes | None] = None
     # How `user-agent` begins in a client that reads this dialect and no other.
     own_client: ClassVar[bytes | None] = None
-    key_header: ClassVar[bytes]
-    key_prefix: ClassVar[bytes] = b""
+    key_header: ClassVar[bytes] = b"authorization"
     key_parameter: ClassVar[bytes | None] = None  # where a key may stand in the query instead
     # The request headers and query parameters that are part of the format. None names an account.
     format_headers: ClassVar[tuple[bytes, ...]] = ()
@@ -366,7 +389,8 @@ class Dialect(ABC):
 
     def credential(self, key: str) -> tuple[bytes, bytes]:
         """The header that carries a key."""
-        return self.key_header, self.key_prefix + key.encode()
+        scheme = b"Bearer " if self.key_header == b"authorization" else b""
+        return self.key_header, scheme + key.encode()
 
     def serves(self, other: "Dialect") -> bool:
         return other.name == self.name or other.name in self.implies
@@ -386,8 +410,10 @@ class Dialect(ABC):
 
     def read_request(self, body: bytes) -> RequestInfo:
         """What the body asks for. An endpoint's path can overrule it."""
-        if (fields := request_fields(body, _REQUEST)) is None:
-            return UNKNOWN_REQUEST
+        fields = request_fields(body, self.request_shape)
+        return UNKNOWN_REQUEST if fields is None else self.info_from(fields)
+
+    def info_from(self, fields: Any) -> RequestInfo:
         limit = fields.max_output_tokens or fields.max_completion_tokens or fields.max_tokens
         has_tools = has_objects(fields.tools) or has_objects(fields.functions)
         return RequestInfo(

@@ -25,8 +25,7 @@ _HEADERS = tuple(b"x-amzn-bedrock-" + name for name in _OPTIONS.encode().split()
 
 
 class BedrockDialect(Dialect):
-    key_header = b"authorization"
-    key_prefix = b"Bearer "
+    key_header = b"authorization"  # for Claude too
     root = "model"
     format_headers: ClassVar[tuple[bytes, ...]] = _HEADERS
     format_parameters: ClassVar[tuple[bytes, ...]] = ()

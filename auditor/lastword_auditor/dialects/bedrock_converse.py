@@ -14,13 +14,7 @@ import msgspec
 from lastword_auditor.dialects.base import FILLER, PREAMBLE, Dialect, Kind, LastWord, Wire
 from lastword_auditor.dialects.bedrock_common import BedrockDialect
 from lastword_auditor.dialects.blocks import BlocksTracker
-from lastword_auditor.requests import (
-    UNKNOWN_REQUEST,
-    RequestInfo,
-    count_of,
-    has_objects,
-    request_fields,
-)
+from lastword_auditor.requests import RequestInfo, count_of, has_objects
 from lastword_auditor.units import Key
 from lastword_auditor.values import dig
 
@@ -209,19 +203,15 @@ class _ConverseRequest(Wire, rename="camel"):
     tool_config: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_ConverseRequest)
-
-
 class BedrockConverse(BedrockDialect):
     name = "bedrock-converse"
     provider = "aws.bedrock"
     tracker = ConverseTracker
+    request_shape = _ConverseRequest
     telltale_header = b"x-amz-date"
 
-    def read_request(self, body: bytes) -> RequestInfo:
+    def info_from(self, fields: _ConverseRequest) -> RequestInfo:
         """The path names the model, and says whether the reply is streamed."""
-        if (fields := request_fields(body, _REQUEST)) is None:
-            return UNKNOWN_REQUEST
         limit = count_of(dig(fields.inference_config, "maxTokens"))
         return RequestInfo(None, False, 1, limit, has_objects(fields.tool_config), resumes=False)
 

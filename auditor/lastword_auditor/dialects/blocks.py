@@ -98,9 +98,4 @@ class BlocksTracker(EnvelopedTracker[E]):
         return self.terminate()
 
     def terminate(self) -> Kind:
-        said = self.said or self.unsaid_ending()
-        if said is Outcome.TOOL_USE and not self.calls_a_tool:
-            report = self.findings.unproven if self.may_hide_a_call else self.findings.error
-            report("missing_tool_call", "it stopped for a tool, and calls none")
-            said = said if self.may_hide_a_call else Outcome.COMPLETED
-        return self.end(worst(said, Outcome.TOOL_USE) if self.calls_a_tool else said)
+        return self.end(self.with_calls(self.said or self.unsaid_ending(), self.may_hide_a_call))

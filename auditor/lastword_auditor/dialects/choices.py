@@ -9,7 +9,6 @@ from typing import TypeVar
 
 from lastword_auditor.answer_text import AnswerText
 from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, OUTPUT, Kind, LastWord, Tracker
-from lastword_auditor.dialects.enveloped import PINGS
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import SUCCESSES, Outcome, worst
@@ -67,14 +66,6 @@ class ChoicesTracker(Tracker[E]):
     def find_faults(self, choice: Choice) -> dict[str, str]:
         """What is wrong with a choice's tool calls, now that it claims to be finished."""
         return {}
-
-    def take_other(self, event_type: object) -> Kind:
-        """An event with no choices in it. These dialects have none, but gateways add some."""
-        self.findings.count(event_type if isinstance(event_type, str) else "other")
-        if self.findings.event_type in PINGS:
-            return Kind.PING
-        self.findings.unknown_event()
-        return FILLER
 
     def admit_unit(self) -> bool:
         limit = self.options.max_open_units
@@ -159,9 +150,6 @@ class ChoicesTracker(Tracker[E]):
         for choice in self.choices.values():
             if choice.said is None:
                 self.finish_choice(choice, None, self.unsaid_ending())
-
-    def knows(self, event_type: str) -> bool:
-        return event_type in ("", "message")
 
     def conclude(self) -> None:
         findings = self.findings

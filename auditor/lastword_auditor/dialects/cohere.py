@@ -241,8 +241,6 @@ class CohereChat(Dialect):
     provider = "cohere"
     tracker = CohereTracker
     stream_error = CohereError()
-    key_header = b"authorization"
-    key_prefix = b"Bearer "
     root = "v2"
 
     def recognises(self, event: Mapping[str, Any]) -> bool:

@@ -8,16 +8,15 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 import msgspec
 
-from lastword_auditor.dialects.base import FILLER, OUTPUT, Kind, LastWord, Tracker, kind_of
+from lastword_auditor.dialects.base import FILLER, OUTPUT, PINGS, Kind, Tracker, kind_of
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
-from lastword_auditor.report import Outcome, worst
+from lastword_auditor.report import Outcome
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.units import Key, Unit, Units
 from lastword_auditor.unknowns import UnknownUnits, is_unknown
 from lastword_auditor.values import keys_of, name_of
 
-PINGS = frozenset({"ping", "keepalive", "keep_alive", "heartbeat"})
 MAX_FIELDS = 32  # of the start, that are kept
 
 
@@ -141,9 +140,7 @@ class EnvelopedTracker(Tracker[E]):
                 if unit.arguments is not None and not self.findings.faults:
                     self.arguments.check(key, unit.arguments)
         self.text.read()
-        self.reach(LastWord.FINAL, worst(outcome, self.ending or outcome))
-        self.terminal_event = self.findings.event_type
-        return Kind.ERROR if outcome is Outcome.ERROR else Kind.LAST_WORD
+        return super().end(outcome)
 
     def end_without_reason(self) -> None:
         self.terminate()

@@ -28,12 +28,10 @@ from lastword_auditor.options import Options
 from lastword_auditor.pieces import PieceKind, Stage
 from lastword_auditor.report import Outcome
 from lastword_auditor.requests import (
-    UNKNOWN_REQUEST,
     ReplayLimits,
     RequestInfo,
     count_of,
     has_objects,
-    request_fields,
     tools_of,
     without_model,
 )
@@ -106,7 +104,6 @@ class _GeminiRequest(Wire):
     camel_tool_config: Any = msgspec.field(default=None, name="toolConfig")
 
 
-_REQUEST = msgspec.json.Decoder(_GeminiRequest)
 # Protobuf's defaults, which stand for "not set".
 _NO_REASON = (None, "", 0, "FINISH_REASON_UNSPECIFIED", "BLOCKED_REASON_UNSPECIFIED")
 # Google's generated REST clients ask for enums as numbers. Above these, its two APIs disagree.
@@ -263,6 +260,7 @@ class Gemini(Dialect):
     name = "gemini"
     provider, operation = "gcp.gen_ai", "generate_content"
     tracker = GeminiTracker
+    request_shape = _GeminiRequest
     stream_error = GeminiError()
     model_family = "gemini"
     telltale_header = key_header = b"x-goog-api-key"
@@ -270,10 +268,8 @@ class Gemini(Dialect):
     format_parameters = (b"alt", b"$alt")
     implies = ("gemini-interactions",)
 
-    def read_request(self, body: bytes) -> RequestInfo:
+    def info_from(self, fields: _GeminiRequest) -> RequestInfo:
         """The path names the model, and says whether the reply is streamed."""
-        if (fields := request_fields(body, _REQUEST)) is None:
-            return UNKNOWN_REQUEST
         config = fields.camel_generation_config or fields.generation_config
         tools = fields.camel_tool_config or fields.tool_config
         calling = dig(tools, "functionCallingConfig") or dig(tools, "function_calling_config")
@@ -302,17 +298,12 @@ class Gemini(Dialect):
             needs_state=bool(request.get("cachedContent") or request.get("cached_content")),
         )
 
+    @staticmethod
     def with_model(
-        self, path: bytes, request: Mapping[str, Any], model: str
+        path: bytes, request: Mapping[str, Any], model: str
     ) -> tuple[bytes, dict[str, Any]]:
-        return with_model_before_action(path, request, model)
-
-
-def with_model_before_action(
-    path: bytes, request: Mapping[str, Any], model: str
-) -> tuple[bytes, dict[str, Any]]:
-    """For Google's paths, which end in `/MODEL:action`."""
-    folder, _, last = path.rstrip(b"/").rpartition(b"/")
-    action = unquote_to_bytes(last).rpartition(b":")[2]
-    name = quote(model.removeprefix("models/"), safe="@").encode()
-    return b"%s/%s:%s" % (folder, name, action), without_model(request)
+        """Google's paths end in `/MODEL:action`."""
+        folder, _, last = path.rstrip(b"/").rpartition(b"/")
+        action = unquote_to_bytes(last).rpartition(b":")[2]
+        name = quote(model.removeprefix("models/"), safe="@").encode()
+        return b"%s/%s:%s" % (folder, name, action), without_model(request)

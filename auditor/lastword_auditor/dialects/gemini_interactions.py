@@ -13,27 +13,12 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import (
-    FILLER,
-    PREAMBLE,
-    Dialect,
-    Kind,
-    Wire,
-    kind_of_all,
-)
+from lastword_auditor.dialects.base import FILLER, PREAMBLE, Dialect, Kind, Wire, kind_of_all
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import InteractionsError
 from lastword_auditor.pieces import Stage
 from lastword_auditor.report import Outcome
-from lastword_auditor.requests import (
-    UNKNOWN_REQUEST,
-    ReplayLimits,
-    RequestInfo,
-    count_of,
-    has_objects,
-    request_fields,
-    tools_of,
-)
+from lastword_auditor.requests import ReplayLimits, RequestInfo, count_of, has_objects, tools_of
 from lastword_auditor.units import Key
 from lastword_auditor.values import dig, model_name
 
@@ -249,13 +234,11 @@ class _InteractionRequest(Wire):
     tools: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_InteractionRequest)
-
-
 class GeminiInteractions(Dialect):
     name = "gemini-interactions"
     provider = "gcp.gen_ai"
     tracker = InteractionsTracker
+    request_shape = _InteractionRequest
     stream_error = InteractionsError()
     key_header = b"x-goog-api-key"
     key_parameter = b"key"
@@ -264,9 +247,7 @@ class GeminiInteractions(Dialect):
     implies = ("gemini",)
     routing_keys = (*Dialect.routing_keys, "agent")
 
-    def read_request(self, body: bytes) -> RequestInfo:
-        if (fields := request_fields(body, _REQUEST)) is None:
-            return UNKNOWN_REQUEST
+    def info_from(self, fields: _InteractionRequest) -> RequestInfo:
         config = fields.generation_config
         return RequestInfo(
             model_name(fields.model or fields.agent),

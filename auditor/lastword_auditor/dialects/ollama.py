@@ -6,28 +6,12 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import (
-    CALL,
-    CONTENT,
-    FILLER,
-    Dialect,
-    Kind,
-    LastWord,
-    Tracker,
-    Wire,
-)
+from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, Dialect, Kind, Tracker, Wire
 from lastword_auditor.dialects.stream_errors import FlatError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
-from lastword_auditor.report import Outcome, worst
-from lastword_auditor.requests import (
-    UNKNOWN_REQUEST,
-    RequestInfo,
-    count_of,
-    has_objects,
-    request_fields,
-)
-from lastword_auditor.units import parses
+from lastword_auditor.report import Outcome
+from lastword_auditor.requests import RequestInfo, count_of, has_objects, request_fields
 from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig, model_name, text_of
 
@@ -76,9 +60,7 @@ class OllamaTracker(Tracker[Line]):
         if event.error:
             return self.take_error(event.error)
         if event.done is None or not (self.recognised or event.is_ollamas):
-            findings.count("other")
-            findings.unknown_event()
-            return FILLER
+            return self.take_other()
         findings.count("done" if event.done else "delta")
         self.recognised = True
         if self.ending is not None:
@@ -88,15 +70,6 @@ class OllamaTracker(Tracker[Line]):
             self.note_model(event.model)
         kind = self._take_content(event, event.message or _NO_MESSAGE)
         return self._end(event) if event.done else kind
-
-    def knows(self, event_type: str) -> bool:
-        return event_type in ("", "message")
-
-    def end_without_reason(self) -> None:
-        """Nothing can stand in for `done`: every other line says that more is coming."""
-
-    def conclude(self) -> None:
-        """Calls come whole, so nothing is left to check."""
 
     def _take_content(self, line: Line, message: OllamaMessage) -> Kind:
         words = message.content or line.response
@@ -125,9 +98,7 @@ class OllamaTracker(Tracker[Line]):
         self.findings.lacks_proof = is_unknown(dig(call, "type"), self.known_types)
         if not dig(function, "name"):
             self.findings.error("delta_without_start", "a tool call was never given a name")
-        arguments = dig(function, "arguments")
-        if isinstance(arguments, str) and not parses(arguments.encode(errors="replace")):
-            self.arguments.refuse(("a tool call",))
+        self.arguments.check(("a tool call",), bytearray(), dig(function, "arguments"))
         self.findings.lacks_proof = False
 
     def _end(self, line: Line) -> Kind:
@@ -140,14 +111,8 @@ class OllamaTracker(Tracker[Line]):
             said = self.meaning(reason)
         else:  # as before the spring of 2024
             said = self.unsaid_ending()
-        if said is Outcome.TOOL_USE and not self.calls_a_tool:
-            self.findings.error("missing_tool_call", "it stopped for a tool, and calls none")
-            said = Outcome.COMPLETED
-        said = worst(said, Outcome.TOOL_USE) if self.calls_a_tool else said
-        self.reach(LastWord.FINAL, worst(said, self.ending or said))
         self.stop_reason = self.stop_reason or self.name_of_reason(reason)
-        self.terminal_event = "done"
-        return Kind.ERROR if said is Outcome.ERROR else Kind.LAST_WORD
+        return self.end(self.with_calls(said))
 
 
 class _OllamaRequest(Wire):
@@ -162,23 +127,17 @@ class _OllamaRequest(Wire):
     message: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_OllamaRequest)
-
-
 class Ollama(Dialect):
     name = "ollama"
     provider = "ollama"
     tracker = OllamaTracker
+    request_shape = _OllamaRequest
     stream_error = FlatError()
-    key_header = b"authorization"
-    key_prefix = b"Bearer "
     own_client = b"ollama"
     root = "api"
     implies = ("openai-chat", "openai-responses", "openai-completions", "anthropic-messages")
 
-    def read_request(self, body: bytes) -> RequestInfo:
-        if (fields := request_fields(body, _REQUEST)) is None:
-            return UNKNOWN_REQUEST
+    def info_from(self, fields: _OllamaRequest) -> RequestInfo:
         return RequestInfo(
             model_name(fields.model),
             fields.stream is not False,
@@ -190,7 +149,7 @@ class Ollama(Dialect):
         )
 
     def fits(self, body: bytes, model: str | None) -> bool:
-        fields = request_fields(body, _REQUEST) or _OllamaRequest()
+        fields = request_fields(body, _OllamaRequest) or _OllamaRequest()
         return bool(model) and not (
             fields.provider or fields.trigger or fields.thread_id or fields.message
         )

@@ -14,8 +14,6 @@ _DEPLOYMENT = re.compile(rb"(/(?:deployments|engines)/+)[^/]+", re.IGNORECASE)
 
 class OpenAIDialect(Dialect):
     provider = "openai"
-    key_header = b"authorization"
-    key_prefix = b"Bearer "
     base_suffix = "/v1"
     format_headers = (b"openai-beta",)
     format_parameters = (b"api-version",)

@@ -44,11 +44,8 @@ class _CompletionsRequest(Wire):
     prompt: msgspec.Raw = msgspec.Raw()
 
 
-_REQUEST = msgspec.json.Decoder(_CompletionsRequest)
-
-
 def _prompt_of(body: bytes) -> msgspec.Raw:
-    return (request_fields(body, _REQUEST) or _CompletionsRequest()).prompt
+    return (request_fields(body, _CompletionsRequest) or _CompletionsRequest()).prompt
 
 
 class OpenAICompletions(OpenAIDialect):

@@ -13,15 +13,7 @@ from zlib import crc32
 
 import msgspec
 
-from lastword_auditor.framing.base import (
-    CORRUPT,
-    LOST,
-    OVERSIZE,
-    Decoder,
-    Frame,
-    Framing,
-    OwnEvent,
-)
+from lastword_auditor.framing.base import CORRUPT, LOST, OVERSIZE, Decoder, Frame, Framing, OwnEvent
 from lastword_auditor.values import dig, parse
 
 _PRELUDE = struct.Struct(">III")
