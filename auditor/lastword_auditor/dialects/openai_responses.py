@@ -13,11 +13,19 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, PREAMBLE, Kind, kind_of
+from lastword_auditor.dialects import openai_responses_events as events
+from lastword_auditor.dialects.base import (
+    CALL,
+    CONTENT,
+    FILLER,
+    PREAMBLE,
+    Kind,
+    kind_of,
+    kind_of_all,
+)
 from lastword_auditor.dialects.enveloped import EnvelopedTracker
 from lastword_auditor.dialects.openai_common import OpenAIDialect
 from lastword_auditor.dialects.openai_responses_events import (
-    KNOWN_TYPES,
     Item,
     ItemPart,
     ResponsesEvent,
@@ -53,35 +61,17 @@ def _pairs(text: str) -> int:
     return len(text.encode("utf-16-le", "surrogatepass")) // 2 - len(text)
 
 
-def _events(*patterns: str) -> list[str]:
-    """`"a b: x y"` stands for response.a.x, response.a.y, response.b.x and response.b.y."""
-    halves = (pattern.split(":") for pattern in patterns)
-    return [
-        f"response.{a}.{b}"
-        for lefts, rights in halves
-        for a in lefts.split()
-        for b in rights.split()
-    ]
-
-
-_VALUES = (
-    "function_call_arguments mcp_call_arguments custom_tool_call_input code_interpreter_call_code "
-    "apply_patch_call_operation_diff"
-)
-_OF_CALLS = ("response.function_call", "response.custom_tool_call", "response.apply_patch_call")
-
-
 class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
     decoder = msgspec.json.Decoder(ResponsesEvent)
     start_event = "response.created"
     whole_event = _WHOLE
     terminals = frozenset({_WHOLE, *(f"response.{status}" for status in _STATUSES)})
-    openers = frozenset(_events("output_item content_part reasoning_summary_part: added"))
+    openers = frozenset({"response.output_item.added", *events.PART_STARTS})
     closers = frozenset(
-        _events("output_item content_part reasoning_summary_part function_call_arguments: done")
+        {"response.output_item.done", "response.function_call_arguments.done", *events.PART_ENDS}
     )
     unread_fields = frozenset({"name"})
-    known_types = KNOWN_TYPES
+    known_types = events.KNOWN_TYPES
     usage_paths = MappingProxyType(
         {
             "input_tokens": (("input_tokens",),),
@@ -330,7 +320,7 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
     def _kind_in(self, unit: Unit | None) -> Kind:
         """Of an event about a tool. Where its item's start was missed, only its type can tell."""
         if unit is None or unit.adopted:
-            return CALL if (self.findings.event_type or "").startswith(_OF_CALLS) else CONTENT
+            return CALL if (self.findings.event_type or "").startswith(events.OF_CALLS) else CONTENT
         return CALL if unit.is_call else CONTENT
 
     def _key_in(self, event: ResponsesEvent) -> Key:
@@ -372,10 +362,8 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
         if item.type == "reasoning":
             return PREAMBLE
         if item.type == "message" and isinstance(item.content, list | None):
-            kinds = {
-                self._take_part(part) for part in item.content or () if isinstance(part, ItemPart)
-            }
-            return CONTENT if CONTENT in kinds else PREAMBLE
+            parts = (part for part in item.content or () if isinstance(part, ItemPart))
+            return kind_of_all(set(map(self._take_part, parts)))
         self.answered = True
         return CALL if item.is_client_call else CONTENT
 
@@ -504,31 +492,17 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
             **dict.fromkeys(terminals - {_WHOLE}, finish),
             "response.output_item.added": add_item,
             "response.output_item.done": close_item,
-            **dict.fromkeys(_events(f"{_VALUES}: delta"), extend_value),
-            **dict.fromkeys(_events(f"{_VALUES}: done"), fill_value),
-            **dict.fromkeys(_events("content_part reasoning_summary_part: added"), add_part),
-            **dict.fromkeys(_events("content_part reasoning_summary_part: done"), close_part),
+            **dict.fromkeys(events.VALUE_DELTAS, extend_value),
+            **dict.fromkeys(events.VALUE_ENDS, fill_value),
+            **dict.fromkeys(events.TOOL_PROGRESS, touch_item),
+            **dict.fromkeys(events.PART_STARTS, add_part),
+            **dict.fromkeys(events.PART_ENDS, close_part),
             "response.output_text.delta": extend_text,
             "response.refusal.delta": extend_refusal,
             "response.reasoning_summary_text.delta": extend_part,
-            **dict.fromkeys(_events("output_text refusal reasoning_summary_text: done"), fill_part),
-            **dict.fromkeys(
-                _events("reasoning_text: delta done", "reasoning_part: added done"), reason
-            ),
-            **dict.fromkeys(_events("audio audio.transcript: delta done"), speak),
-            **dict.fromkeys(
-                _events(
-                    "web_search_call file_search_call: in_progress searching completed",
-                    "code_interpreter_call: in_progress interpreting completed",
-                    "image_generation_call: in_progress generating partial_image completed",
-                    "mcp_call mcp_list_tools: in_progress completed failed",
-                    "shell_call_command: added delta done",
-                    "shell_call_output_content: delta done",
-                    "compaction: compacting",
-                    "output_text.annotation: added",
-                ),
-                touch_item,
-            ),
+            **dict.fromkeys(events.TEXT_ENDS, fill_part),
+            **dict.fromkeys(events.RAW_REASONING, reason),
+            **dict.fromkeys(events.AUDIO, speak),
         }
     )
 

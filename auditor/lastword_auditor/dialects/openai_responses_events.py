@@ -1,4 +1,4 @@
-"""The shapes of OpenAI's Responses events, as far as the audit reads them."""
+"""The names and shapes of OpenAI's Responses events, as far as the audit reads them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +31,41 @@ KNOWN_TYPES = frozenset(
         *("output_text", "refusal", "reasoning_text", "summary_text"),
     }
 )
+
+
+def _events(*patterns: str) -> list[str]:
+    """`"a b: x y"` stands for response.a.x, response.a.y, response.b.x and response.b.y."""
+    halves = (pattern.split(":") for pattern in patterns)
+    return [
+        f"response.{a}.{b}"
+        for lefts, rights in halves
+        for a in lefts.split()
+        for b in rights.split()
+    ]
+
+
+_VALUES = (
+    "function_call_arguments mcp_call_arguments custom_tool_call_input code_interpreter_call_code "
+    "apply_patch_call_operation_diff"
+)
+VALUE_DELTAS, VALUE_ENDS = _events(f"{_VALUES}: delta"), _events(f"{_VALUES}: done")
+PART_STARTS = _events("content_part reasoning_summary_part: added")
+PART_ENDS = _events("content_part reasoning_summary_part: done")
+TEXT_ENDS = _events("output_text refusal reasoning_summary_text: done")
+RAW_REASONING = _events("reasoning_text: delta done", "reasoning_part: added done")
+AUDIO = _events("audio audio.transcript: delta done")
+TOOL_PROGRESS = _events(
+    "web_search_call file_search_call: in_progress searching completed",
+    "code_interpreter_call: in_progress interpreting completed",
+    "image_generation_call: in_progress generating partial_image completed",
+    "mcp_call mcp_list_tools: in_progress completed failed",
+    "shell_call_command: added delta done",
+    "shell_call_output_content: delta done",
+    "compaction: compacting",
+    "output_text.annotation: added",
+)
+# How the names begin of events about a call that the client must run.
+OF_CALLS = ("response.function_call", "response.custom_tool_call", "response.apply_patch_call")
 
 
 class ItemPart(Wire):
