@@ -7,9 +7,8 @@ from functools import cache, cached_property
 from msgspec.structs import replace
 
 from lastword_auditor.dialects import DIALECTS
-from lastword_auditor.dialects.anthropic_hosted import BedrockMessages, VertexMessages
 from lastword_auditor.dialects.base import Dialect
-from lastword_auditor.dialects.bedrock_common import MODEL_PATH
+from lastword_auditor.dialects.hosts import MODEL_PATH, BedrockMessages, VertexMessages
 from lastword_auditor.framing.aws_event_stream import AWS_EVENT_STREAM
 from lastword_auditor.framing.base import Framing
 from lastword_auditor.framing.json_lines import NDJSON

@@ -1,9 +1,8 @@
-"""An audit's limits, and how severely an upstream is judged."""
+"""An audit's limits, the codes of its diagnostics, and how severely an upstream is judged."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from lastword_auditor.codes import mistake_in
 from lastword_auditor.errors import AuditorError
 from lastword_auditor.report import Outcome
 
@@ -15,6 +14,27 @@ MAX_ARGUMENT_BYTES = 32 << 20
 
 # The others describe a connection or a protocol, and no provider can say them.
 SAYABLE = ("completed", "tool_use", "paused", "incomplete", "refusal", "error", "cancelled")
+
+# With one of these there is no reply to vouch for, and `tolerate` can't lower it.
+_UNJUDGED = (
+    "missing_terminal unexpected_body unknown_encoding auditor_fault "
+    "max_events max_open_units max_event_bytes max_argument_bytes"
+)
+_RULES = (
+    "missing_start event_before_start message_delta_without_start duplicate_start "
+    "duplicate_terminal event_after_terminal delta_without_start delta_after_done "
+    "done_without_start duplicate_done open_unit_at_terminal non_increasing_sequence "
+    "terminal_status_mismatch missing_stop_reason missing_tool_call missing_choice "
+    "invalid_tool_arguments invalid_event text_mismatch unexpected_form"
+)
+_WARNINGS = (
+    "unknown_stop_reason unknown_event truncated_event stray_text "
+    "hidden_token_limit empty_answer leaked_tool_call repetition"
+)
+
+TOLERABLE = tuple(sorted(f"{_RULES} {_WARNINGS}".split()))
+# Every diagnostic code. Metrics label by them, so no other may reach a report.
+CODES = tuple(sorted((*TOLERABLE, *_UNJUDGED.split())))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,6 +83,15 @@ class Options:
         value = getattr(self, name)
         if type(value) is not int or value < least:
             raise misuse(name, f"a whole number of at least {least}", value)
+
+
+def mistake_in(setting: str, code: object) -> str | None:
+    """Why `fail_on` or `tolerate` can't take this code, if it can't."""
+    known = TOLERABLE if setting == "tolerate" else CODES
+    if code in known:
+        return None
+    why = ": only trust_done excuses a missing last word" if code == "missing_terminal" else ""
+    return f"expected one of {', '.join(known)}, not {code!r:.80}{why}"
 
 
 def misuse(what: str, expected: str, got: object) -> AuditorError:

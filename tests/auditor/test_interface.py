@@ -19,7 +19,7 @@ from lastword_auditor import (
     audit_stream,
     ensure_whole,
 )
-from lastword_auditor.codes import CODES
+from lastword_auditor.options import CODES
 from tests.auditor.streams import ARGUMENTS, CHAT, MESSAGES, fed, judge, sse
 
 ROOT = Path(__file__).parents[2]

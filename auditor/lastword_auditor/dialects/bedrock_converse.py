@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from lastword_auditor.dialects.base import FILLER, PREAMBLE, Dialect, Kind, LastWord, Wire
-from lastword_auditor.dialects.bedrock_common import BedrockDialect
 from lastword_auditor.dialects.blocks import BlocksTracker
+from lastword_auditor.dialects.hosts import BedrockDialect
 from lastword_auditor.requests import RequestInfo, count_of, has_objects
 from lastword_auditor.units import Key
 from lastword_auditor.values import dig

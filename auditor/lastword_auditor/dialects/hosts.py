@@ -1,12 +1,17 @@
-"""What Bedrock's endpoints share, whichever model is behind them."""
+"""Bedrock and Vertex take requests in a form of their own, whichever model is behind them.
+
+Claude's replies there are Anthropic's.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
 from urllib.parse import quote, unquote
 
-from lastword_auditor.dialects.base import Dialect
+from lastword_auditor.dialects.anthropic import AnthropicMessages
+from lastword_auditor.dialects.base import Dialect, Wire
+from lastword_auditor.dialects.gemini import Gemini
 from lastword_auditor.dialects.stream_errors import FlatError, StreamError
-from lastword_auditor.requests import without_model
+from lastword_auditor.requests import request_fields, without_model
 
 MODEL_PATH = r"(?>.*?/model/)(.+)/"  # the model may be an ARN, which has slashes
 _EXCEPTIONS = {
@@ -42,3 +47,21 @@ class BedrockDialect(Dialect):
         folder, action = plain.partition("/model/")[0], plain.rpartition("/")[2]
         named = f"{quote(folder)}/model/{quote(model, safe='')}/{action}"
         return named.encode(), without_model(request)
+
+
+class _HostedRequest(Wire):
+    anthropic_version: Any = None
+    prompt: Any = None  # of the API that came before Messages
+
+
+class BedrockMessages(BedrockDialect, AnthropicMessages):
+    def fits(self, body: bytes, model: str | None) -> bool:
+        """Every vendor's models share these paths, and an ARN may not say whose it is."""
+        fields = request_fields(body, _HostedRequest) or _HostedRequest()
+        is_claude = bool(fields.anthropic_version) or self.model_family in (model or "")
+        return is_claude and fields.prompt is None
+
+
+class VertexMessages(AnthropicMessages):
+    key_header = b"authorization"
+    with_model = staticmethod(Gemini.with_model)
