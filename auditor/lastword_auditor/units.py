@@ -105,7 +105,7 @@ class Units:
             self._findings.error("duplicate_done", f"{describe(key)} was already done")
 
 
-class Arguments:
+class ToolArguments:
     """Tool arguments: the only content that is kept, until it can be parsed, under one cap."""
 
     def __init__(self, findings: Findings, options: Options) -> None:

@@ -29,7 +29,7 @@ from lastword_auditor.requests import (
     request_fields,
     without_model,
 )
-from lastword_auditor.units import Arguments, Key
+from lastword_auditor.units import Key, ToolArguments
 from lastword_auditor.values import dig, model_name, name_of, object_at, size_of, whole_number
 
 E = TypeVar("E")
@@ -112,7 +112,7 @@ class Tracker(ABC, Generic[E]):
         self.findings = findings
         self.options = options
         self.request = request
-        self.arguments = Arguments(findings, options)
+        self.arguments = ToolArguments(findings, options)
         self.last_word = LastWord.NONE
         self.ending: Outcome | None = None  # what it says. `reach` sets both
         self.recognised = False  # some event was of this dialect

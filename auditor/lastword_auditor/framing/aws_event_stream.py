@@ -57,22 +57,22 @@ AWS_EVENT_STREAM = AwsEventStream(
 )
 
 
-class _Head(NamedTuple):
+class _MessageType(NamedTuple):
     event_type: bytes
     error_type: str | None = None  # set for an exception or an error
     error_message: str = ""
 
 
-class _Heads(dict[bytes, _Head]):
+class _MessageTypes(dict[bytes, _MessageType]):
     """A stream has the same few blocks of headers again and again."""
 
-    def __missing__(self, block: bytes) -> _Head:
+    def __missing__(self, block: bytes) -> _MessageType:
         headers = dict(_read_headers(block))
         if headers.get(b":message-type") in (b"exception", b"error"):
             error_type = headers.get(b":exception-type") or headers.get(b":error-code", b"")
-            message = headers.get(b":error-message", b"")
-            return _Head(b"error", error_type.decode("latin-1"), message.decode(errors="replace"))
-        head = _Head(headers.get(b":event-type", b"").replace(b"\n", b"") or b"other")
+            message = headers.get(b":error-message", b"").decode(errors="replace")
+            return _MessageType(b"error", error_type.decode("latin-1"), message)
+        head = _MessageType(headers.get(b":event-type", b"").replace(b"\n", b"") or b"other")
         if len(self) >= MAX_KNOWN_HEADS:
             self.clear()
         if len(block) <= LONGEST_KNOWN_HEAD:
@@ -94,12 +94,12 @@ def _read_headers(block: bytes) -> Iterator[tuple[bytes, bytes]]:
         at += size
 
 
-class _Chunk(msgspec.Struct, gc=False):
+class _WrappedEvent(msgspec.Struct, gc=False):
     event: bytes = msgspec.field(name="bytes")
 
 
-_HEADS = _Heads()
-_decode_chunk = msgspec.json.Decoder(_Chunk).decode
+_MESSAGE_TYPES = _MessageTypes()
+_decode_chunk = msgspec.json.Decoder(_WrappedEvent).decode
 
 
 class MessageDecoder:
@@ -158,7 +158,7 @@ class MessageDecoder:
             return CORRUPT, b"", self.settled
         payload = message[payload_at:-_CRC_BYTES]
         try:
-            name, error_type, words = _HEADS[message[_PRELUDE_BYTES:payload_at]]
+            name, error_type, words = _MESSAGE_TYPES[message[_PRELUDE_BYTES:payload_at]]
             if name == b"chunk":
                 return b"", _decode_chunk(payload).event, self.settled
         except (LookupError, ValueError, RecursionError):
