@@ -27,6 +27,7 @@ class AuditorOptions(TypedDict, total=False):
     token_limit: int | None
     offers_tools: bool | None
     resumes: bool | None
+    asks_for_audio: bool | None
 
 
 def audit_stream(
