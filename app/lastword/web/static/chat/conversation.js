@@ -5,13 +5,15 @@
 // Each request names the last event that we know, and the server refuses it if there are more.
 
 import { api, ApiError, getJson } from "../shared/api.js";
+import { parse } from "../shared/json.js";
+import { recall, remember } from "../shared/memory.js";
+import { holdsUp } from "./calls.js";
 import { eventsOfHistory } from "./history.js";
 import { newId } from "./ids.js";
-import { hasGoneBack, noteReplacing } from "./replacing.js";
-import { eventsOf } from "./sse.js";
 import { Transcript } from "./transcript.js";
 
 const RETRY_MS = [0, 500, 1000, 2000, 5000];
+const SILENCE_MS = 60_000; // four missed keep-alives: the connection is dead
 
 export class Conversation {
   /** idle, loading, sending, running or reconnecting */
@@ -209,4 +211,49 @@ export class Conversation {
 function falseIfRetryable(error) {
   if (error.status === 0 || error.status >= 500 || error.code === "events_expired") return false;
   throw error;
+}
+
+/**
+ * If an edit or a regeneration fails, the session goes back to the earlier answer, and its history keeps no trace
+ * of that. So the tab notes the last turn before it asks: if that is on the path afterwards, the answer is back.
+ */
+function noteReplacing(session, turn) {
+  remember(`replacing:${session}`, turn?.key ?? "");
+}
+
+/** True once. Ask when no turn is running. */
+function hasGoneBack(session, { turns, last }) {
+  const key = recall(`replacing:${session}`);
+  const isBack = turns.some((turn) => turn.key === key);
+  const mayYetFail = !isBack && last?.blocks.some(holdsUp);
+  if (!mayYetFail) noteReplacing(session, null);
+  return isBack;
+}
+
+/**
+ * Each `{id, event}`, until the stream ends or breaks. The last event tells which it was.
+ * EventSource is no use here: it can neither POST nor send a token.
+ */
+async function* eventsOf(response) {
+  if (response.status === 204) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const close = () => reader.cancel().catch(() => {});
+  let [partial, id] = ["", 0];
+  try {
+    for (;;) {
+      const watchdog = setTimeout(close, SILENCE_MS);
+      const { value, done } = await reader.read().catch(() => ({ done: true }));
+      clearTimeout(watchdog);
+      if (done) return;
+      const lines = value.split("\n");
+      lines[0] = partial + lines[0];
+      partial = lines.pop();
+      for (const line of lines) {
+        if (line.startsWith("id:")) id = Number(line.slice(3));
+        if (line.startsWith("data:")) yield { id, event: parse(line.slice(5)) };
+      }
+    }
+  } finally {
+    close();
+  }
 }

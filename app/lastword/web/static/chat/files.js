@@ -1,8 +1,7 @@
 // Files as links, and stored images as pictures. Their names and addresses come from users, tools and models.
 
-import { api } from "../shared/api.js";
+import { api, download } from "../shared/api.js";
 import { el } from "../shared/dom.js";
-import { download } from "../shared/download.js";
 import { linkProps } from "../shared/links.js";
 import { token } from "../shared/token.js";
 import { contentOf } from "./attachments.js";

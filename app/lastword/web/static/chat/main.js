@@ -11,7 +11,6 @@ import { draftOf } from "./drafts.js";
 import { readFile } from "./files.js";
 import { newId } from "./ids.js";
 import { clearNotice, clearUnreachable, showNotice, showSignedOut, showWentBack } from "./notice.js";
-import { endFollower } from "./scrolling.js";
 import { SessionList, sessionUrl } from "./session_list.js";
 import { turnsView } from "./turns_view.js";
 import { verdictOf } from "./verdict.js";
@@ -203,6 +202,32 @@ function announcement(turn, state) {
   const { label, meaning = "" } = verdictOf(turn, state);
   const answer = state === "idle" && turn.blocks.findLast((block) => block.kind === "text");
   return `${label}. ${meaning} ${answer ? answer.text.slice(0, 1000) : ""}`;
+}
+
+/** Keeps a growing box at its end, unless the reader has scrolled up, or is in mid-click. */
+function endFollower(box, content) {
+  let follows = true;
+  let isPressed = false;
+  let lastTop = 0;
+
+  function toEnd() {
+    follows = true;
+    box.scrollTop = box.scrollHeight;
+    lastTop = box.scrollTop;
+  }
+
+  box.addEventListener("scroll", () => {
+    if (box.scrollHeight - box.scrollTop - box.clientHeight < 4) follows = true;
+    else if (box.scrollTop < lastTop) follows = false;
+    lastTop = box.scrollTop;
+  });
+  box.addEventListener("pointerdown", () => (isPressed = true));
+  for (const type of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(type, () => (isPressed = false));
+  const keepUp = () => follows && !isPressed && toEnd();
+  const resizing = new ResizeObserver(keepUp);
+  resizing.observe(box); // a notice or a phone's keyboard takes room
+  resizing.observe(content); // a picture has loaded
+  return { toEnd, keepUp };
 }
 
 function showDrawer(isOpen) {

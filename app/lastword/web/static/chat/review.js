@@ -1,10 +1,11 @@
 // The dialog in which staff decide one call of another user's chat.
 
 import { api, explain, getJson } from "../shared/api.js";
+import { showModal } from "../shared/dialog.js";
 import { button, el, fill } from "../shared/dom.js";
-import { stringify } from "../shared/json.js";
+import { parse, stringify } from "../shared/json.js";
+import { isObject } from "../surface/data.js";
 import { isForStaff } from "./calls.js";
-import { correctable } from "./correction.js";
 import { eventsOfHistory } from "./history.js";
 import { Transcript } from "./transcript.js";
 import { turnsView } from "./turns_view.js";
@@ -93,9 +94,34 @@ export async function review(id) {
   }
 
   show();
-  document.body.append(dialog);
-  dialog.showModal();
+  const closed = showModal(dialog);
   turns.scrollTop = turns.scrollHeight;
-  await new Promise((resolve) => dialog.addEventListener("close", resolve));
-  dialog.remove();
+  await closed;
+}
+
+/**
+ * A call's input, which staff may correct before they approve.
+ * `read()` gives the corrected input, or undefined if it is unchanged. It throws if it is no JSON object.
+ */
+function correctable(input) {
+  const text = stringify(input, 2);
+  const shown = el("pre", { "aria-label": "Input", tabindex: 0 }, text);
+  const box = el("textarea", { "aria-label": "Corrected input", rows: Math.min(8, text.split("\n").length), spellcheck: "false", autocapitalize: "off" });
+  const toggle = button("Change", () => edit(!box.isConnected), { class: "quiet" });
+
+  function edit(isOn) {
+    box.value = text;
+    (isOn ? shown : box).replaceWith(isOn ? box : shown);
+    toggle.textContent = isOn ? "Undo" : "Change";
+    if (isOn) box.focus();
+  }
+
+  function read() {
+    if (!box.isConnected) return undefined;
+    const corrected = parse(box.value);
+    if (!isObject(corrected)) throw new SyntaxError("It must be an object.");
+    return stringify(corrected, 2) === text ? undefined : corrected;
+  }
+
+  return { node: el("div", { class: "correctable" }, shown, toggle), read };
 }

@@ -4,7 +4,6 @@ import { sentence } from "../shared/api.js";
 import { el } from "../shared/dom.js";
 import { describe } from "../shared/outcomes.js";
 import { holdsUp, isForStaff } from "./calls.js";
-import { leftOutWords } from "./left_out.js";
 
 const STAGES = { reasoning: "Thinking…", content: "Writing…", tool: "Running a tool…" };
 
@@ -42,6 +41,20 @@ function standingOf({ blocks, ending, stage }, state) {
   if (successful) return { outcome, label };
   const detail = failed ? sentence(ending.error.message) : ending?.stopReason && `Stop reason: ${ending.stopReason}`;
   return { outcome, label, meaning: failed ? `${meaning} No unfinished text was kept.` : meaning, detail };
+}
+
+const some = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+/** What a `done` says that the model was not sent, in a sentence. */
+function leftOutWords({ messages = 0, summarised = 0, shortened = 0, files = [] } = {}) {
+  const summary = !summarised ? "" : summarised >= messages ? " (it had a summary)" : ` (it had a summary of ${summarised})`;
+  const parts = [
+    messages > 0 && some(messages, "earlier message") + summary,
+    shortened > 0 && `part of ${some(shortened, "tool result")}`,
+    ...files.slice(0, 3),
+    files.length > 3 && some(files.length - 3, "more file"),
+  ].filter(Boolean);
+  return parts.length ? `Not sent to the model: ${parts.join(", ")}.` : undefined;
 }
 
 function isAnswer({ kind, text }) {

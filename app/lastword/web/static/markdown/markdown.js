@@ -1,10 +1,10 @@
 // Markdown as a view. Only the elements named here can come of it, and none of them loads anything.
 
 import { directionOf } from "../shared/direction.js";
+import { copyText } from "../shared/dom.js";
 import { linkProps } from "../shared/links.js";
 import { h } from "../shared/view.js";
 import { parseBlocks } from "./blocks.js";
-import { codeBlock } from "./code.js";
 import { parseInline, plainText } from "./inline.js";
 import { Definitions, unescaped } from "./links.js";
 
@@ -73,3 +73,19 @@ function takeTask(block) {
   block.box = h("input", { type: "checkbox", disabled: true, checked: found[1] !== " " });
   return true;
 }
+
+function codeBlock(text, language) {
+  const bar = h("div", { class: "code-bar" }, h("span", {}, language.slice(0, 30)), h("button", COPY, "Copy"));
+  return h("div", { class: "code", dir: "ltr" }, bar, h("pre", {}, h("code", {}, text)));
+}
+
+const COPY = {
+  type: "button",
+  class: "quiet",
+  "aria-live": "polite",
+  // What it says is an attribute, which the patches of a growing text leave alone.
+  async onclick({ currentTarget: button }) {
+    button.ariaLabel = await copyText(button.closest(".code").querySelector("code"));
+    setTimeout(() => (button.ariaLabel = null), 2000);
+  },
+};

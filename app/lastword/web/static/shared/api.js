@@ -4,7 +4,6 @@ import { ask } from "./dialog.js";
 import { el } from "./dom.js";
 import { parse, stringify } from "./json.js";
 import { claimsOf, keepToken, token } from "./token.js";
-import { upload } from "./upload.js";
 
 /** `status` is 0 if no reply came. */
 export class ApiError extends Error {
@@ -53,6 +52,16 @@ export async function getJson(path, options) {
   return (await api(path, options)).text().then(parse).catch(unreachable);
 }
 
+/** Saves what a protected route gives. A plain link would not carry the token. */
+export async function download(url) {
+  const response = await api(url);
+  const [, encoded, plain] = response.headers.get("content-disposition").match(/filename\*=UTF-8''(.*)|filename="([^"]*)"$/);
+  // A blob has this page's origin, so it must have no type that a browser would show.
+  const href = URL.createObjectURL(new Blob([await response.blob()], { type: "application/octet-stream" }));
+  el("a", { href, download: plain ?? decodeURIComponent(encoded) }).click();
+  URL.revokeObjectURL(href);
+}
+
 /** A failed call in plain words: a title, and the server's own advice. */
 export function explain(error) {
   const titles = {
@@ -99,4 +108,38 @@ async function askForToken(wasRefused) {
   const isGiven = await ask("Sign in", content, "Continue");
   if (isGiven) keepToken(input.value.trim());
   return isGiven;
+}
+
+/** As `fetch`, which can't tell how much of a body has gone. `onProgress` gets that share, up to 1. */
+function upload(path, { method, headers, body, signal }, onProgress) {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const request = new XMLHttpRequest();
+    let [reply, passed] = [null, 0];
+    const cancel = () => {
+      reply = null;
+      request.abort();
+    };
+    const stream = new ReadableStream({ start: (controller) => (reply = controller), cancel });
+    function pass() {
+      const text = request.responseText;
+      if (text.length > passed) reply?.enqueue(new TextEncoder().encode(text.slice(passed)));
+      passed = text.length;
+    }
+    function fail() {
+      reject(new Error("the request failed"));
+      reply?.error();
+    }
+    request.upload.onprogress = ({ loaded, total }) => onProgress(loaded / total);
+    request.onreadystatechange = () => {
+      const { readyState, status } = request;
+      if (readyState === request.HEADERS_RECEIVED) resolve(new Response(status === 204 ? null : stream, { status }));
+      else pass();
+    };
+    Object.assign(request, { onprogress: pass, onload: () => reply?.close(), onerror: fail, onabort: fail });
+    signal?.addEventListener("abort", () => request.abort());
+    request.open(method, path);
+    for (const [name, value] of Object.entries(headers)) request.setRequestHeader(name, value);
+    request.send(body);
+  });
 }

@@ -1,7 +1,7 @@
 import { button, el } from "./dom.js";
 
 /** A modal form. Resolves to whether it was submitted. */
-export function ask(title, content, action) {
+export async function ask(title, content, action) {
   const buttons = el(
     "div",
     { class: "buttons" },
@@ -10,12 +10,13 @@ export function ask(title, content, action) {
   );
   const form = el("form", { method: "dialog" }, el("h2", {}, title), content, buttons);
   const dialog = el("dialog", { "aria-label": title }, form);
-  document.body.append(dialog);
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.addEventListener("close", () => {
-      dialog.remove();
-      resolve(dialog.returnValue === "yes");
-    });
-  });
+  await showModal(dialog);
+  return dialog.returnValue === "yes";
+}
+
+/** Resolves once it is closed, and gone from the page. */
+export async function showModal(dialog) {
+  document.body.appendChild(dialog).showModal();
+  await new Promise((resolve) => dialog.addEventListener("close", resolve));
+  dialog.remove();
 }

@@ -20,6 +20,17 @@ export function button(label, onclick, attributes = {}) {
   return el("button", { type: "button", onclick, ...attributes }, label);
 }
 
+/** Copies a node's text, and gives a word for what was done. Plain HTTP has no clipboard, so there it is selected instead. */
+export async function copyText(node) {
+  try {
+    await navigator.clipboard.writeText(node.textContent);
+    return "Copied";
+  } catch {
+    getSelection().selectAllChildren(node);
+    return "Selected";
+  }
+}
+
 /** Runs `paint` once a frame at most, and less often if it is slow, so that input gets a turn. */
 export function painter(paint) {
   let isDue = false;

@@ -1,14 +1,12 @@
 // Wires the page: URL ─▶ source ─▶ views ─▶ patch, and again every few seconds.
 
-import { copyText } from "../shared/clipboard.js";
-import { byId, fill } from "../shared/dom.js";
-import { download } from "../shared/download.js";
+import { download, explain } from "../shared/api.js";
+import { byId, copyText, fill } from "../shared/dom.js";
 import { header } from "../shared/header.js";
-import { patch } from "../shared/view.js";
+import { h, patch } from "../shared/view.js";
 import { chartView } from "./chart.js";
 import { clock } from "./format.js";
 import { callerOptions, chips, listChoices, listTitle, streamList } from "./list.js";
-import { isRetryable, notice } from "./notice.js";
 import { baseUrls, figures, modelTable, welcome, windowLinks } from "./overview.js";
 import { href, value } from "./place.js";
 import { load, withCaptures } from "./source.js";
@@ -16,6 +14,18 @@ import { streamView } from "./stream.js";
 
 const REFRESH_MS = 5000;
 const VIEWS = ["welcome", "overview", "stream"];
+const OWN_WORDS = {
+  no_stream_log: {
+    title: "The stream log is off",
+    detail: "This page reads it. Set stream_log = true and restart, or use /metrics.",
+  },
+  database_unavailable: {
+    title: "The database can't be used",
+    detail: "Replies are still relayed, and counted in /metrics. The server's log has the cause.",
+  },
+  invalid_request: { title: "This address has a filter that can't be used" },
+  unknown_stream: { title: "This stream is not in the log" },
+};
 
 const chart = chartView(byId("chart"));
 
@@ -88,6 +98,21 @@ function wouldDisturb(region, views) {
   const hasRow = (view) => String(view?.props?.["data-key"]) === row.dataset.key || view?.children?.some(hasRow);
   const selection = getSelection();
   return (row && ![views].flat().some(hasRow)) || (!selection.isCollapsed && selection.containsNode(region, true));
+}
+
+/** Whether asking again, with nothing changed, may help. A stream is logged when it ends. */
+function isRetryable({ status, code }) {
+  return status === 0 || status >= 500 || (status === 404 && code === "unknown_stream");
+}
+
+/** Why the page has nothing, or nothing new, to show. */
+function notice(error, isStale) {
+  const { title, detail } = { ...explain(error), ...OWN_WORDS[error.code] };
+  const isBadAddress = ["invalid_request", "unknown_stream"].includes(error.code);
+  return [
+    h("div", {}, h("strong", {}, title), detail, isStale && " What you see below is out of date."),
+    isBadAddress ? h("a", { href: "./" }, "Start over") : h("button", { type: "button", "data-retry": true }, "Try again"),
+  ];
 }
 
 function reveal(view) {

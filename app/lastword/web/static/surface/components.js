@@ -6,7 +6,6 @@ import { inlineMarkdown, markdown } from "../markdown/markdown.js";
 import { linkProps } from "../shared/links.js";
 import { h } from "../shared/view.js";
 import { quoted, SurfaceError } from "./data.js";
-import { glyphOf } from "./icons.js";
 
 const PICTURE = /^data:image\/(png|jpeg|gif|webp);base64,/;
 
@@ -110,4 +109,20 @@ function mediaLink(kind, { url, description }, at) {
 
 function closeDialog({ currentTarget }) {
   currentTarget.closest("dialog")?.close();
+}
+
+// The basic catalog's icons, as characters of the system's own fonts.
+const GLYPHS = new Map(
+  `accountCircle👤 add+ arrowBack← arrowForward→ attachFile📎 calendarToday📅 call📞 camera📷 check✓ close✕
+  delete🗑 download⤓ edit✎ event📅 error⊗ fastForward⏩ favorite♥ favoriteOff♡ folder📁 help? home⌂ infoⓘ
+  locationOn📍 lock🔒 lockOpen🔓 mail✉ menu☰ moreVert⋮ moreHoriz⋯ notificationsOff🔕 notifications🔔 pause⏸
+  payment💳 person👤 phone☎ photo🖼 play▶ print⎙ refresh↻ rewind⏪ search🔍 send➤ settings⚙ share↗
+  shoppingCart🛒 skipNext⏭ skipPrevious⏮ star★ starHalf⯪ starOff☆ stop■ upload⤒ visibility👁
+  visibilityOff⊘ volumeDown🔉 volumeMute🔈 volumeOff🔇 volumeUp🔊 warning⚠`
+    .split(/\s+/)
+    .map((entry) => /([A-Za-z]+)(.+)/.exec(entry).slice(1)),
+);
+
+function glyphOf(name) {
+  return GLYPHS.get(name) ?? "•";
 }

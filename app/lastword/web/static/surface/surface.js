@@ -1,10 +1,9 @@
 // An A2UI v0.9 surface, as one turn leaves it. If a later turn changes it, that turn has a copy.
 
 import { parse } from "../shared/json.js";
-import { isObject, keysOf, quoted, SurfaceError, write } from "./data.js";
+import { isObject, keysOf, quoted, read, SurfaceError, write } from "./data.js";
 import { Drawing } from "./drawing.js";
 import { entriesOf } from "./entries.js";
-import { sentValues } from "./sent.js";
 
 const VERSIONS = ["v0.9", "v0.9.1"];
 const MAX_CHARACTERS = 1_000_000; // of its lines in one turn
@@ -136,4 +135,22 @@ export class Surface {
 /** Any exception is the surface's fault, such as a property of the wrong type. */
 function wordsOf(error) {
   return (error instanceof SurfaceError ? error.message : `it is malformed (${error.message})`).slice(0, 300);
+}
+
+/** Each input's `[keys, value]`, read back out of what a button sent. `button` and `inputs` are as a `Drawing` lists them. */
+function* sentValues(button, inputs, context) {
+  for (const [keys, sent] of boundParts(button.given, context, button.scope)) {
+    for (const input of inputs) {
+      if (input.isSecret || !keys.every((key, at) => key === input.keys[at])) continue;
+      const value = read(sent, input.keys.slice(keys.length));
+      if (value !== undefined) yield [input.keys, value];
+    }
+  }
+}
+
+function* boundParts(given, sent, scope) {
+  for (const [name, inner] of Object.entries(given)) {
+    if (isObject(inner) && "path" in inner) yield [keysOf(inner.path, scope), read(sent, [name])];
+    else if (typeof inner === "object" && inner && !("call" in inner)) yield* boundParts(inner, read(sent, [name]), scope);
+  }
 }
