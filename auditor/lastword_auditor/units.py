@@ -105,7 +105,7 @@ class Units:
             self._findings.error("duplicate_done", f"{describe(key)} was already done")
 
 
-class Arguments:
+class ToolArguments:
     """Tool arguments: the only content that is kept, until it can be parsed, under one cap."""
 
     def __init__(self, findings: Findings, options: Options) -> None:
@@ -146,12 +146,9 @@ class Arguments:
         """Judge what was streamed and, where the closing event repeats it, that copy too."""
         copy = whole.encode(errors="replace") if isinstance(whole, str) else b""
         if not (parses(buffer) and (copy == buffer or parses(copy))):
-            self.refuse(key)
+            details = f"the arguments of {describe(key)} are not JSON"
+            self._findings.error("invalid_tool_arguments", details)
         self.release(buffer)
-
-    def refuse(self, key: Key) -> None:
-        details = f"the arguments of {describe(key)} are not JSON"
-        self._findings.error("invalid_tool_arguments", details)
 
 
 def parses(arguments: bytes | bytearray) -> bool:

@@ -1,21 +1,31 @@
 // Wires the page: URL ─▶ source ─▶ views ─▶ patch, and again every few seconds.
 
-import { copyText } from "../shared/clipboard.js";
-import { byId, fill } from "../shared/dom.js";
-import { download } from "../shared/download.js";
+import { download, explain } from "../shared/api.js";
+import { byId, copyText, fill } from "../shared/dom.js";
 import { header } from "../shared/header.js";
+import { h, patch } from "../shared/view.js";
 import { chartView } from "./chart.js";
 import { clock } from "./format.js";
 import { callerOptions, chips, listChoices, listTitle, streamList } from "./list.js";
-import { isRetryable, notice } from "./notice.js";
 import { baseUrls, figures, modelTable, welcome, windowLinks } from "./overview.js";
-import { patch, patchGently } from "./patch.js";
 import { href, value } from "./place.js";
 import { load, withCaptures } from "./source.js";
 import { streamView } from "./stream.js";
 
 const REFRESH_MS = 5000;
 const VIEWS = ["welcome", "overview", "stream"];
+const OWN_WORDS = {
+  no_stream_log: {
+    title: "The stream log is off",
+    detail: "This page reads it. Set stream_log = true and restart, or use /metrics.",
+  },
+  database_unavailable: {
+    title: "The database can't be used",
+    detail: "Replies are still relayed, and counted in /metrics. The server's log has the cause.",
+  },
+  invalid_request: { title: "This address has a filter that can't be used" },
+  unknown_stream: { title: "This stream is not in the log" },
+};
 
 const chart = chartView(byId("chart"));
 
@@ -39,7 +49,7 @@ async function refresh({ byItself = false } = {}) {
   }
   patch(byId("notice"));
   if (data.stream && !value("stream")) history.replaceState(history.state, "", href({ stream: data.stream.id }));
-  show(data, byItself ? patchGently : patch);
+  show(data, byItself);
   return true;
 }
 
@@ -55,7 +65,11 @@ function tick() {
   else refresh({ byItself: true });
 }
 
-function show({ stream, captures, summary, page }, put) {
+function show({ stream, captures, summary, page }, byItself) {
+  function put(region, views) {
+    const isHeld = region.toggleAttribute("data-held", byItself && wouldDisturb(region, views));
+    if (!isHeld) patch(region, views);
+  }
   const view = stream ? "stream" : summary.has_streams || value("q") ? "overview" : "welcome";
   if (view === "stream") put(byId("stream"), streamView(stream, captures));
   if (view === "welcome") put(byId("welcome"), welcome(summary));
@@ -65,7 +79,7 @@ function show({ stream, captures, summary, page }, put) {
     patch(byId("list-title"), listTitle());
     patch(byId("chips"), chips());
     patch(byId("filters"), listChoices());
-    if (put === patch || document.activeElement !== byId("caller")) patch(byId("caller"), callerOptions(summary));
+    if (!byItself || document.activeElement !== byId("caller")) patch(byId("caller"), callerOptions(summary));
     byId("caller").value = value("caller") ?? "";
     put(byId("base-urls"), baseUrls(summary.base_paths));
     put(byId("figures"), figures(summary));
@@ -76,6 +90,29 @@ function show({ stream, captures, summary, page }, put) {
   patch(byId("title"), stream ? "What happened to this reply?" : "Are answers whole?");
   document.title = `${stream ? `Stream ${stream.id}` : "Status"} · Lastword`;
   reveal(view);
+}
+
+/** Whether these views would take away what someone has selected or is focused on. */
+function wouldDisturb(region, views) {
+  const row = region.contains(document.activeElement) && document.activeElement.closest("[data-key]");
+  const hasRow = (view) => String(view?.props?.["data-key"]) === row.dataset.key || view?.children?.some(hasRow);
+  const selection = getSelection();
+  return (row && ![views].flat().some(hasRow)) || (!selection.isCollapsed && selection.containsNode(region, true));
+}
+
+/** Whether asking again, with nothing changed, may help. A stream is logged when it ends. */
+function isRetryable({ status, code }) {
+  return status === 0 || status >= 500 || (status === 404 && code === "unknown_stream");
+}
+
+/** Why the page has nothing, or nothing new, to show. */
+function notice(error, isStale) {
+  const { title, detail } = { ...explain(error), ...OWN_WORDS[error.code] };
+  const isBadAddress = ["invalid_request", "unknown_stream"].includes(error.code);
+  return [
+    h("div", {}, h("strong", {}, title), detail, isStale && " What you see below is out of date."),
+    isBadAddress ? h("a", { href: "./" }, "Start over") : h("button", { type: "button", "data-retry": true }, "Try again"),
+  ];
 }
 
 function reveal(view) {

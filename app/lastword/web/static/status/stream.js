@@ -1,39 +1,38 @@
 // One stream: its account, its facts, its attempts and its diagnostics.
 
-import { el } from "../shared/dom.js";
+import { h } from "../shared/view.js";
 import { labelOf, whatHappened, whoMustAct } from "./account.js";
 import { advise } from "./diagnostics.js";
 import { badge, copyable, count, dollars, duration, moment, plural, table } from "./format.js";
 import { href, value } from "./place.js";
-import { tickets } from "./ticket.js";
 
 export function streamView(stream, captures) {
   const [who, advice] = whoMustAct(stream);
   const label = labelOf(stream) + (stream.rescued ? ", after a rescue" : "");
   const found = diagnostics(stream);
   return [
-    el("p", {}, el("a", { href: href({ before: value("before") }), "data-to-list": true, "data-back": true }, "← Back to the list")),
-    el(
+    h("p", {}, h("a", { href: href({ before: value("before") }), "data-to-list": true, "data-back": true }, "← Back to the list")),
+    h(
       "section",
       { class: "card account", "data-outcome": stream.outcome ?? "none" },
-      el("h2", {}, badge(stream.outcome, label), stream.outcome && el("code", { class: "muted" }, stream.outcome)),
-      el("p", {}, whatHappened(stream).join(" ")),
-      el("p", {}, el("strong", {}, `Who must act: ${who}. `), advice),
+      h("h2", {}, badge(stream.outcome, label), stream.outcome && h("code", { class: "muted" }, stream.outcome)),
+      h("p", {}, whatHappened(stream).join(" ")),
+      h("p", {}, h("strong", {}, `Who must act: ${who}. `), advice),
     ),
-    card("The request", el("dl", { class: "facts" }, facts(stream))),
+    card("The request", h("dl", { class: "facts" }, facts(stream))),
     stream.attempts.length > 0 && card("Attempts", attemptTable(stream, captures)),
     ...tickets(stream, captures).map(ticket),
-    found.length > 0 && card("Diagnostics", el("ul", { class: "diagnostics" }, found)),
+    found.length > 0 && card("Diagnostics", h("ul", { class: "diagnostics" }, found)),
   ];
 }
 
 function card(title, content) {
-  return el("section", { class: "card" }, el("h2", {}, title), content);
+  return h("section", { class: "card" }, h("h2", {}, title), content);
 }
 
 function ticket([upstream, text]) {
-  const copy = el("button", { type: "button", "data-copy": true, "aria-label": "Copy the text for a support ticket" }, "Copy");
-  return card(`For the support of the provider behind ${upstream}`, el("div", { class: "ticket" }, el("pre", {}, text), copy));
+  const copy = h("button", { type: "button", "data-copy": true, "aria-label": "Copy the text for a support ticket" }, "Copy");
+  return card(`For the support of the provider behind ${upstream}`, h("div", { class: "ticket" }, h("pre", {}, text), copy));
 }
 
 function facts(stream) {
@@ -50,7 +49,7 @@ function facts(stream) {
     Caller: stream.caller,
     Program: stream.client,
     "Trace id": stream.trace_id && copyable(stream.trace_id, "the trace id"),
-    Path: el("code", {}, `${stream.method} ${stream.path}`),
+    Path: h("code", {}, `${stream.method} ${stream.path}`),
     Dialect: stream.dialect && `${stream.dialect}, ${stream.streamed ? "streamed" : "not streamed"}`,
     Mode: stream.mode,
     "HTTP status to the client": stream.status,
@@ -59,15 +58,15 @@ function facts(stream) {
     "Longest gap": timed(stream.longest_gap_seconds),
     Tokens: [...tokens, ...(stream.estimated ? ["estimated"] : [])].join(", "),
     Cost: stream.unpriced ? "No price is known" : stream.cost_dollars && `${dollars(stream.cost_dollars)}${stream.estimated ? ", estimated" : ""}`,
-  }).map(([name, fact]) => (fact ? el("div", {}, el("dt", {}, name), el("dd", {}, fact)) : null));
+  }).map(([name, fact]) => (fact ? h("div", {}, h("dt", {}, name), h("dd", {}, fact)) : null));
 }
 
 function attemptTable({ id, attempts }, captures) {
-  const download = (number) => el("a", { href: `api/streams/${id}/capture?attempt=${number}`, download: true }, "Download");
+  const download = (number) => h("a", { href: `api/streams/${id}/capture?attempt=${number}`, download: true }, "Download");
   const rows = attempts.map((attempt, at) => ({
     key: at,
     cells: [
-      [`${at + 1}. `, badge(attempt.outcome), attempt.error_type && el("code", { class: "cause" }, attempt.error_type)],
+      [`${at + 1}. `, badge(attempt.outcome), attempt.error_type && h("code", { class: "cause" }, attempt.error_type)],
       [attempt.upstream, attempt.model].filter(Boolean).join(" / "),
       attempt.status ?? "–",
       duration(attempt.duration_seconds),
@@ -87,18 +86,62 @@ function diagnostics({ attempts, diagnostics: found, dropped_diagnostics: droppe
   const last = ((attempts.at(-1)?.status && found) || []).map(({ code, severity, index, event_type: type, details }) =>
     diagnostic(code, [severity, attempt(attempts.length - 1), index !== null && `event ${index + 1}`, type], details),
   );
-  const rest = dropped ? [el("li", { class: "muted" }, `Not kept: ${plural(dropped, "more diagnostic")}.`)] : [];
+  const rest = dropped ? [h("li", { class: "muted" }, `Not kept: ${plural(dropped, "more diagnostic")}.`)] : [];
   return [...earlier, ...last, ...rest];
 }
 
 function diagnostic(code, where, details) {
   const { meaning, advice } = advise(code, details);
   const addsDetail = details && `${details}.`.toLowerCase() !== meaning.toLowerCase();
-  return el(
+  return h(
     "li",
     {},
-    el("p", {}, el("code", {}, code), el("span", { class: "muted" }, where.filter(Boolean).map((each) => ` · ${each}`))),
-    el("p", {}, meaning, addsDetail && el("span", { class: "muted" }, ` (${details})`)),
-    el("p", {}, el("strong", {}, "What to do: "), advice),
+    h("p", {}, h("code", {}, code), h("span", { class: "muted" }, where.filter(Boolean).map((each) => ` · ${each}`))),
+    h("p", {}, meaning, addsDetail && h("span", { class: "muted" }, ` (${details})`)),
+    h("p", {}, h("strong", {}, "What to do: "), advice),
   );
+}
+
+const ENDINGS = {
+  transport_closed: "the stream ended cleanly, before its final event",
+  timeout: "nothing more came, until our deadline passed",
+  invalid: "the reply claimed success, but broke the API's protocol",
+};
+const PROVIDERS_FAILURES = ["broken", "provider_error", "provider_cancelled", "no_reply"];
+
+/**
+ * Pairs of an upstream and a text for its provider's support: one for each that failed an attempt.
+ * The text has nothing of ours that they can't use, and nothing of the prompt.
+ */
+function tickets(stream, captures) {
+  const numbered = stream.attempts.map((attempt, at) => ({ ...attempt, number: at + 1 }));
+  const isLast = (attempt) => attempt.number === numbered.length;
+  const failed = numbered.filter((attempt) =>
+    isLast(attempt) && stream.must_act ? stream.must_act === "provider" : attempt.kind ? PROVIDERS_FAILURES.includes(attempt.kind) : attempt.fault === "upstream",
+  );
+  const about = (attempt) => [
+    "",
+    `Request id: ${attempt.request_id ?? "none was given"}`,
+    attempt.model && `Model: ${attempt.model}`,
+    `HTTP status: ${attempt.status ?? "no reply came"}`,
+    `What happened: after ${duration(attempt.duration_seconds)}, ${ending(attempt, isLast(attempt) && stream)}`,
+    isLast(attempt) && stream.event_count && `Events received: ${stream.event_count}`,
+    attempt.status && attempt.diagnostic_codes.length && `Our checks found: ${attempt.diagnostic_codes.join(", ")}`,
+    captures.includes(attempt.number) && "We have the reply's bytes, with their timing.",
+  ];
+  const kind = stream.streamed ? "A streamed request" : "A request";
+  const [, path = stream.path] = stream.path.match(`^(?:/api/llm)?/${stream.upstream}(/.*)`) ?? [];
+  const head = [`${kind} to ${stream.method} ${path} failed.`, `Sent at: ${new Date(stream.time).toISOString()}`];
+  const text = (attempts) => [...head, ...attempts.flatMap(about)].filter((line) => line || line === "").join("\n");
+  const upstreams = new Set(failed.map(({ upstream }) => upstream));
+  return [...upstreams].map((name) => [name, text(failed.filter(({ upstream }) => upstream === name))]);
+}
+
+function ending({ outcome, status, error_type: type }, stream) {
+  if (stream.left_in_silence) return `our client gave up, having had nothing for ${duration(stream.longest_gap_seconds ?? stream.attempts.at(-1).duration_seconds)}`;
+  if (type === "connection_reset") return "the connection was closed before the reply's end";
+  if (type?.startsWith("connect_")) return "we could not connect";
+  if (outcome === "cancelled") return "the reply was cancelled on your side";
+  const where = status >= 200 && status < 300 ? " inside the reply" : "";
+  return ENDINGS[outcome] ?? `we got an error${where}${type ? ` (${type})` : ""}`;
 }
