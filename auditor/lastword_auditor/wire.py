@@ -3,7 +3,7 @@
 from lastword_auditor.attempts.billing import billed_tokens, prompt_tokens
 from lastword_auditor.attempts.deadlines import Deadlines, Timeouts
 from lastword_auditor.attempts.endings import OWN_ENDINGS, Ending
-from lastword_auditor.attempts.result import Blame, Result, ResultKind, conclude, is_accepted
+from lastword_auditor.attempts.result import AttemptResult, Blame, ResultKind, conclude, is_accepted
 from lastword_auditor.attempts.waits import MAX_RETRY_WAIT_SECONDS, retry_wait
 from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.auditor import StreamAuditor

@@ -20,12 +20,12 @@ from lastword.upstream.recorder import Recorder
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (
     DEFAULT_DIALECT,
+    AttemptResult,
     Audit,
     Dialect,
     Ending,
     Judged,
     Outcome,
-    Result,
     ResultKind,
     Tokens,
     assumed_dialect,
@@ -179,7 +179,7 @@ class _Round:
             for kind, text in deltas:
                 await self._on_delta(kind, text)
 
-    async def on_end(self, result: Result, last_event: Judged | None) -> bool:
+    async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
         self._deltas += self._reading.take_deltas()
         await self.drain()
         reply = self._reading.reply(result, result.ending.error_type or "")
@@ -195,7 +195,7 @@ class _Round:
     async def on_retry(self) -> None:
         await self._on_delta("retry", "")
 
-    def final_reply(self, result: Result, stream_id: str) -> Reply:
+    def final_reply(self, result: AttemptResult, stream_id: str) -> Reply:
         reply = self.reply
         if (failure := reply.failure) is None:
             return replace(reply, files_left_out=self._sent.files_left_out)

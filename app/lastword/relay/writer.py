@@ -15,7 +15,7 @@ from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
 from lastword.upstream.call import Call, ReceiverStopped
-from lastword_auditor.wire import OWN_ENDINGS, Audit, Ending, Judged, Result
+from lastword_auditor.wire import OWN_ENDINGS, AttemptResult, Audit, Ending, Judged
 
 APART_SECONDS = 0.25
 
@@ -105,14 +105,14 @@ class Writer:
             await self._take_turns()
         await self._downstream.drain()
 
-    async def on_end(self, result: Result, last_event: Judged | None) -> bool:
+    async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
         self._last_event = last_event
         return result.is_empty and self._asked.upstream.settings.retry_empty
 
     async def on_retry(self) -> None:
         """What is held stays: after a shutdown in the wait, it is what the client gets."""
 
-    async def finish(self, result: Result, is_shutting_down: bool) -> None:
+    async def finish(self, result: AttemptResult, is_shutting_down: bool) -> None:
         """Deliver the last attempt. Raises `HttpError` if the client is to get that instead."""
         client, timeouts = self._client, self._asked.upstream.client_timeouts
         self._is_finishing = True

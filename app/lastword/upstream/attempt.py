@@ -26,11 +26,11 @@ from lastword.upstream.aws.failures import SigningError, hint_at_signing
 from lastword.upstream.call import Call, Receiver, ReceiverStopped
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import (
+    AttemptResult,
     Deadlines,
     Ending,
     Judged,
     Outcome,
-    Result,
     conclude,
     is_accepted,
     prompt_tokens,
@@ -44,7 +44,7 @@ _LEAVING = (Ending.CLIENT_LEFT, Ending.CLIENT_TIMEOUT)
 
 class Attempt:
     # Once `run` has returned, or been cancelled.
-    result: Result
+    result: AttemptResult
     duration: float
     not_retried: NotRetried | None = None  # the driver says
 
@@ -67,7 +67,7 @@ class Attempt:
         self._interrupt = Interrupt()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def run(self, receiver: Receiver) -> Result:
+    async def run(self, receiver: Receiver) -> AttemptResult:
         """An upstream's failure is data, in the result. Only cancellation propagates."""
         in_flight = self._metrics.in_flight(self.call.upstream.name)
         if self.tap:
@@ -190,7 +190,7 @@ class Attempt:
             wait = min(left, self.call.upstream.timeouts.shortest)
             self._timer = asyncio.get_running_loop().call_later(wait, self._watch_deadlines)
 
-    def _conclude(self) -> Result:
+    def _conclude(self) -> AttemptResult:
         tap, now = self.tap, monotonic()
         if self.span:
             self.span.stop()

@@ -10,13 +10,13 @@ from lastword.net.headers import Headers, find
 from lastword.net.transport.base import IncomingReply, OutgoingRequest, RequestBody
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (
+    AttemptResult,
     Audit,
     Dialect,
     Ending,
     Endpoint,
     Judged,
     RequestInfo,
-    Result,
     parse,
 )
 
@@ -127,7 +127,7 @@ class Receiver(Protocol):
     async def drain(self) -> None:
         """The upstream is not read meanwhile, and its deadlines stand still."""
 
-    async def on_end(self, result: Result, last_event: Judged | None) -> bool:
+    async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
         """Whether it rejects a reply that the audit passed. `last_event` came with the end."""
 
     @property

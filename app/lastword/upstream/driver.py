@@ -11,7 +11,7 @@ from lastword.records.summary import NotRetried
 from lastword.upstream.attempt import Attempt
 from lastword.upstream.call import Receiver
 from lastword.upstream.plan import Plan
-from lastword_auditor.wire import Ending, Result
+from lastword_auditor.wire import AttemptResult, Ending
 
 
 class Driver:
@@ -23,7 +23,7 @@ class Driver:
         self._span = span
         self._backoff: Interrupt | None = None
 
-    async def run(self, plan: Plan, receiver: Receiver) -> Result:
+    async def run(self, plan: Plan, receiver: Receiver) -> AttemptResult:
         """The last attempt's result."""
         call = await plan.first()
         while True:

@@ -10,7 +10,7 @@ from lastword.records.metrics.registry import Metrics
 from lastword.records.summary import NotRetried
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
-from lastword_auditor.wire import ReplayLimits, Result, ResultKind, retry_wait
+from lastword_auditor.wire import AttemptResult, ReplayLimits, ResultKind, retry_wait
 
 # Gives the call for a fallback, and the model that the settings name there, if any. It gives None
 # for a fallback that can't serve the call, and raises `HttpError` if its key may not be used.
@@ -59,7 +59,7 @@ class Plan:
         in_hand = call.is_audited and (self._has_retries(call) or bool(self._fallbacks))
         return in_hand and not self._replay_limits.has_effects
 
-    def note(self, call: Call, result: Result, rejected: bool) -> None:
+    def note(self, call: Call, result: AttemptResult, rejected: bool) -> None:
         """Tell the upstream's budget and breaker how an attempt ended."""
         if result.report is None:
             return
@@ -71,7 +71,7 @@ class Plan:
         if result.kind is ResultKind.ANSWER or result.is_outage:
             upstream.breaker.note(result.has_failed)
 
-    async def after(self, call: Call, result: Result, rejected: bool) -> NextAttempt | None:
+    async def after(self, call: Call, result: AttemptResult, rejected: bool) -> NextAttempt | None:
         """What follows an attempt that the receiver is not committed to."""
         may_retry = (rejected or result.retryable) and self._has_retries(call)
         may_fail_over = result.fails_over and bool(self._fallbacks)
@@ -88,7 +88,7 @@ class Plan:
             return found
         return await self._fail_over(call) if may_fail_over else None
 
-    def obstacle(self, call: Call, result: Result) -> NotRetried | None:
+    def obstacle(self, call: Call, result: AttemptResult) -> NotRetried | None:
         """What rules a retry out, whatever the time and the budget."""
         if not result.retryable:
             return NotRetried.PERMANENT
@@ -104,7 +104,7 @@ class Plan:
         own = self._own_retries
         return self._retries < (call.upstream.settings.retries if own is None else own)
 
-    def _retry(self, call: Call, result: Result) -> NextAttempt | None:
+    def _retry(self, call: Call, result: AttemptResult) -> NextAttempt | None:
         upstream, settings = call.upstream, call.upstream.settings
         wait = retry_wait(
             self._retries + 1, result.wait, settings.retry_backoff, settings.max_retry_wait

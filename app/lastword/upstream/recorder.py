@@ -14,12 +14,12 @@ from lastword.records.origin import Origin
 from lastword.records.record import AttemptRecord, Record, new_id
 from lastword.upstream.attempt import Attempt
 from lastword_auditor.wire import (
+    AttemptResult,
     Blame,
     Ending,
     Endpoint,
     Outcome,
     RequestInfo,
-    Result,
     billed_tokens,
 )
 
@@ -98,7 +98,7 @@ class Recorder:
 
 
 def _blame(
-    last: Result | None, outcome: Outcome | None, status: int | None, error_type: str | None
+    last: AttemptResult | None, outcome: Outcome | None, status: int | None, error_type: str | None
 ) -> Blame:
     """The last result's, but for what happened outside any attempt."""
     if error_type in (Ending.SHUTDOWN, Ending.UNAUDITED_STREAM):
@@ -112,7 +112,7 @@ def _blame(
     return Blame.CALLER if outcome is Outcome.CANCELLED else Blame.NOBODY
 
 
-def _is_lost(last: Result, outcome: Outcome | None, blame: Blame) -> bool:
+def _is_lost(last: AttemptResult, outcome: Outcome | None, blame: Blame) -> bool:
     if last.blame is Blame.NOBODY:
         return blame is Blame.PROVIDER
     # The outcomes differ if the client left while it waited for a retry.

@@ -2,7 +2,7 @@
 
 import re
 
-from lastword_auditor.attempts.result import Result
+from lastword_auditor.attempts.result import AttemptResult
 from lastword_auditor.audit import Audit
 from lastword_auditor.report import ANSWERS, Outcome, Tokens
 
@@ -22,7 +22,7 @@ def prompt_tokens(body: bytes) -> int:
     return size // BYTES_PER_TOKEN
 
 
-def billed_tokens(audit: Audit, result: Result, prompt: int) -> tuple[Tokens | None, bool]:
+def billed_tokens(audit: Audit, result: AttemptResult, prompt: int) -> tuple[Tokens | None, bool]:
     """With whether that is an estimate. None if the provider did no work that we know of."""
     if (report := result.report) is None:
         return None, False
@@ -38,7 +38,7 @@ def billed_tokens(audit: Audit, result: Result, prompt: int) -> tuple[Tokens | N
     return Tokens(input, output, *cached, said.reasoning), True
 
 
-def _was_under_way(audit: Audit, result: Result) -> bool:
+def _was_under_way(audit: Audit, result: AttemptResult) -> bool:
     if result.status is None:  # an unstreamed reply has no head until the model has finished
         return result.was_sent and result.outcome in (Outcome.CANCELLED, Outcome.TIMEOUT)
     return result.accepted and audit.claim is not Outcome.ERROR

@@ -61,7 +61,7 @@ _NOT_THE_CALLERS = (407, 408)  # our forward proxy wants credentials, or the ups
 _NO_ERROR = ProviderError()
 
 
-class Result(msgspec.Struct, frozen=True, kw_only=True):
+class AttemptResult(msgspec.Struct, frozen=True, kw_only=True):
     kind: ResultKind
     blame: Blame
     retryable: bool = False  # the same request, at the same upstream, may well succeed
@@ -147,7 +147,7 @@ def conclude(
     now: float,
     details: str = "",
     in_silence: bool = False,
-) -> Result:
+) -> AttemptResult:
     """`report` is the audit's. Header names are in lower case, and `now` is the Unix time.
 
     `in_silence` says that the provider had long sent nothing.
@@ -156,7 +156,7 @@ def conclude(
     if audit is None or report is None or (is_no_answer and is_accepted(status)):
         kind = ResultKind.STOPPED if ending in OWN_ENDINGS else ResultKind.UNJUDGED
         blame = Blame.LASTWORD if ending in OWN_ENDINGS else _blame_by_http(ending, status)
-        return Result(
+        return AttemptResult(
             kind=kind, blame=blame, ending=ending, status=status, report=None, details=details
         )
     kind, error = _kind(audit, report, ending, status), audit.error
@@ -165,7 +165,7 @@ def conclude(
         blame = Blame.SERVERS_KEY if on_server_key else Blame.CALLER
     else:
         blame = Blame.PROVIDER if is_stall else _BLAME.get(kind, Blame.PROVIDER)
-    return Result(
+    return AttemptResult(
         kind=kind,
         blame=blame,
         retryable=failed and _is_retryable(status, headers, error),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from lastword_auditor.wire import Outcome, Result
+from lastword_auditor.wire import AttemptResult, Outcome
 from lastword_harness.content.messages import text_of
 from lastword_harness.models.base import Failure, ModelRequest, Reply
 
@@ -27,7 +27,7 @@ def rejected(reply: Reply, why: str) -> Reply:
 
 def judged(
     reply: Reply,
-    result: Result,
+    result: AttemptResult,
     request: ModelRequest,
     tolerate: Collection[str],
     has_effects: bool,

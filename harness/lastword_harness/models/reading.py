@@ -8,12 +8,12 @@ from lastword_auditor.wire import (
     ANSWERS,
     PING,
     SUCCESSES,
+    AttemptResult,
     Audit,
     Kind,
     Outcome,
     Piece,
     Report,
-    Result,
     ResultKind,
     error_message,
 )
@@ -112,7 +112,7 @@ class Reading:
         deltas, self._assembler.deltas = self._assembler.deltas, []
         return deltas
 
-    def reply(self, result: Result, cause: str = "") -> Reply:
+    def reply(self, result: AttemptResult, cause: str = "") -> Reply:
         """`cause` is what broke the connection."""
         if (report := result.report) is None:
             return Reply(outcome=Outcome.INVALID, failure=Failure("the reply was only a receipt"))

@@ -2,7 +2,7 @@
 
 import re
 
-from lastword_auditor.wire import Result, ResultKind
+from lastword_auditor.wire import AttemptResult, ResultKind
 from lastword_harness.models.base import Failure, Refused
 
 _TYPES = frozenset({"context_length_exceeded", "exceed_context_size_error", "request_too_large"})
@@ -46,7 +46,7 @@ def is_overflow(error_type: str, words: str) -> bool:
     return error_type in _TYPES or bool(_WORDS.search(words))
 
 
-def failure_of(result: Result, words: str, message: str, retryable: bool) -> Failure:
+def failure_of(result: AttemptResult, words: str, message: str, retryable: bool) -> Failure:
     """`words` are the provider's own. `message` is only passed on."""
     error_type = result.report.error_type if result.report else None
     too_long = is_overflow(error_type or "", words)

@@ -13,11 +13,11 @@ from lastword.relay.delivery.held import Held
 from lastword_auditor.wire import (
     OUTPUT,
     OWN_ENDINGS,
+    AttemptResult,
     Audit,
     Ending,
     Judged,
     Outcome,
-    Result,
     is_accepted,
 )
 
@@ -124,7 +124,7 @@ class Delivery(ABC):
         return None
 
     @abstractmethod
-    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Fail:
+    def on_end(self, result: AttemptResult, last_event: Judged | None) -> Finish | Fail:
         """Asked only of the last attempt."""
 
     def _commit(self) -> Commit:
@@ -151,13 +151,13 @@ class Delivery(ABC):
         empty = audit.claim is Outcome.COMPLETED and not audit.has_content
         return audit.claim is not None and not (audit.in_doubt or (empty and terms.retries_empty))
 
-    def _end_as_upstream_did(self, result: Result) -> Finish:
+    def _end_as_upstream_did(self, result: AttemptResult) -> Finish:
         """What broke off breaks off for the client too: a reset is never tidied into an end."""
         commit = None if self.committed else self._commit()
         is_whole = result.ending is Ending.END_OF_BODY or self._only_lingered(result)
         return Finish(commit, breaks_off=not is_whole)
 
-    def _only_lingered(self, result: Result) -> bool:
+    def _only_lingered(self, result: AttemptResult) -> bool:
         """We stopped waiting for a reply that had its last word, and promised no length."""
         gave_up = result.ending is Ending.TRAILING_TIMEOUT or result.ending in OWN_ENDINGS
         return gave_up and result.had_last_word and not find(self._headers, b"content-length")

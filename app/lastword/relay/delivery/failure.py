@@ -1,7 +1,7 @@
 """A failed attempt in words and a status, for a client that gets none of the upstream's."""
 
 from lastword.net.errors import HttpError
-from lastword_auditor.wire import Ending, FinishCause, Outcome, Result, ResultKind
+from lastword_auditor.wire import AttemptResult, Ending, FinishCause, Outcome, ResultKind
 
 _WHAT_HAPPENED = {
     Outcome.TRANSPORT_CLOSED: "ended its reply before the last word",
@@ -26,7 +26,9 @@ def unaudited_stream(upstream: str) -> HttpError:
     return HttpError(403, Ending.UNAUDITED_STREAM.value, _UNAUDITED.format(upstream))
 
 
-def failure_of(result: Result, upstream: str, providers_words: str | None = None) -> HttpError:
+def failure_of(
+    result: AttemptResult, upstream: str, providers_words: str | None = None
+) -> HttpError:
     report, ending = result.report, result.ending
     if result.kind is ResultKind.STOPPED:
         status, words = _OWN_REASONS[ending]
@@ -51,7 +53,7 @@ def failure_of(result: Result, upstream: str, providers_words: str | None = None
     return HttpError(status, outcome, message)
 
 
-def _cause_of(result: Result) -> str:
+def _cause_of(result: AttemptResult) -> str:
     """A diagnostic's details hold no content, and name the setting that would excuse it."""
     report = result.report
     errors = [d for d in report.diagnostics if d.severity == "error"] if report else []

@@ -33,11 +33,11 @@ from lastword.relay.delivery.failure import failure_of
 from lastword.relay.delivery.held import Held
 from lastword_auditor.wire import (
     OWN_ENDINGS,
+    AttemptResult,
     Audit,
     Ending,
     Judged,
     Kind,
-    Result,
     WholeEvents,
     error_message,
     streams_in_lines,
@@ -95,7 +95,7 @@ class Guard(Delivery):
         self.client_has = _AFTER_PADDING.get(self.client_has, self.client_has)
         return Pad(head, padding)
 
-    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Fail:
+    def on_end(self, result: AttemptResult, last_event: Judged | None) -> Finish | Fail:
         self._note_providers_words([last_event] if last_event else [])
         if result.is_answer:
             return self._finish(self._events.rest(last_event))
@@ -136,7 +136,7 @@ class Guard(Delivery):
             self._headers = [*self._headers, (b"content-length", b"%d" % self._held.size)]
         return Finish(self._commit())
 
-    def _end_in_event(self, error: HttpError, result: Result) -> Finish:
+    def _end_in_event(self, error: HttpError, result: AttemptResult) -> Finish:
         # Clients also retry an error that comes before any content.
         ended_empty = result.ending is Ending.END_OF_BODY and not self._events.has_begun
         is_final = self._replaces_stream(result) and (ended_empty or not self.committed)
@@ -152,7 +152,7 @@ class Guard(Delivery):
         commit = Commit(head, deque()) if head else None
         return Finish(commit, ending.data, ending.apart, ending.breaks_off)
 
-    def _replaces_stream(self, result: Result) -> bool:
+    def _replaces_stream(self, result: AttemptResult) -> bool:
         """Whether, with no proxy, the client would have seen a stream of events break."""
         return result.accepted and result.ending not in OWN_ENDINGS and self._expects_events()
 

@@ -13,7 +13,7 @@ from lastword.relay.delivery.base import (
 )
 from lastword.relay.delivery.failure import failure_of, unaudited_stream
 from lastword.relay.delivery.held import Held
-from lastword_auditor.wire import Audit, Ending, Judged, Result, is_accepted, is_stream_type
+from lastword_auditor.wire import AttemptResult, Audit, Ending, Judged, is_accepted, is_stream_type
 
 
 class Observe(Delivery):
@@ -39,7 +39,7 @@ class Observe(Delivery):
             return self._commit()
         return b""
 
-    def on_end(self, result: Result, last_event: Judged | None) -> Finish | Fail:
+    def on_end(self, result: AttemptResult, last_event: Judged | None) -> Finish | Fail:
         if result.ending is Ending.UNAUDITED_STREAM:
             return Fail(unaudited_stream(self._terms.upstream))
         if result.status is None:
