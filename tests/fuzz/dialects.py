@@ -15,6 +15,7 @@ from lastword_auditor.report import ANSWERS
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.whole_events import WholeEvents
 from lastword_harness.models.codecs import CODECS
+from lastword_harness.models.codecs.base import WireRequest
 from lastword_harness.models.reading import Reading
 from tests.fuzz import aws, framing
 from tests.fuzz.inputs import bodies, chunked, split
@@ -90,7 +91,7 @@ def follow(start, options, chunks, is_read=True):
     audit = start()
     guard, given, reading = WholeEvents(audit), b"", None
     if is_read and audit.dialect.name in CODECS:
-        reading = Reading(audit, CODECS[audit.dialect.name], "source", "")
+        reading = Reading(audit, WireRequest(path="", body={}), None, None)
     for chunk in chunks:
         events = audit.feed(chunk)
         if audit.is_foreign:

@@ -11,6 +11,7 @@ from lastword_auditor.options import Options
 from lastword_auditor.requests import RequestInfo
 from lastword_harness.content.messages import calls_of
 from lastword_harness.models.codecs import CODECS
+from lastword_harness.models.codecs.base import WireRequest
 from lastword_harness.models.reading import Reading
 
 CHAT, RESPONSES, MESSAGES, GEMINI = ALL = tuple(CODECS)
@@ -26,7 +27,8 @@ def read(dialect, body, prefix="", choices=None, max_values=None, **options):
     if not isinstance(body, bytes):
         body = sse(body) if isinstance(body, list) else json.dumps(body).encode()
     audit = Audit(DIALECTS[dialect], Options(**options), request=RequestInfo("m", True, choices))
-    reading = Reading(audit, CODECS[dialect], SOURCE, prefix, choices, max_values)
+    sent = WireRequest(path="", body={}, source=SOURCE, prefix=prefix)
+    reading = Reading(audit, sent, choices, max_values)
     audit.feed(body)
     result = result_of(audit, audit.finish(FinishCause.ITERATOR_END, 200))
     return reading.reply(result), reading.take_deltas()

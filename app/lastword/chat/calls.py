@@ -1,7 +1,6 @@
 """Calls that Lastword writes itself, through one of the harness's codecs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import dataclasses
 
 from msgspec.structs import replace
 
@@ -10,18 +9,16 @@ from lastword.settings.fields import Target
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
 from lastword_harness.models.base import ModelRequest
-from lastword_harness.models.codecs.base import Codec, path_below, query_of
+from lastword_harness.models.codecs.base import Codec, WireRequest, path_below, query_of
 from lastword_harness.models.profile import Profile
 
 
-@dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Written:
     """What reading a call's reply takes."""
 
-    prefix: str
-    tool_names: Mapping[str, str]
+    wire: WireRequest  # without its body
     profile: Profile
-    files_left_out: Sequence[str]
     has_effects: bool  # at the provider, as its own tools can have
 
 
@@ -60,4 +57,4 @@ def write_call(
         on_server_key=True,
     )
     has_effects = endpoint.dialect.replay_limits(wire.body).has_effects
-    return call, Written(wire.prefix, wire.tool_names, profile, wire.files_left_out, has_effects)
+    return call, Written(dataclasses.replace(wire, body={}), profile, has_effects)

@@ -154,15 +154,7 @@ class _Round:
         source = str(Target(call.upstream.name, call.info.model))
         self._call = call
         self._sent = sent = self._written[source]
-        self._reading = Reading(
-            audit,
-            CODECS[audit.dialect.name],
-            source,
-            sent.prefix,
-            call.info.choices,
-            self._request.max_reply_values,
-            sent.tool_names,
-        )
+        self._reading = Reading(audit, sent.wire, call.info.choices, self._request.max_reply_values)
 
     def on_head(self, status: int, headers: Headers) -> None:
         pass
@@ -198,7 +190,7 @@ class _Round:
     def final_reply(self, result: AttemptResult, stream_id: str) -> Reply:
         reply = self.reply
         if (failure := reply.failure) is None:
-            return replace(reply, files_left_out=self._sent.files_left_out)
+            return replace(reply, files_left_out=self._sent.wire.files_left_out)
         upstream = self._call.upstream
         if failure.refused == "summaries" and self._sent.profile["reasoning_summaries"]:
             upstream.learnt["reasoning_summaries"], self.has_learnt = False, True
@@ -218,16 +210,7 @@ class _Round:
         request = self._request
         if dialect is not self._dialect:  # `extra` is written in the agent's own dialect
             request = replace(request, options=replace(request.options, extra={}))
-        call, written = await run_work(
-            "turn",
-            request.is_long,
-            write_call,
-            upstream,
-            model,
-            CODECS[dialect.name],
-            request,
-            "agent",
-            True,
-        )
-        self._written[str(Target(upstream.name, model))] = written
+        made_from = upstream, model, CODECS[dialect.name], request, "agent", True
+        call, written = await run_work("turn", request.is_long, write_call, *made_from)
+        self._written[written.wire.source] = written
         return call

@@ -146,15 +146,7 @@ class HttpModel(Model):
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         )
         audit = Audit(self._dialect, self._options, request=asked, stops_at_loop=True)
-        reading = Reading(
-            audit,
-            self._codec,
-            self._source,
-            wire.prefix,
-            asked.choices,
-            request.max_reply_values,
-            wire.tool_names,
-        )
+        reading = Reading(audit, wire, asked.choices, request.max_reply_values)
         response, ending, why = await self._exchange(client, sent, audit, reading, on_delta)
         audit.close()
         for kind, text in reading.take_deltas():

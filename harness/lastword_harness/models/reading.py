@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from lastword_auditor.wire import (
     ANSWERS,
@@ -19,8 +19,9 @@ from lastword_auditor.wire import (
 )
 from lastword_harness.content.messages import Native, calls_of, text_of
 from lastword_harness.models.base import DeltaKind, Failure, Reply
+from lastword_harness.models.codecs import CODECS
 from lastword_harness.models.codecs.assembler import Assembled
-from lastword_harness.models.codecs.base import Codec
+from lastword_harness.models.codecs.base import WireRequest
 from lastword_harness.models.codecs.fragments import (
     Json,
     OverLimit,
@@ -54,21 +55,12 @@ class Reading:
     """The listener of one audit."""
 
     def __init__(
-        self,
-        audit: Audit,
-        codec: Codec,
-        source: str,
-        prefix: str,
-        choices: int | None = None,
-        max_values: int | None = None,
-        tool_names: Mapping[str, str] | None = None,
+        self, audit: Audit, sent: WireRequest, choices: int | None, max_values: int | None
     ) -> None:
         """`choices` is how many the request asked for."""
-        self._tool_names = tool_names or {}
+        self._sent = sent
         self._first_event = b""  # an error's body, if it is in no shape that the auditor knows
-        self._codec = codec
-        self._source = source
-        self._prefix = prefix
+        self._codec = codec = CODECS[audit.dialect.name]
         self._assembler = codec.assembler(choices == 1, max_values or math.inf)
         self._event: Json | Exception | None = None  # the one in hand, or why it was not decoded
         self._is_over_limit = False
@@ -164,9 +156,11 @@ class Reading:
             self._note_fault(error)
             return None
         for call in calls_of(whole.parts):
-            call["name"] = self._tool_names.get(call["name"], call["name"])
+            call["name"] = self._sent.tool_names.get(call["name"], call["name"])
         dialect = self._codec.dialect
-        native = Native(dialect=dialect, source=self._source, prefix=self._prefix, items=items)
+        native = Native(
+            dialect=dialect, source=self._sent.source, prefix=self._sent.prefix, items=items
+        )
         return Reply(
             outcome=report.outcome,
             stop_reason=report.stop_reason,

@@ -26,6 +26,7 @@ class WireRequest:
     query: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)  # the dialect's own, with no key
     body: dict[str, Any]
+    source: str = ""  # the upstream and model
     prefix: str = ""  # a digest of what the reply will be bound to, where the provider binds it
     # Our tools' names, by those that were sent in their place.
     tool_names: Mapping[str, str] = field(default_factory=dict)
@@ -69,7 +70,7 @@ class Codec(ABC):
                 warn_once()
                 request = replace(request, options=replace(options, temperature=None, top_p=None))
                 wire = self._encode(request, model, source, stream, profile)
-        return replace(wire, tool_names=names, files_left_out=left_out)
+        return replace(wire, source=source, tool_names=names, files_left_out=left_out)
 
     @abstractmethod
     def _encode(
