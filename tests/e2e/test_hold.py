@@ -8,13 +8,7 @@ from threading import Event
 import pytest
 
 from tests.e2e.conftest import DONE, SHORT, STOP, WORD, asking, chunk, record_of, reply_on, unique
-from tests.e2e.delivery import (
-    GARBAGE,
-    SSE,
-    WHOLE,
-    before_the_error,
-    tables,
-)
+from tests.e2e.delivery import GARBAGE, SSE, WHOLE, before_the_error, tables
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
 

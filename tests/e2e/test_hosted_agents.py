@@ -7,17 +7,7 @@ import pytest
 
 from lastword_harness.frontends import FRONTENDS
 from tests.e2e.conftest import chunk, unique
-from tests.e2e.hosted import (
-    CANCELLED,
-    COMPLETED,
-    KEY,
-    Site,
-    calls,
-    calls_with,
-    ending,
-    of,
-    says,
-)
+from tests.e2e.hosted import CANCELLED, COMPLETED, KEY, Site, calls, calls_with, ending, of, says
 from tests.support.service import eventually
 from tests.support.upstream import Reply
 

@@ -8,14 +8,7 @@ from threading import Event
 import pytest
 
 from tests.e2e.conftest import CHAT, DONE, JSON, STOP, WORD, chunk, question, reply_on, wire
-from tests.e2e.delivery import (
-    DOCUMENT,
-    PADDING,
-    SSE,
-    WHOLE,
-    tables,
-    up_to_the_break,
-)
+from tests.e2e.delivery import DOCUMENT, PADDING, SSE, WHOLE, tables, up_to_the_break
 from tests.support.service import Service
 from tests.support.upstream import Reply
 

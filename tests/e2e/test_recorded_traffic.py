@@ -9,10 +9,7 @@ import pytest
 
 from lastword_auditor.wire import SUCCESSES
 from tests.e2e.conftest import PATHS, question
-from tests.e2e.delivery import (
-    gzipped,
-    in_pieces,
-)
+from tests.e2e.delivery import gzipped, in_pieces
 from tests.support import shared
 from tests.support.service import Service
 from tests.support.upstream import Reply

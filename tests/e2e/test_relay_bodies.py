@@ -8,15 +8,7 @@ import brotli
 import pytest
 
 from lastword.net.compression import zstd
-from tests.e2e.conftest import (
-    ANSWER,
-    CHAT,
-    WORD,
-    question,
-    reply_on,
-    verdict,
-    wire,
-)
+from tests.e2e.conftest import ANSWER, CHAT, WORD, question, reply_on, verdict, wire
 from tests.e2e.delivery import DOCUMENT
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply

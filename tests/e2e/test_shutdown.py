@@ -11,11 +11,7 @@ import httpx
 import pytest
 
 from tests.e2e.conftest import CHAT, DONE, STOP, WORD, asking, chunk, question, reply_on, wire
-from tests.e2e.delivery import (
-    WHOLE,
-    tables,
-    up_to_the_break,
-)
+from tests.e2e.delivery import WHOLE, tables, up_to_the_break
 from tests.support.service import PATIENCE, Service, eventually
 from tests.support.upstream import Reply
 

@@ -12,12 +12,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from lastword.net.bodies.memory import Share
 from lastword.net.bodies.outline import Outline
 from lastword.net.bodies.reader import MAX_MEMBERS, Body, BodyReader
-from lastword.net.compression import (
-    CorruptBodyError,
-    Inflater,
-    UnknownEncodingError,
-    slices,
-)
+from lastword.net.compression import CorruptBodyError, Inflater, UnknownEncodingError, slices
 from lastword.net.downstream import ClientRequest
 from lastword.net.errors import LimitError
 from lastword.settings import Settings

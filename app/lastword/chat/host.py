@@ -30,12 +30,7 @@ from lastword.runtime.service import Service
 from lastword.settings import Settings
 from lastword.settings.schema import DEFAULT_AGENT
 from lastword_harness import Session, create_session
-from lastword_harness.frontends.base import (
-    Aside,
-    ChatRequest,
-    Resume,
-    StreamStart,
-)
+from lastword_harness.frontends.base import Aside, ChatRequest, Resume, StreamStart
 from lastword_harness.support.hosting import HOSTING, UNHOSTED, Hosting
 from lastword_harness.support.long_work import run_work
 

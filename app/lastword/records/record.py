@@ -12,13 +12,7 @@ from lastword.records.captures.recording import Evidence
 from lastword.records.origin import Span
 from lastword.records.prices import Prices
 from lastword.records.summary import AttemptFacts, AttemptSummary, RequestFacts, Stream
-from lastword_auditor.wire import (
-    ANSWERS,
-    Blame,
-    Diagnostic,
-    Report,
-    is_accepted,
-)
+from lastword_auditor.wire import ANSWERS, Blame, Diagnostic, Report, is_accepted
 
 MAX_DIAGNOSTICS = 10
 _attempt_facts = attrgetter(*AttemptFacts.__struct_fields__)

@@ -12,16 +12,7 @@ from lastword.net.transport import pool
 from lastword.net.transport.base import ConnectError, ConnectTimeoutError, ProtocolError
 from lastword.net.transport.connection import UpstreamConnection
 from lastword.net.transport.dial import Route
-from tests.app.transport.rig import (
-    ALL,
-    DIRECT,
-    OK,
-    OWN,
-    Upload,
-    over,
-    raw,
-    read,
-)
+from tests.app.transport.rig import ALL, DIRECT, OK, OWN, Upload, over, raw, read
 from tests.support.tls import Authority
 from tests.support.upstream import LoopbackServer, Reply, Upstream, eventually
 

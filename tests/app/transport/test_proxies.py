@@ -7,14 +7,7 @@ import httpx
 import pytest
 
 from lastword.net.transport.base import ConnectError, ConnectTimeoutError
-from tests.app.transport.rig import (
-    MEGABYTE,
-    OK,
-    OWN,
-    PROXIED,
-    over,
-    raw,
-)
+from tests.app.transport.rig import MEGABYTE, OK, OWN, PROXIED, over, raw
 from tests.support.upstream import Reply, Upstream, eventually
 
 

@@ -7,18 +7,7 @@ import threading
 import pytest
 
 from lastword.net.transport.base import InvalidRequestError
-from tests.app.transport.rig import (
-    ALL,
-    DIRECT,
-    MEGABYTE,
-    OK,
-    OWN,
-    Upload,
-    over,
-    raw,
-    read,
-    settled,
-)
+from tests.app.transport.rig import ALL, DIRECT, MEGABYTE, OK, OWN, Upload, over, raw, read, settled
 from tests.support.upstream import Reply, eventually
 
 

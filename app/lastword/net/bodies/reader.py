@@ -10,12 +10,7 @@ from lastword.net.bodies.fields import pruned
 from lastword.net.bodies.long_json import STEP_BYTES, is_long
 from lastword.net.bodies.memory import Share
 from lastword.net.bodies.outline import Outline
-from lastword.net.compression import (
-    CorruptBodyError,
-    Inflater,
-    UnknownEncodingError,
-    slices,
-)
+from lastword.net.compression import CorruptBodyError, Inflater, UnknownEncodingError, slices
 from lastword.net.downstream import ClientRequest
 from lastword.net.errors import LimitError
 from lastword_harness.support.long_work import run_work
