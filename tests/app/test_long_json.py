@@ -90,12 +90,10 @@ def test_an_object_has_a_limit():
         load(json.dumps([full | {"more": 1}]).encode() + SPACE, max_keys=100)
 
 
-@pytest.mark.parametrize(("depth", "most_bytes"), [(200, 2 << 30), (5, 4 * len(SPACE))])
-def test_what_would_take_too_long_is_refused_but_read_from_the_store(
-    monkeypatch, depth, most_bytes
-):
-    monkeypatch.setattr(long_json, "MAX_SPLIT_BYTES", most_bytes)
-    text = b"[" * depth + SPACE + b"]" * depth
+@pytest.mark.parametrize(("limit", "most"), [("DEPTH", 3), ("BYTES", 4 * len(SPACE))])
+def test_what_would_take_too_long_is_refused_but_read_from_the_store(monkeypatch, limit, most):
+    monkeypatch.setattr(long_json, f"MAX_SPLIT_{limit}", most)
+    text = b"[" * 5 + SPACE + b"]" * 5
     with pytest.raises(RecursionError, match="nested over"):
         load(text)
     assert session_tables.load(text.decode()) == json.loads(text)

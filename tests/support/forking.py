@@ -21,7 +21,8 @@ PRELOADED = [
 def start(words, cwd, env, out, err):
     """A `Popen`, or something like one. `out` and `err` are paths."""
     with out.open("wb") as stdout, err.open("wb") as stderr:
-        needs_own_start = "--workers" in words or env.get("PYTHONPATH") != os.getenv("PYTHONPATH")
+        has_workers = "--workers" in words and words[words.index("--workers") + 1] != "1"
+        needs_own_start = has_workers or env.get("PYTHONPATH") != os.getenv("PYTHONPATH")
         if programs.in_quick_tier and sys.platform == "linux" and not needs_own_start:
             return _Forked(words, cwd, env, out, err)
         command = [sys.executable, "-m", "lastword", *words]

@@ -1,5 +1,6 @@
 """A pytest plugin for the two tiers. A test that is marked `slow` runs only on request."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -18,6 +19,17 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes long, or needs a program other than Python")
     programs.in_quick_tier = True  # for collection: no module may need a program to be imported
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs and the tests stay to the end, so the collector need never walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
