@@ -262,8 +262,9 @@ class Audit:
             return self.is_broken or self.saw_done
         if claim not in SUCCESSES:
             return claim not in ANSWERS or self.is_looping
-        fails_on = self.findings.fails_on
-        return self.is_broken or any(fails_on(code) for code, _ in self._guesses(claim))
+        if self.is_broken or not (fail_on := self._options.fail_on):
+            return self.is_broken
+        return any(code in fail_on for code, _ in self._guesses(claim))
 
     @property
     def has_content(self) -> bool:
@@ -318,7 +319,8 @@ class Audit:
     def _guesses(self, claim: Outcome) -> Iterator[tuple[str, str]]:
         """What only a finished answer can show."""
         tracker, findings = self.tracker, self.findings
-        if not tracker.calls_a_tool and any(text.has_markup for text in tracker.texts):
+        may_leak = tracker.request.offers_tools and not tracker.calls_a_tool
+        if may_leak and any(text.has_markup for text in tracker.texts):
             yield "leaked_tool_call", "the text has a tool call's markup, and no tool was called"
         if claim is Outcome.COMPLETED and findings.is_sound and not tracker.answered:
             yield "empty_answer", "the model finished without saying anything"
@@ -381,7 +383,7 @@ class Audit:
     def _judge_opening(self, name: bytes, data: bytes) -> Kind:
         """Until the body shows itself to be a reply. An error or a web page is in no form."""
         tracker, framing = self.tracker, self.body.framing
-        is_readable = any(type(framing) is type(readable) for readable in self._readable)
+        is_readable = type(framing) in map(type, self._readable)
         tracker.needs_names = is_readable and isinstance(framing, Sse)
         was_recognised = tracker.recognised
         kind = self._judge(name, data)
@@ -431,6 +433,8 @@ class Audit:
     def _judge_data(self, name: bytes, data: bytes) -> Kind:
         if name in _SPECIAL_NAMES:
             return self._judge_special(name, data)
+        if data == b"[DONE]":  # now, since the decoder's error would cost more than an event
+            return self._take_done()
         try:
             event = self._decode(data)
         except UNDECODABLE:

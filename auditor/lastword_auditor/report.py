@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -51,6 +52,7 @@ _PRECEDENCE = (
 )
 
 
+@lru_cache(1000)
 def worst(*outcomes: Outcome) -> Outcome:
     return min(outcomes, key=_PRECEDENCE.index)
 

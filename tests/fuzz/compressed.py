@@ -157,7 +157,7 @@ async def check_request(encoding, chunks, plain, copies):
     try:
         limits = settings()
         reading = reader.BodyReader(limits.max_request_bytes, limits.max_json_values, share, copies)
-        body = await reading.read(request, arriving(chunks))
+        body = await reading.read(request, partial(anext, arriving(chunks), None))
     except LimitError as error:
         assert error.status == 413
         if plain and len(sent) <= MOST_BYTES and error.limit != "compressed_parts":

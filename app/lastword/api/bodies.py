@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -58,7 +59,8 @@ class Posted:
 async def reading_json(request: Request, has_history: bool = True) -> AsyncIterator[Posted]:
     settings, share = config_of(request).settings, share_of(request)
     reader = HistoryReader(settings, share, COPIES, has_history)
-    read = await reader.read(request_of(request.scope), _pieces(request, settings.client_timeout))
+    next_piece = partial(_next_piece, request.stream(), settings.client_timeout)
+    read = await reader.read(request_of(request.scope), next_piece)
     is_large, most = share.is_long, settings.max_chat_fields
     with few_full_collections() if is_large else nullcontext():
         share.settle(mask := len(read.plain) * is_large)  # which a long text has while it is parsed
@@ -84,18 +86,13 @@ def few_full_collections() -> Iterator[None]:
         gc.set_threshold(young, middle, _usual.pop())
 
 
-async def _pieces(request: Request, patience: float) -> AsyncIterator[bytes]:
-    stream = aiter(request.stream())
-    while True:
-        try:
-            async with asyncio.timeout(patience):
-                piece = await anext(stream, None)
-        except TimeoutError:
-            words = "the request's body stopped for longer than client_timeout"
-            raise LimitError(408, "client_timeout", words, "client_timeout") from None
-        if piece is None:
-            return
-        yield piece
+async def _next_piece(stream: AsyncIterator[bytes], patience: float) -> bytes | None:
+    try:
+        async with asyncio.timeout(patience):
+            return await anext(stream, None)
+    except TimeoutError:
+        words = "the request's body stopped for longer than client_timeout"
+        raise LimitError(408, "client_timeout", words, "client_timeout") from None
 
 
 def _too_many_fields(most: int) -> LimitError:

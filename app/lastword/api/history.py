@@ -7,11 +7,12 @@ import asyncio
 import io
 import re
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterator
+from functools import partial
 
 from lastword.net.bodies.memory import Share
 from lastword.net.bodies.outline import Outline
-from lastword.net.bodies.reader import MAX_MEMBERS, Body, BodyReader
+from lastword.net.bodies.reader import MAX_MEMBERS, Body, BodyReader, ReadPiece
 from lastword.net.compression import CorruptBodyError, Inflater, UnknownEncodingError, slices
 from lastword.net.downstream import ClientRequest
 from lastword.net.errors import LimitError
@@ -90,15 +91,15 @@ class HistoryReader(BodyReader):
         self._most_sent = settings.max_chat_history_bytes
         self._may_abridge = has_history and self._limit > _BLOCK_BYTES  # or no image could fit
 
-    async def read(self, request: ClientRequest, pieces: AsyncIterable[bytes]) -> Body:
+    async def read(self, request: ClientRequest, read: ReadPiece) -> Body:
         length = request.header(b"content-length")
         if encoding := request.header(b"content-encoding"):
-            pieces = self._inflated(pieces, encoding)
+            read = partial(anext, self._inflated(read, encoding), None)
         elif not self._may_abridge or (length and int(length) <= self._limit):
-            return await super().read(request, pieces)
+            return await super().read(request, read)
         self._check_sent(int(length or 0))
         abridged, sent, taken = Abridged(), 0, 0
-        async for piece in pieces:
+        while (piece := await read()) is not None:
             self._check_sent(sent := sent + len(piece))
             abridged.feed(piece)
             if self._may_abridge:
@@ -120,11 +121,11 @@ class HistoryReader(BodyReader):
     async def _finished(self, outline: Outline) -> bytes:
         return b""  # it was made only to count the values
 
-    async def _inflated(self, pieces: AsyncIterable[bytes], coding: bytes) -> AsyncIterator[bytes]:
+    async def _inflated(self, read: ReadPiece, coding: bytes) -> AsyncIterator[bytes]:
         sent = 0
         try:
             inflater = Inflater(coding, MAX_MEMBERS)
-            async for packed in pieces:
+            while (packed := await read()) is not None:
                 sent += len(packed)
                 for piece in inflater.inflate(packed):
                     self._check_sent(max(sent, inflater.largest_output))

@@ -117,4 +117,4 @@ def _dollars(tokens: Tokens, rates: Rates) -> float:
         total += tokens.cache_read * (rates.cache_read - rates.input)
     if rates.reasoning is not None:
         total += tokens.reasoning * (rates.reasoning - rates.output)
-    return round(total / 1e6 + rates.request, 12)
+    return round(total * 1e6 + rates.request * 1e12) / 1e12

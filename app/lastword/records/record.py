@@ -104,8 +104,9 @@ class Record(RequestFacts, kw_only=True, dict=True):
         if self.attempts:
             last = self.attempts[-1]
             summary.kind, summary.request_id = last.kind, last.request_id
-            summary.first_content_seconds = _rounded(last.first_content_seconds)
-            summary.longest_gap_seconds = _rounded(last.longest_gap_seconds)
+            first, gap = last.first_content_seconds, last.longest_gap_seconds
+            summary.first_content_seconds = first and rounded(first)
+            summary.longest_gap_seconds = gap and rounded(gap)
             summary.left_in_silence = last.left_in_silence
             if last.report is not None:
                 _add_report(summary, last.report)
@@ -143,8 +144,10 @@ def _add_costs(summary: Stream) -> None:
             if attempt.cost_dollars is None:
                 summary.unpriced = True
             else:
-                summary.cost_dollars = round((summary.cost_dollars or 0) + attempt.cost_dollars, 12)
+                earlier = summary.cost_dollars or 0
+                summary.cost_dollars = round((earlier + attempt.cost_dollars) * 1e12) / 1e12
 
 
-def _rounded(seconds: float | None) -> float | None:
-    return None if seconds is None else round(seconds, 4)
+def rounded(seconds: float) -> float:
+    """To four places, for a tenth of what `round` costs with them."""
+    return round(seconds * 10_000) / 10_000

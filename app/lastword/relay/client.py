@@ -31,18 +31,16 @@ class Client:
                 yield piece
         self.watch()
 
-    async def pieces(self, timeouts: TimeoutQueue) -> AsyncIterator[bytes]:
-        """The request's body. The time that its reader takes is not held against the client."""
-        while True:
-            timeouts.begin(self._give_up)
-            try:
-                piece = await self.downstream.read()
-            finally:
-                timeouts.end(self._give_up)
-            if piece is None:
-                self.watch()
-                return
-            yield piece
+    async def read(self, timeouts: TimeoutQueue) -> bytes | None:
+        """A piece of the body. The time that its reader takes is not held against the client."""
+        timeouts.begin(self._give_up)
+        try:
+            piece = await self.downstream.read()
+        finally:
+            timeouts.end(self._give_up)
+        if piece is None:
+            self.watch()
+        return piece
 
     def watch(self) -> None:
         """From now on, notice at once if the client leaves. A write alone would be too late."""

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import AsyncIterator
+from functools import partial
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -188,7 +189,7 @@ class Intake:
         copies = settings.lend_key + bool(settings.fallbacks)  # each writes the body anew
         limits = self.config.settings
         reader = BodyReader(limits.max_request_bytes, limits.max_json_values, share, copies)
-        body = await reader.read(request, client.pieces(upstream.client_timeouts))
+        body = await reader.read(request, partial(client.read, upstream.client_timeouts))
         sent = self._headers_for(upstream)
         if body.sent or request.header(b"content-length"):
             sent.append((b"content-length", b"%d" % len(body.sent)))

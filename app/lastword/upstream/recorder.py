@@ -11,7 +11,7 @@ from lastword.records.captures.capture import Capture, End, Head, Terms
 from lastword.records.captures.recording import Evidence, secrets_in, shown_headers
 from lastword.records.labels import without_account
 from lastword.records.origin import Origin
-from lastword.records.record import AttemptRecord, Record, new_id
+from lastword.records.record import AttemptRecord, Record, new_id, rounded
 from lastword.upstream.attempt import Attempt
 from lastword_auditor.wire import (
     AttemptResult,
@@ -81,7 +81,7 @@ class Recorder:
             status=status,
             outcome=outcome if endpoint else None,
             error_type=error_type,
-            duration_seconds=round(time.monotonic() - self._started, 4),
+            duration_seconds=rounded(time.monotonic() - self._started),
             attempts=records,
             blame=blame,
             not_retried=attempts[-1].not_retried if attempts else None,
@@ -135,7 +135,7 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
         blame=result.blame,
         first_content_seconds=attempt.deadlines.first_content,
         longest_gap_seconds=attempt.deadlines.longest_gap if call.info.streamed else None,
-        duration_seconds=round(attempt.duration, 4),
+        duration_seconds=rounded(attempt.duration),
         left_in_silence=result.left_in_silence,
         tokens=tokens,
         estimated=is_estimate,
@@ -174,7 +174,7 @@ def _take_evidence(attempt: Attempt, stream: str, number: int, began: float) -> 
         left_out_bytes=recording.left_out,
     )
     end = End(
-        at=round(attempt.duration, 4),
+        at=rounded(attempt.duration),
         ending=result.ending,
         outcome=result.report.outcome,
         bad_encoding=tap.has_bad_encoding,

@@ -11,7 +11,7 @@ import msgspec
 from lastword_auditor.attempts.endings import CAPS, NOTHING_SENT, OWN_ENDINGS, Ending
 from lastword_auditor.attempts.waits import asked_wait
 from lastword_auditor.audit import Audit
-from lastword_auditor.dialects.provider_errors import ProviderError
+from lastword_auditor.dialects.provider_errors import NO_ERROR, ProviderError
 from lastword_auditor.report import ANSWERS, FinishCause, Outcome, Report
 
 
@@ -58,7 +58,6 @@ _BLAME = {
     ResultKind.BAD_REQUEST: Blame.CALLER,
 }
 _NOT_THE_CALLERS = (407, 408)  # our forward proxy wants credentials, or the upstream timed out
-_NO_ERROR = ProviderError()
 
 
 class AttemptResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,7 +68,7 @@ class AttemptResult(msgspec.Struct, frozen=True, kw_only=True):
     ending: Ending
     status: int | None  # None if no reply came
     report: Report | None  # None if there was nothing to audit
-    error: ProviderError = _NO_ERROR
+    error: ProviderError = NO_ERROR
     is_empty: bool = False  # the model finished without saying anything
     left_in_silence: bool = False  # the client gave up on a provider that had stalled
     details: str = ""  # of a connection or a signature that could not be made

@@ -12,7 +12,12 @@ from typing import Any, ClassVar, Generic, TypeVar
 import msgspec
 
 from lastword_auditor.answer_text import BATCH, AnswerText
-from lastword_auditor.dialects.provider_errors import ProviderError, read_error, vendor_error
+from lastword_auditor.dialects.provider_errors import (
+    NO_ERROR,
+    ProviderError,
+    read_error,
+    vendor_error,
+)
 from lastword_auditor.dialects.stop_reasons import look_up, means_none_yet
 from lastword_auditor.dialects.stream_errors import StreamError
 from lastword_auditor.findings import Findings
@@ -128,7 +133,7 @@ class Tracker(ABC, Generic[E]):
         self.receipt = False  # the reply only acknowledges a background job
         self.stop_reason: str | None = None
         self.terminal_event: str | None = None
-        self.error = ProviderError()
+        self.error = NO_ERROR
         self.model: str | None = None
         self._tokens: dict[str, int] = {}
         self._thought_size = 0

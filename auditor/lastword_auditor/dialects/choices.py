@@ -172,6 +172,8 @@ class ChoicesTracker(Tracker[E]):
                 self.finish_choice(choice, choice.reason, choice.once_said)
 
     def _outcome_of(self, choice: Choice, said: Outcome) -> Outcome:
+        if not (choice.faults or choice.refused or choice.calls_a_tool or said is Outcome.TOOL_USE):
+            return said
         findings = self.findings
         is_spoilt = not all(map(findings.tolerates, choice.faults))
         if choice.lacks_its_call:

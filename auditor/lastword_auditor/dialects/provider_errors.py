@@ -108,6 +108,9 @@ class ProviderError:
         return status in _RETRYABLE_4XX or (status >= 500 and status not in (501, 505))
 
 
+NO_ERROR = ProviderError()
+
+
 def read_error(error: Any) -> ProviderError:
     # Most specific first: OpenAI's `code` says more than its `type`.
     given = [name_of(dig(error, field)) for field in ("code", "status", "type")]

@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import AsyncIterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from lastword.net.downstream import ClientRequest
 from lastword.net.errors import LimitError
 from lastword_harness.support.long_work import run_work
 
+ReadPiece = Callable[[], Awaitable[bytes | None]]  # None after the last
 SMALL_BYTES = 256 << 10  # up to this, any JSON is parsed in a few milliseconds
 MAX_MEMBERS = 10_000  # of gzip, or frames of Zstandard. A compressor writes one, or one for 64 kB
 
@@ -37,10 +38,10 @@ class BodyReader:
         self._copies = copies
         self._windows = 0  # the inflater's own memory
 
-    async def read(self, request: ClientRequest, pieces: AsyncIterable[bytes]) -> Body:
+    async def read(self, request: ClientRequest, read: ReadPiece) -> Body:
         encoding = request.header(b"content-encoding")
         self._check_size(int(request.header(b"content-length") or 0))
-        sent = await self._gather(pieces, 1 if encoding else 1 + self._copies)
+        sent = await self._gather(read, 1 if encoding else 1 + self._copies)
         if encoding:
             body = await self._inflate(sent, encoding)
         else:
@@ -49,9 +50,9 @@ class BodyReader:
         self._share.settle(-self._windows)
         return body
 
-    async def _gather(self, pieces: AsyncIterable[bytes], times: int) -> bytes:
+    async def _gather(self, read: ReadPiece, times: int) -> bytes:
         whole = io.BytesIO()  # it gives its bytes away without a copy
-        async for piece in pieces:
+        while (piece := await read()) is not None:
             self._check_size(whole.tell() + len(piece))
             await self._share.take(len(piece) * times)
             whole.write(piece)

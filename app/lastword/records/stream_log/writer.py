@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +125,7 @@ class StreamLog(Sink):
 
 
 def _row(record: Record, is_other_model: bool) -> tuple[Any, ...]:
-    outcome = record.outcome
+    outcome, summary = record.outcome, record.summary
     return (
         record.id,
         record.upstream,
@@ -132,11 +133,11 @@ def _row(record: Record, is_other_model: bool) -> tuple[Any, ...]:
         without_nul(record.caller),
         outcome_of(record),
         without_nul(record.attempts[-1].request_id) if record.attempts else None,
-        outcome is not None and (outcome not in SUCCESSES or record.rescued),
+        outcome is not None and (outcome not in SUCCESSES or summary.rescued),
         record.json.decode(),
         record.trace_id,
-        record.summary.left_in_silence,
-        record.rescued,
+        summary.left_in_silence,
+        summary.rescued,
         record.silent_failures > 0,
         is_other_model,
     )
@@ -160,5 +161,5 @@ def _insert(
     mark = "?" if connection.dialect.name == "sqlite" else "%s"
     values = ", ".join([f"({', '.join([mark] * len(table.columns))})"] * len(rows))
     statement = f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES {values}"
-    flat = tuple(value for row in rows for value in row)
+    flat = tuple(chain.from_iterable(rows))
     return connection.exec_driver_sql(f"{statement} {on_conflict}", flat).rowcount

@@ -98,7 +98,7 @@ class Access:
 
 
 def _digest(token: bytes) -> bytes:
-    return hashlib.sha256(token).digest()
+    return hashlib.blake2s(token).digest()
 
 
 def _name_in(host: str) -> str:
