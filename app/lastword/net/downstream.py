@@ -1,14 +1,14 @@
 """The client's side of an exchange: its request up to the body, and its connection."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from lastword.net.headers import Headers
 
 
-@dataclass(slots=True, kw_only=True)
-class ClientRequest:
+class ClientRequest(Struct, kw_only=True):
     method: str = "GET"
     path: str = "/"  # percent-decoded
     raw_path: bytes = b"/"
@@ -16,7 +16,7 @@ class ClientRequest:
     headers: Headers
     http_version: str = "1.1"
     scheme: str = "http"
-    _last_values: dict[bytes, bytes] = field(init=False)
+    _last_values: dict[bytes, bytes] = {}
 
     def __post_init__(self) -> None:
         self._last_values = dict(self.headers)

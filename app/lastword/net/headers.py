@@ -1,7 +1,6 @@
 """Which headers cross the relay. Names are in lower case on both sides."""
 
 import re
-from collections.abc import Iterable
 from email.utils import formatdate
 from typing import TypeAlias
 
@@ -43,8 +42,8 @@ def can_cross(name: bytes) -> bool:
     return bool(to_upstream([(name, b"")]))
 
 
-def to_client(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    return _crossing([(name.lower(), value) for name, value in headers], _NOT_TO_CLIENT)
+def to_client(headers: Headers) -> Headers:
+    return _crossing(headers, _NOT_TO_CLIENT)
 
 
 def encode_fields(headers: Headers) -> bytes:

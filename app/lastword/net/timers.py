@@ -69,15 +69,15 @@ class TimeoutQueue:
         return give_up is not None
 
     def _look(self) -> None:
-        self._is_timing = False
-        while self._due:
-            give_up, due = next(iter(self._due.items()))
-            if (left := due - monotonic()) > 0:
-                self._is_timing = True
+        self._is_timing = True  # already, since a callback may begin again
+        try:
+            while self._due and next(iter(self._due.values())) <= monotonic():
+                self.expire_oldest()
+        finally:
+            self._is_timing = bool(self._due)
+            if self._due:
+                left = next(iter(self._due.values())) - monotonic()
                 asyncio.get_running_loop().call_later(left, self._look)
-                return
-            del self._due[give_up]
-            give_up()
 
 
 async def keep_alive(

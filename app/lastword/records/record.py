@@ -116,12 +116,12 @@ class Record(RequestFacts, kw_only=True, dict=True):
 
 def new_id(now: float) -> str:
     """It begins with the time, so that ids sort by age and the stream log needs no other order."""
-    return f"{first_id_at(now)}{random.getrandbits(40):010x}"
+    return first_id_at(now) + random.randbytes(5).hex()
 
 
 def first_id_at(moment: float) -> str:
     microseconds = int(moment // 1) * 10**6 + round(moment % 1 * 1e6)  # as `datetime` rounds
-    return f"{min(max(0, microseconds), 16**14 - 1):014x}"
+    return min(max(0, microseconds), 16**14 - 1).to_bytes(7).hex()
 
 
 def _add_report(summary: Stream, report: Report) -> None:

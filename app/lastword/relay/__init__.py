@@ -4,5 +4,5 @@
                                                  ▲ ▼
                                                delivery
 
-This is the hot path: one task and one timer for each reply.
+This is the hot path: one task for each reply.
 """

@@ -96,6 +96,7 @@ class Attempt:
         except TransportError:  # its words may quote the reply
             self._ending = Ending.CONNECTION_RESET
         finally:
+            self.call.upstream.deadline_checks.end(self._watch_deadlines)
             if self._timer is not None:
                 self._timer.cancel()
             if self.tap:
@@ -186,9 +187,10 @@ class Attempt:
         ending, due = self.deadlines.next()
         if (left := due - monotonic()) <= 0:
             self.stop(ending)
+        elif left >= (checks := self.call.upstream.deadline_checks).seconds:
+            checks.begin(self._watch_deadlines)
         else:
-            wait = min(left, self.call.upstream.timeouts.shortest)
-            self._timer = asyncio.get_running_loop().call_later(wait, self._watch_deadlines)
+            self._timer = asyncio.get_running_loop().call_later(left, self._watch_deadlines)
 
     def _conclude(self) -> AttemptResult:
         tap, now = self.tap, monotonic()

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Awaitable
-from dataclasses import dataclass
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from lastword.net.bodies.long_json import is_long
 from lastword.net.headers import Headers, find
@@ -23,8 +24,7 @@ from lastword_auditor.wire import (
 NOT_GENERATION = RequestInfo(model=None, streamed=False)
 
 
-@dataclass(slots=True, kw_only=True)
-class Call:
+class Call(Struct, kw_only=True):
     upstream: Upstream
     method: str
     path: bytes  # below the upstream's base path, as the client wrote it

@@ -49,6 +49,7 @@ class Upstream:
             trailing=settings.trailing_timeout,
             client=settings.client_timeout,
         )
+        self.deadline_checks = TimeoutQueue(self.timeouts.shortest)
         self.prices = Prices(name, settings)
         self.budget = RetryBudget(settings.retry_budget)
         self.breaker = Breaker(settings.skip_after, settings.skip_for)

@@ -28,7 +28,7 @@ async def test_each_chunk_is_delivered_before_the_next_is_sent(rig):
     headers = [("X-Id", "1 "), ("x-id", "2")]
     rig.up.script(Reply([first, b"one", second, b"two"], headers=headers))
     answer = await rig.send()
-    assert answer.headers[:2] == [(b"X-Id", b"1"), (b"x-id", b"2")]
+    assert answer.headers[:2] == [(b"x-id", b"1"), (b"x-id", b"2")]
     chunks = aiter(answer)
     first.set()
     assert await anext(chunks) == b"one"

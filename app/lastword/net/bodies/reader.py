@@ -4,7 +4,8 @@ import asyncio
 import io
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from lastword.net.bodies.fields import pruned
 from lastword.net.bodies.long_json import STEP_BYTES, is_long
@@ -20,8 +21,7 @@ SMALL_BYTES = 256 << 10  # up to this, any JSON is parsed in a few milliseconds
 MAX_MEMBERS = 10_000  # of gzip, or frames of Zstandard. A compressor writes one, or one for 64 kB
 
 
-@dataclass(slots=True)
-class Body:
+class Body(Struct):
     sent: bytes
     plain: bytes  # inflated. Empty if it can't be, or if it was compressed and nobody will copy it
     outline: bytes  # enough of `plain` to read its settings in

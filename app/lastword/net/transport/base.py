@@ -18,6 +18,7 @@ RequestBody: TypeAlias = bytes | AsyncIterable[bytes]  # only the first can be s
 
 # A target with no slash in front would become part of the host, in the form that a proxy gets.
 _METHOD_AND_TARGET = re.compile(rb"%b /[!-~\x80-\xff]*" % TOKEN)
+_FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class TransportError(Exception):
@@ -80,7 +81,7 @@ class IncomingReply(PushedBody, Protocol):
     """Its head has come. A break in its body is raised after all that came before it."""
 
     status: int
-    headers: Headers  # as they were spelt
+    headers: Headers  # with names in lower case
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         """In place of `push`, for a reader that waits between chunks."""
@@ -126,12 +127,7 @@ async def _in_one_piece(body: bytes) -> AsyncIterator[bytes]:
 
 def _declared_length(headers: Headers) -> int | None:
     """The body's length, or None if it is chunked."""
-    framing = [
-        (name.lower(), value.lower())
-        for name, value in headers
-        if name.lower() in (b"content-length", b"transfer-encoding")
-    ]
-    match framing:
+    match [(name.lower(), value.lower()) for name, value in headers if name.lower() in _FRAMING]:
         case []:
             return 0
         case [(b"transfer-encoding", b"chunked")]:

@@ -12,7 +12,6 @@ from typing import Any
 
 import httpx
 
-from lastword.net.headers import Headers
 from lastword.net.transport.base import (
     ConnectError,
     ConnectTimeoutError,
@@ -132,7 +131,7 @@ class _HttpxReply(PulledBody):
         if "transfer-encoding" in response.headers:  # chunks overrule a length
             response.headers.pop("content-length", None)
         self.status = response.status_code
-        self.headers: Headers = response.headers.raw
+        self.headers = [(name.lower(), value) for name, value in response.headers.raw]
         self._response = response
         self._give_back: Callable[[], Awaitable[None]] | None = give_back
 

@@ -10,6 +10,7 @@ from typing import Self
 
 import httptools
 
+from lastword.net.headers import find, without
 from lastword.net.transport.base import ProtocolError, ReadError, TransportError
 from lastword.net.transport.connection import UpstreamConnection
 
@@ -157,7 +158,7 @@ class ResponseReader:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:  # or it is a trailer
-            self.headers.append((name, value.rstrip(b" \t")))
+            self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
@@ -191,16 +192,12 @@ class ResponseReader:
             self._reusable = self._parser.should_keep_alive()
 
     def _read_framing(self) -> None:
-        names = [name.lower() for name, _ in self.headers]
-        if b"transfer-encoding" not in names:
+        if b"transfer-encoding" not in (names := dict(self.headers)):
             self._ends_at_close = b"content-length" not in names
-            return
-        fields = list(zip(names, self.headers, strict=True))
-        codings = [value.lower() for name, (_, value) in fields if name == b"transfer-encoding"]
-        if codings != [b"chunked"]:
+        elif find(self.headers, b"transfer-encoding").lower() != b"chunked":
             raise ValueError("a transfer encoding other than chunked")
-        # Chunks overrule a length, which must then not be passed on (RFC 9112, 6.3).
-        self.headers = [header for name, header in fields if name != b"content-length"]
+        elif b"content-length" in names:  # chunks overrule it (RFC 9112, 6.3)
+            self.headers = without(self.headers, b"content-length")
 
     def _reject(self, reason: BaseException) -> None:
         self._reusable = False

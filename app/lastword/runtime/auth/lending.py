@@ -5,11 +5,10 @@ A client's key goes only to the upstream that it named. Our tokens go nowhere.
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
-import msgspec
+from msgspec.structs import replace
 
 from lastword.net.bodies.fields import read_fields, write_fields
 from lastword.net.bodies.long_json import TooLongStringError, TooManyKeysError
@@ -152,7 +151,7 @@ def _redirected(call: Call, upstream: Upstream, model: str | None) -> Call:
         headers=sent,
         body=body,
         plain_body=body,
-        info=msgspec.structs.replace(call.info, model=model),
+        info=replace(call.info, model=model),
         on_server_key=True,  # or on none: either way, a refused key is not the client's
         is_client_signed=False,
     )
