@@ -60,7 +60,11 @@ def date_header() -> tuple[bytes, bytes]:
 
 def find(headers: Headers, wanted: bytes) -> bytes:
     """All of a header's values, or nothing."""
-    return b",".join([value for name, value in headers if name == wanted])
+    values = []
+    for name, value in headers:  # before Python 3.12, a comprehension would cost a call
+        if name == wanted:
+            values.append(value)
+    return b",".join(values)
 
 
 def without(headers: Headers, *names: bytes) -> Headers:

@@ -159,7 +159,7 @@ class Intake:
         """OpenAI's and Anthropic's SDKs say how long they will wait."""
         header = self.request.header
         said = header(b"x-stainless-read-timeout") or header(b"x-stainless-timeout")
-        return float(said) if _SECONDS.fullmatch(said) else math.inf
+        return float(said) if said and _SECONDS.fullmatch(said) else math.inf
 
     def _headers_for(self, upstream: Upstream) -> headers.Headers:
         crossing = headers.to_upstream(self.request.headers)

@@ -31,7 +31,7 @@ def route(
         name, path = DEFAULT_UPSTREAM, raw_path
     if name not in upstreams:
         raise HttpError(404, "unknown_upstream", _directions(name, upstreams, request, root))
-    if _PARENT_SEGMENT.search(unquote_to_bytes(path)):
+    if _PARENT_SEGMENT.search(unquote_to_bytes(path) if b"%" in path else path):
         raise HttpError(
             400, "invalid_path", "a '..' in the path would leave the upstream's base URL"
         )

@@ -14,6 +14,7 @@ from lastword.records.origin import Origin
 from lastword.records.record import AttemptRecord, Record, new_id, rounded
 from lastword.upstream.attempt import Attempt
 from lastword_auditor.wire import (
+    ANSWERS,
     AttemptResult,
     Blame,
     Ending,
@@ -101,6 +102,8 @@ def _blame(
     last: AttemptResult | None, outcome: Outcome | None, status: int | None, error_type: str | None
 ) -> Blame:
     """The last result's, but for what happened outside any attempt."""
+    if last and outcome in ANSWERS and error_type is None:
+        return last.blame
     if error_type in (Ending.SHUTDOWN, Ending.UNAUDITED_STREAM):
         return Blame.LASTWORD
     if last is None:

@@ -17,6 +17,7 @@ from lastword_auditor.requests import RequestInfo
 E = TypeVar("E")
 # With more content than this after a finish reason, `[DONE]` may be a gateway's end to a cut.
 MAX_SCRAP_EVENTS = 4
+_END_ALL_CHOICES = (Outcome.REFUSAL, Outcome.CANCELLED, Outcome.ERROR)
 ABOVE_CALL = (Kind.LAST_WORD, Kind.ERROR)  # no other kind, of a later choice, hides a call
 
 
@@ -193,7 +194,6 @@ class ChoicesTracker(Tracker[E]):
         reasons = {self._outcome_of(c, c.said): c.reason for c in self.choices.values() if c.said}
         ending = worst(*reasons)
         self.stop_reason = reasons[ending]
-        ends_them_all = ending in (Outcome.REFUSAL, Outcome.CANCELLED, Outcome.ERROR)
-        if ends_them_all or len(self.choices) >= self._awaited:
+        if len(self.choices) >= self._awaited or ending in _END_ALL_CHOICES:
             self.reach(LastWord.PROVISIONAL, ending)
             self.terminal_event = self.findings.event_type

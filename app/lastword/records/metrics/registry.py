@@ -24,6 +24,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write", "reasoning")
 _ANSWERS = tuple(outcome for outcome in Outcome if outcome in ANSWERS)
 _FAILURES = tuple(outcome for outcome in Outcome if outcome not in _ANSWERS)
+_WITH_ERROR_TYPE = (Outcome.ERROR, Outcome.TIMEOUT)
 _ENDINGS = (
     *((outcome, Blame.NOBODY) for outcome in _ANSWERS),
     *((outcome, Blame.PROVIDER) for outcome in _FAILURES),
@@ -224,7 +225,7 @@ class Metrics:
             self._silent_failures(upstream, model, outcome).inc(1)
         if attempt.left_in_silence:
             self._left_in_silence(upstream, model).inc(1)
-        if outcome in (Outcome.ERROR, Outcome.TIMEOUT):
+        if outcome in _WITH_ERROR_TYPE:
             self._errors(upstream, self._error_types.admit(attempt.error_type or "unknown")).inc(1)
         for diagnostic in report.diagnostics:
             self._diagnostics(upstream, diagnostic.code).inc(1)

@@ -64,11 +64,11 @@ class Tallier:
 
     def _model_of(self, record: Record, upstream: str, moment: int) -> str | None:
         """A name that only ever fails gets a row too, unless that may be a mistake in the name."""
-        model = self._known_model(upstream, record.model)
+        if (model := self._known_model(upstream, record.model)) != OTHER:
+            return without_nul(model)
         is_trouble = record.model and record.blame not in (Blame.NOBODY, Blame.CALLER)
-        if model == OTHER and is_trouble and self._failing.admits((upstream, record.model), moment):
-            return without_nul(record.model)
-        return without_nul(model)
+        is_admitted = is_trouble and self._failing.admits((upstream, record.model), moment)
+        return without_nul(record.model) if is_admitted else OTHER
 
 
 def outcome_of(record: Record) -> str | None:
@@ -96,5 +96,5 @@ def _share(record: Record) -> tuple[float, ...]:
         summary.cost_dollars or 0.0,
         sum([a.cost_dollars or 0.0 for a in summary.attempts if a.estimated], 0.0),
         sum([a.cost_dollars or 0.0 for a in summary.attempts[:-1]], 0.0),
-        record.blame is Blame.CALLER and record.outcome not in ANSWERS,
+        record.outcome not in ANSWERS and record.blame is Blame.CALLER,
     )

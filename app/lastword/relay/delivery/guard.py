@@ -46,6 +46,7 @@ from lastword_auditor.wire import (
 _AFTER_PADDING = {ClientHas.NOTHING: ClientHas.PADDING, ClientHas.HEAD: ClientHas.PADDED_HEAD}
 _AFTER_COMMIT = {ClientHas.NOTHING: ClientHas.HEAD, ClientHas.PADDING: ClientHas.PADDED_HEAD}
 _BEFORE_BODY = (ClientHas.HEAD, ClientHas.PADDED_HEAD)
+_ERROR_EVENT = Kind.ERROR  # quicker to look up
 
 
 class Guard(Delivery):
@@ -202,7 +203,7 @@ class Guard(Delivery):
 
     def _note_providers_words(self, events: list[Judged]) -> None:
         for kind, _, data in events:
-            if kind is Kind.ERROR and self._providers_words is None:
+            if kind is _ERROR_EVENT and self._providers_words is None:
                 self._providers_words = error_message(data)
 
     def _overflow(self, cap: Ending) -> Commit | Stop:
