@@ -33,15 +33,14 @@ class WholeEvents:
         """What may go to the client now."""
         audit, given = self._audit, self.given
         until = audit.body.decoder.settled
-        if (
-            len(events) == 1
-            and events[0][0] in OUTPUT
-            and until - given == len(chunk)
-            and not (self.waiting or audit.findings.faults)
-        ):
+        is_settled = until - given == len(chunk) and not (self.waiting or audit.findings.faults)
+        if is_settled and len(events) == 1 and events[0][0] in OUTPUT:
             self.given, self._tail, self.has_begun = until, chunk, True
             return chunk
         self.has_begun = self.has_begun or any(event[0] in OUTPUT for event in events)
+        if is_settled and chunk and not audit.in_doubt:
+            self.given, self._tail, self.doubted_from = until, chunk[-_TAIL_BYTES:], None
+            return chunk
         self.waiting += chunk
         self.given = until = max(given, self._sound_until(events))
         ready = bytes(memoryview(self.waiting)[: until - given])

@@ -1,5 +1,6 @@
 """The client's side of an exchange: its request up to the body, and its connection."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
@@ -16,14 +17,11 @@ class ClientRequest(Struct, kw_only=True):
     headers: Headers
     http_version: str = "1.1"
     scheme: str = "http"
-    _last_values: dict[bytes, bytes] = {}
+    # A header's last value, or nothing. A method would cost each of its many callers a frame.
+    header: Callable[[bytes], bytes] = bytes
 
     def __post_init__(self) -> None:
-        self._last_values = dict(self.headers)
-
-    def header(self, name: bytes) -> bytes:
-        """Its last value, or nothing."""
-        return self._last_values.get(name, b"")
+        self.header = defaultdict(bytes, self.headers).__getitem__
 
     def take_off(self, root: str) -> None:
         """For serving below a path such as /llm, which a proxy in front may have taken off already.

@@ -59,8 +59,10 @@ class Writer:
         return self._delivery.committed
 
     def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
-        has = self._delivery.client_has if self._attempts else ClientHas.NOTHING
-        self._held.release()
+        has = ClientHas.NOTHING
+        if self._attempts:
+            has = self._delivery.client_has
+            self._held.release()
         self._tell_client_of(call)
         if self._call is not self._asked and self._call is not call:
             self._call.drop_body()
@@ -157,7 +159,8 @@ class Writer:
         self._backlog, self._written_at = decision.body, monotonic()
         if not decision.body:
             self._end_backlog()
-        self._drop_request()
+        if not self._is_last_attempt:  # or it has gone already
+            self._drop_request()
 
     def _drop_request(self) -> None:
         self._asked.drop_body()
