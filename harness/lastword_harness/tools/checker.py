@@ -140,7 +140,8 @@ class _Pool:
             line = process.stdout.readline()
         if not line:
             _end(process)
-            raise CheckTimeoutError if process.returncode == 1 else CheckError("its process died")
+            overran = process.returncode == schemas.OVERRAN
+            raise CheckTimeoutError if overran else CheckError("its process died")
         self._idle.append(process)
         if isinstance(answer := json.loads(line), str):
             raise CheckError(answer)

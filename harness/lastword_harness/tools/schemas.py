@@ -5,6 +5,7 @@ So this file is also a program, which `checker` runs. It imports nothing of ours
 
 import faulthandler
 import json
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from referencing import Registry
 MAX_PROBLEMS = 5
 MAX_PROBLEM_LENGTH = 300
 MAX_PROCESS_BYTES = 400 << 20
+OVERRAN = 1 if sys.platform == "win32" else -signal.SIGALRM  # a return code
 
 
 def schema_problems(schema: Mapping[str, Any]) -> list[str]:
@@ -74,6 +76,17 @@ def _kind(schema: Mapping[str, Any]) -> type[Validator]:
     return jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
 
 
+def _end_after(seconds: float) -> None:
+    """With `OVERRAN`, whoever holds the GIL. 0 calls it off."""
+    if sys.platform != "win32":  # faulthandler can crash, as it reads a stack that is changing
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+    elif seconds:
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def _serve() -> None:
     """A line in and a line out. A check that overruns ends the process, even an orphaned one."""
     if sys.platform != "win32":
@@ -84,9 +97,9 @@ def _serve() -> None:
     print(flush=True)  # ready
     for line in sys.stdin.buffer:
         name, seconds, arguments = json.loads(line)
-        faulthandler.dump_traceback_later(seconds, exit=True)  # its thread needs no GIL
+        _end_after(seconds)
         found = answer(name, arguments)
-        faulthandler.cancel_dump_traceback_later()
+        _end_after(0)
         print(json.dumps(found), flush=True)
 
 
