@@ -9,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
-from types import NoneType
 from typing import Any, TypeVar, cast
 
 import sqlalchemy as sql
@@ -144,9 +143,6 @@ class Database:
 
 
 def _sqlite(url: sql.URL, durable: bool) -> sql.Engine:
-    # They do what sqlite3 would, but it first raises and drops an error for each such value.
-    sqlite3.register_adapter(bool, int)
-    sqlite3.register_adapter(NoneType, lambda _: None)
     engine = sql.create_engine(
         url,
         connect_args={"timeout": PATIENCE_SECONDS, "isolation_level": None},

@@ -1,6 +1,7 @@
 """Timers that cost less than `asyncio.timeout`, of which a request would need four."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from types import TracebackType
@@ -48,7 +49,7 @@ class TimeoutQueue:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._due: dict[Callable[[], None], float] = {}
+        self._due: OrderedDict[Callable[[], None], float] = OrderedDict()
         self._is_timing = False
 
     def begin(self, give_up: Callable[[], None]) -> None:
@@ -69,9 +70,9 @@ class TimeoutQueue:
         return give_up is not None
 
     def _look(self) -> None:
-        self._is_timing = True  # already, since a callback may begin again
+        now, self._is_timing = monotonic(), True  # what a callback begins waits for the next look
         try:
-            while self._due and next(iter(self._due.values())) <= monotonic():
+            while self._due and next(iter(self._due.values())) <= now:
                 self.expire_oldest()
         finally:
             self._is_timing = bool(self._due)

@@ -13,7 +13,7 @@ from lastword.drill.dialects.base import (
     named_frame,
     parse,
 )
-from lastword.drill.dialects.chat_requests import ChatTool, chat_example, tool_to_call
+from lastword.drill.dialects.openai import ChatTool, chat_example, tool_to_call
 from lastword.drill.faults import OUTCOMES, Fault
 
 FINISH_REASONS = {

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from lastword.drill.answers import Answer, OfferedTool
 from lastword.drill.dialects.base import CREATED_AT, DrillDialect, DrillRequest, Json, encode, parse
-from lastword.drill.dialects.chat_requests import ChatTool, chat_example, tool_to_call
+from lastword.drill.dialects.openai import ChatTool, chat_example, tool_to_call
 from lastword.drill.faults import OUTCOMES, Fault
 
 BROKEN_CALL = {"error": "error parsing tool call: unexpected end of JSON input"}

@@ -4,8 +4,7 @@ from msgspec import Struct
 
 from lastword.drill.answers import NOTHING, Answer, OfferedTool
 from lastword.drill.dialects.base import CREATED, DONE, DrillRequest, Json, parse
-from lastword.drill.dialects.chat_requests import ChatTool, chat_example, tool_to_call
-from lastword.drill.dialects.openai import DrillOpenAI
+from lastword.drill.dialects.openai import ChatTool, DrillOpenAI, chat_example, tool_to_call
 
 FINISH_REASONS = {"stop": "stop", "tool": "tool_calls", "length": "length", "refusal": "stop"}
 

@@ -60,7 +60,8 @@ class StreamLog(Sink):
 
     def write(self, batch: list[Record]) -> None:
         tallied = self._tallier.tally(batch)
-        rows = [_row(record, record.id in tallied.as_other) for record in batch]
+        flag = int if self.database.is_sqlite else bool  # sqlite3 is slow to take a bool
+        rows = [_row(record, record.id in tallied.as_other, flag) for record in batch]
         earlier = [
             (record.id, without_nul(attempt.request_id))
             for record in batch
@@ -124,7 +125,7 @@ class StreamLog(Sink):
             return None
 
 
-def _row(record: Record, is_other_model: bool) -> tuple[Any, ...]:
+def _row(record: Record, is_other_model: bool, flag: type[int]) -> tuple[Any, ...]:
     outcome, summary = record.outcome, record.summary
     return (
         record.id,
@@ -133,13 +134,11 @@ def _row(record: Record, is_other_model: bool) -> tuple[Any, ...]:
         without_nul(record.caller),
         outcome_of(record),
         without_nul(record.attempts[-1].request_id) if record.attempts else None,
-        outcome is not None and (outcome not in SUCCESSES or summary.rescued),
+        flag(outcome is not None and (outcome not in SUCCESSES or summary.rescued)),
         record.json.decode(),
         record.trace_id,
-        summary.left_in_silence,
-        summary.rescued,
-        record.silent_failures > 0,
-        is_other_model,
+        *map(flag, (summary.left_in_silence, summary.rescued, record.silent_failures > 0)),
+        flag(is_other_model),
     )
 
 
