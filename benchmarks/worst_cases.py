@@ -143,7 +143,7 @@ def _calls(arguments: str, count: int = 1) -> bytes:
 
 
 def _spaced(before: bytes, after: bytes) -> Case:
-    value = b'%b%b"%b"%b' % (before, b" \n" * (15 << 20), b"a" * (90 << 20), after)
+    value = b'%b%b"%b"%b' % (before, b" \n" * 3_500_000, b"a" * 112_000_000, after)
     return Case(_lists(0).replace(b"[]", value), path=f"/lender{CHAT}")
 
 

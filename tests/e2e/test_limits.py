@@ -196,6 +196,12 @@ def test_a_key_is_lent_for_a_bias_on_a_whole_vocabulary(provider, up, tokens, st
     assert len(up.requests) == (status == 200)
 
 
+def test_a_refused_body_is_freed_at_once(provider):
+    body = json.dumps({"model": "m", "models": ["x"], "image": "A" * (60 * MB)})
+    with capped(provider, LENDING, env={"OUR_KEY": "a-dummy-key"}) as service:
+        assert [post(service, body).status_code for _ in range(5)] == [403] * 5
+
+
 def test_a_wait_for_memory_ends_and_holds_up_no_small_request(tight, up):
     gate = threading.Event()
     up.script(Reply(ANSWER, head_gate=gate), GOOD)

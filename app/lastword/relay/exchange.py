@@ -36,7 +36,7 @@ class Exchange:
         self._driver = Driver(service.metrics, service.capture_budget, origin.span)
         self._interrupt = Interrupt()
         self._writer: Writer | None = None
-        self._error: HttpError | None = None
+        self._error_code: str | None = None  # not the error, whose frames hold the body and us
         self._was_left = False
 
     async def run(self) -> None:
@@ -84,7 +84,7 @@ class Exchange:
         await writer.finish(result, self._driver.is_stopped)
 
     async def _send_error(self, error: HttpError) -> None:
-        self._error = error
+        self._error_code = error.code
         self._share.release()
         if isinstance(error, LimitError):
             self._service.refusals.note(error.limit)
@@ -115,11 +115,8 @@ class Exchange:
 
     def _what_the_client_got(self) -> tuple[Outcome | None, str | None]:
         attempts, writer = self._driver.attempts, self._writer
-        if not attempts and self._error:
-            return (
-                Outcome.CANCELLED if self._client.has_stalled else Outcome.ERROR,
-                self._error.code,
-            )
+        if not attempts and (code := self._error_code):
+            return Outcome.CANCELLED if self._client.has_stalled else Outcome.ERROR, code
         if attempts and not (self._was_left and writer and writer.is_behind):
             return attempts[-1].result.outcome, attempts[-1].result.error_type
         if self._driver.is_stopped:

@@ -21,7 +21,7 @@ Parse: TypeAlias = Callable[[bytes], Any]
 
 STEP_BYTES = 128 << 10
 MAX_WIDE_CHARACTERS = 10_000_000  # of a string that is not ASCII: it is made in one step
-MAX_SPACE_BYTES = 32 << 20  # between values, where msgspec has a fifth of its speed in a string
+MAX_SPACE_BYTES = 8 << 20  # between values, where msgspec has a fifth of its speed in a string
 # Each level passes over all that is below it again. The bytes are a value's size times its depth.
 MAX_SPLIT_DEPTH, MAX_SPLIT_BYTES = 128, 2 << 30
 _CLOSERS = {b"{": b"}", b"[": b"]"}
