@@ -7,7 +7,6 @@ import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -48,11 +47,6 @@ def new_photos(count):
     return [PHOTO[:-32] + secrets.token_hex(16) for _ in range(count)]
 
 
-def measured(chat, file, name):
-    lines = Path(f"/proc/{chat.service.process.pid}/{file}").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(name))
-
-
 def calling(tool, *arguments):
     names = [tool] * len(arguments) if isinstance(tool, str) else tool
     calls = [
@@ -75,21 +69,21 @@ def test_deep_arguments_end_the_turn_and_the_session_goes_on(chat, up, depth):
 @pytest.mark.parametrize("photos", [[1] * 10 + [0] * 40, [16, 0, 0]], ids=["ten", "at once"])
 def test_a_photo_session_gives_its_memory_back(tmp_path, provider, up, photos):
     with capped(tmp_path, provider) as chat:
-        start, id = measured(chat, "status", "VmRSS"), unique()
+        start, id = chat.service.measured("status", "VmRSS"), unique()
         for count in photos:
             up.script(says("Yes."))
             up.requests.clear()
             assert ending(chat.turn(id, message="Look", images=new_photos(count))) == COMPLETED
-        eventually(lambda: measured(chat, "status", "VmRSS") - start < 100_000)
+        eventually(lambda: chat.service.measured("status", "VmRSS") - start < 100_000)
 
 
 def test_what_a_round_writes_is_linear_in_its_calls(chat, up):
     def written(count):
-        before = measured(chat, "io", "wchar")
+        before = chat.service.measured("io", "wchar")
         up.script(calling("whoami", *[f'{{"label": "{"x" * 500}"}}'] * count), says("Done."))
         seen = chat.turn(unique(), message="Go")
         assert (ending(seen), len(of(seen, "tool_result", "id"))) == (COMPLETED, count)
-        return measured(chat, "io", "wchar") - before
+        return chat.service.measured("io", "wchar") - before
 
     few, many = written(50), written(500)
     assert many < min(15 * few, 30 * MB)

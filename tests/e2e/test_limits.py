@@ -202,6 +202,25 @@ def test_a_refused_body_is_freed_at_once(provider):
         assert [post(service, body).status_code for _ in range(5)] == [403] * 5
 
 
+@pytest.mark.parametrize(
+    ("url", "proxy"),
+    [
+        pytest.param("{live}", "", id="a reset"),
+        pytest.param("http://127.0.0.1:{dead}", "", id="a refusal"),
+        pytest.param("http://localhost:{dead}", "", id="a refusal by name"),
+        pytest.param("{live}", "http://127.0.0.1:{dead}", id="a dead proxy"),
+        pytest.param("{live}", "https://127.0.0.1:{dead}", id="a dead TLS proxy"),
+    ],
+)
+def test_a_body_that_got_no_reply_is_freed_at_once(provider, up, url, proxy):
+    url, proxy = (text.format(live=provider.url, dead=free_port()) for text in (url, proxy))
+    up.script(lambda request: Reply(framing="raw", ending="rst"))
+    with Service(upstream=url, env={"HTTP_PROXY": proxy}) as service:
+        before = service.measured("status", "VmRSS")
+        assert [post(service, with_photo(40 * MB)).status_code for _ in range(3)] == [502] * 3
+        eventually(lambda: service.measured("status", "VmRSS") - before < 40_000)
+
+
 def test_a_wait_for_memory_ends_and_holds_up_no_small_request(tight, up):
     gate = threading.Event()
     up.script(Reply(ANSWER, head_gate=gate), GOOD)

@@ -51,6 +51,11 @@ class Service:
         self._env = os.environ | (env or {}) | (tls.issue(self.folder) if tls else {})
         self._verify = tls.client_context() if tls else True
 
+    def measured(self, file, name):
+        """One of the process's figures in /proc."""
+        lines = Path(f"/proc/{self.process.pid}/{file}").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(name))
+
     def __enter__(self):
         words, folder = ["serve", "--port", "0", *self._flags], self.folder
         self.process = forking.start(words, folder, self._env, folder / "out", folder / "err")

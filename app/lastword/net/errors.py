@@ -18,3 +18,13 @@ class LimitError(HttpError):
 
 def format_error(error: HttpError, stream_id: str) -> str:
     return f"Lastword: {error.message} (stream {stream_id})"
+
+
+def drop_tracebacks(error: BaseException | None) -> None:
+    """Of an error that has been handled, and of its causes.
+
+    Their frames often refer back to them, which would leave a request's body to the collector.
+    """
+    while error is not None and error.__traceback__ is not None:  # causes can form a ring
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

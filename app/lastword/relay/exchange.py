@@ -4,7 +4,7 @@ from functools import partial
 
 from lastword.net.bodies.memory import Share
 from lastword.net.downstream import ClientLeft, Downstream
-from lastword.net.errors import HttpError, LimitError
+from lastword.net.errors import HttpError, LimitError, drop_tracebacks
 from lastword.net.headers import find
 from lastword.net.timers import Interrupt
 from lastword.records.record import Record
@@ -36,7 +36,7 @@ class Exchange:
         self._driver = Driver(service.metrics, service.capture_budget, origin.span)
         self._interrupt = Interrupt()
         self._writer: Writer | None = None
-        self._error_code: str | None = None  # not the error, whose frames hold the body and us
+        self._error_code: str | None = None
         self._was_left = False
 
     async def run(self) -> None:
@@ -85,6 +85,7 @@ class Exchange:
 
     async def _send_error(self, error: HttpError) -> None:
         self._error_code = error.code
+        drop_tracebacks(error)
         self._share.release()
         if isinstance(error, LimitError):
             self._service.refusals.note(error.limit)

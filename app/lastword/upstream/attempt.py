@@ -7,6 +7,7 @@ from time import monotonic, time
 from lastword.net import headers
 from lastword.net.budget import MemoryBudget
 from lastword.net.compression import Inflater, UnknownEncodingError
+from lastword.net.errors import drop_tracebacks
 from lastword.net.timers import Interrupt
 from lastword.net.transport.base import (
     ConnectError,
@@ -87,14 +88,12 @@ class Attempt:
             pass  # `stop` has said why
         except ReceiverStopped as stopped:
             self._ending = stopped.ending
+            drop_tracebacks(stopped)
         except SigningError as error:
             self._ending, self._details = Ending.SIGNING_FAILED, str(error)
-        except ConnectTimeoutError:
-            self._ending = Ending.CONNECT_TIMEOUT
-        except ConnectError as error:
-            self._ending, self._details = Ending.CONNECT_ERROR, str(error)[:200]
-        except TransportError:  # its words may quote the reply
-            self._ending = Ending.CONNECTION_RESET
+        except TransportError as error:
+            self._ending, self._details = _ending_of(error)
+            drop_tracebacks(error)
         finally:
             self.call.upstream.deadline_checks.end(self._watch_deadlines)
             if self._timer is not None:
@@ -220,6 +219,14 @@ class Attempt:
         if self.deadlines.first_content is not None:  # and httpx, for one, gives up after 5 s
             threshold *= MID_ANSWER_SHARE
         return min(threshold, timed_out)
+
+
+def _ending_of(error: TransportError) -> tuple[Ending, str]:
+    if isinstance(error, ConnectTimeoutError):
+        return Ending.CONNECT_TIMEOUT, ""
+    if isinstance(error, ConnectError):
+        return Ending.CONNECT_ERROR, str(error)[:200]
+    return Ending.CONNECTION_RESET, ""  # its words may quote the reply
 
 
 def _begin_span(parent: Span, call: Call) -> Span:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import socket
 import sys
 import threading
@@ -196,6 +197,21 @@ async def test_only_a_harmless_request_is_sent_again(rig):
         with contextlib.nullcontext() if sent == 2 else pytest.raises(ProtocolError):
             await rig.fetch(method, body)
         assert len(rig.up.requests) == sent
+
+
+@over(OWN)
+async def test_a_request_that_was_sent_again_is_freed_without_the_collector(rig):
+    await rig.fetch()
+    rig.up.script(raw(b"", ending="reset"), Reply())
+    body = b"a" * 1000 + rig.up.url.encode()
+    holders = sys.getrefcount(body)
+    gc.disable()
+    try:
+        assert await rig.fetch("PUT", body) == (b"", None)
+        assert sys.getrefcount(body) == holders
+    finally:
+        gc.enable()
+    assert [request.connection for request in rig.up.requests] == [1, 1, 2]
 
 
 @over(OWN)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from lastword.net.errors import drop_tracebacks
 from lastword.net.transport.base import (
     InvalidRequestError,
     OutgoingRequest,
@@ -37,7 +38,7 @@ class SocketTransport:
             reply = ResponseReader(connection, request.method, self._pool.put)
             try:
                 return await self._exchange(connection, request, reply)
-            except (ReadError, ProtocolError):
+            except (ReadError, ProtocolError) as error:
                 if reply.has_begun:
                     raise
                 # The upstream closed it as idle just then, or took the request and failed.
@@ -46,6 +47,7 @@ class SocketTransport:
                     logger.warning(_LOST_WHILE_IDLE, self._route.host, age)
                 if not _is_repeatable(request, may_have_arrived):
                     raise
+                drop_tracebacks(error)
         connection = await self._route.dial(connect_timeout)
         reply = ResponseReader(connection, request.method, self._pool.put)
         return await self._exchange(connection, request, reply)
