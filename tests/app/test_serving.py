@@ -80,11 +80,25 @@ async def test_trailers_are_no_headers_of_this_request_or_the_next():
     assert seen == [[(b"transfer-encoding", b"chunked")], [(b"host", b"x")]]
 
 
-@pytest.mark.parametrize("apart", [False, True])
-async def test_the_body_of_an_upgrade_is_not_taken_for_a_request(apart):
-    head = post(*UPGRADE, b"Content-Length: %d" % len(GET), body=b"")
-    client = await exchange(asgi(echo), *([head, GET] if apart else [head + GET]))
-    assert (statuses(client.received), client.is_closed) == ([200], True)
+@pytest.mark.parametrize("step", [1, 1000])
+@pytest.mark.parametrize("is_chunked", [False, True])
+@pytest.mark.parametrize("then", [b"keep-alive", b"close"])
+async def test_the_body_of_an_upgrade_is_its_body(step, is_chunked, then):
+    bodies = []
+
+    async def handle(request, downstream):
+        body = b""
+        while (piece := await downstream.read()) is not None:
+            body += piece
+        bodies.append(body)
+        await reply(downstream)
+
+    framing = CHUNKED if is_chunked else b"Content-Length: %d" % len(GET)
+    body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(GET), GET) if is_chunked else GET
+    sent = post(*UPGRADE, b"Connection: " + then, framing, body=body) * 2 + GET
+    client = await exchange(handle, *(sent[n : n + step] for n in range(0, len(sent), step)))
+    assert bodies == ([GET] if then == b"close" else [GET, GET, b""])
+    assert statuses(client.received) == [200] * len(bodies)
 
 
 async def test_http_goes_on_after_an_upgrade_with_no_body():

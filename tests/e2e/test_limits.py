@@ -291,12 +291,6 @@ def test_a_huge_head_is_refused(service, headers, limit):
     eventually(lambda: limit in service.stderr)
 
 
-def test_an_upgrade_with_a_large_body_is_told_what_to_do(service):
-    headers = ["connection: upgrade", "upgrade: h2c"]
-    with wire(service, f"POST /openai{CHAT}", headers, with_photo(20_000)) as sock:
-        assert b"HTTP/1.1" in reply_on(sock).read()
-
-
 def test_a_large_ordinary_head_is_served_each_time(service):
     with httpx.Client(headers={"cookie": "a" * 100_000}) as client:
         assert [client.get(f"{service.url}/healthz").status_code for _ in range(3)] == [200] * 3

@@ -163,11 +163,15 @@ def test_a_websocket_gets_426(service, up):
     assert not up.requests
 
 
-def test_an_h2c_upgrade_never_loses_the_body_in_silence(service, up):
-    upgrade = ["connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AA"]
-    with wire(service, f"POST /openai{CHAT}", upgrade, b"{}") as sock, reply_on(sock) as reply:
-        assert reply.status == 400
-    assert not up.requests
+@pytest.mark.parametrize("path", [CHAT, "/v1/files"])
+def test_an_offer_of_h2c_is_ignored(service, up, path):
+    up.script(Reply(ANSWER))
+    offer = ["connection: Upgrade, HTTP2-Settings", "upgrade: h2c", "http2-settings: AA"]
+    body = json.dumps(question("m" * 500_000)).encode()
+    with wire(service, f"POST /openai{path}", offer, body) as sock, reply_on(sock) as reply:
+        assert (reply.status, reply.read()) == (200, b"".join(ANSWER))
+    (request,) = up.requests
+    assert request.body == body and not {"upgrade", "http2-settings"} & set(request.headers)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ Headers: TypeAlias = list[tuple[bytes, bytes]]
 
 STREAM_ID = b"x-lastword-stream-id"
 VIA = (b"via", b"1.1 lastword")
+FRAMING = (b"content-length", b"transfer-encoding")
 _OURS = b"x-lastword-"
 _HOP_BY_HOP = frozenset(
     {

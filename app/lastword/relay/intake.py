@@ -57,7 +57,9 @@ class Intake:
         self._is_browser = site.is_browser(request)
 
     def route(self) -> Upstream:
-        self._refuse_upgrade()
+        if b"websocket" in self.request.header(b"upgrade").lower():
+            # Codex falls back to HTTP on this status at once, and on any other after many tries.
+            raise HttpError(426, "upgrade_refused", "WebSockets are not relayed: use HTTP")
         self.upstream, self._path_below = route(
             self.config.upstreams, self.request, self.config.settings.root_path
         )
@@ -113,21 +115,6 @@ class Intake:
         header = self.request.header
         told = (d for d in DIALECTS.values() if d.telltale_header and header(d.telltale_header))
         return next(told, self.upstream and self.upstream.dialect) or DEFAULT_DIALECT
-
-    def _refuse_upgrade(self) -> None:
-        request = self.request
-        upgrade = headers.find(request.headers, b"upgrade").lower()
-        if not upgrade and request.method != "CONNECT":
-            return
-        if b"websocket" in upgrade:
-            # Codex falls back to HTTP on this status at once, and on any other after many tries.
-            raise HttpError(426, "upgrade_refused", "WebSockets are not relayed: use HTTP")
-        options = (v for name, v in request.headers if name in (b"connection", b"proxy-connection"))
-        is_asked = upgrade and b"upgrade" in b",".join(options).lower()
-        if (is_asked or request.method == "CONNECT") and request.has_body:
-            # The HTTP parser takes such a body for the new protocol's first bytes, and drops it.
-            message = "a request with a body can't ask for an upgrade: set the client to HTTP/1.1"
-            raise HttpError(400, "upgrade_refused", message)
 
     def _settle_endpoint(self, upstream: Upstream) -> None:
         """The upstream's own `paths` overrule the built-in ones."""

@@ -14,7 +14,7 @@ from uvicorn.server import ServerState
 
 from lastword.net.downstream import ClientRequest, Downstream
 from lastword.net.errors import LimitError
-from lastword.net.headers import Headers, date_header
+from lastword.net.headers import FRAMING, Headers, date_header, encode_fields
 from lastword.net.server.cycle import STATUS_LINES, Cycle
 from lastword.net.timers import TimeoutQueue
 
@@ -65,9 +65,8 @@ class HttpProtocol(asyncio.Protocol):
         self._shared: Shared = app_state[SHARED]
         self._connections = cast(set[object], server_state.connections)
         self._tasks = server_state.tasks
-        self._parser = httptools.HttpRequestParser(self)
-        # So that a request which says `Connection: close` is answered, whatever follows it.
-        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        self._parser = self._new_parser()
+        self._skips_body = False  # the parser does, after an offer to upgrade
         self._url = b""
         self._headers: Headers = []
         self._overhead = 0  # bytes since a head ended, or since the last that were body
@@ -136,6 +135,9 @@ class HttpProtocol(asyncio.Protocol):
         self._headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
+        if self._skips_body:  # it is the head from `_read_skipped_body`
+            self._url, self._headers, self._skips_body = b"", [], False
+            return
         if len(self._cycles) > MAX_PIPELINED_REQUESTS:
             raise _at_limit("pipelined_requests", 429, "too many requests are pipelined")
         parser, url = self._parser, httptools.parse_url(self._url)
@@ -153,10 +155,9 @@ class HttpProtocol(asyncio.Protocol):
         if self._awaits_head:
             self._awaits_head = False
             self._shared.awaited_heads.end(self._give_up)
-        # The parser skips an upgrade's body, and would take it for the next request.
-        self._is_deaf = parser.should_upgrade() and request.has_body
+        self._skips_body = parser.should_upgrade() and request.has_body
         may_go_on = parser.should_keep_alive() and request.http_version != "1.0"
-        self._arriving = Cycle(self, request, may_go_on and not self._is_deaf)
+        self._arriving = Cycle(self, request, may_go_on)
         self._cycles.append(self._arriving)
         if len(self._cycles) == 1:
             self._begin(self._arriving)
@@ -169,6 +170,8 @@ class HttpProtocol(asyncio.Protocol):
             self._shared.awaited_heads.begin(self._give_up)
 
     def on_message_complete(self) -> None:
+        if self._skips_body:
+            return
         assert self._arriving is not None
         self._arriving.feed_end()
         self._arriving = None
@@ -209,10 +212,27 @@ class HttpProtocol(asyncio.Protocol):
                 self._parser.feed_data(piece)
             except httptools.HttpParserUpgrade as upgrade:  # none is granted, so HTTP goes on
                 taken = upgrade.args[0]
+                if self._skips_body:
+                    self._read_skipped_body()
             if self._overhead >= limit:
                 words = f"the request's head is larger than max_header_bytes ({limit} bytes)"
                 raise _at_limit("max_header_bytes", 431, words)
             data = data[taken:]
+
+    def _new_parser(self) -> httptools.HttpRequestParser:
+        parser = httptools.HttpRequestParser(self)
+        # So that a request which says `Connection: close` is answered, whatever follows it.
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return parser
+
+    def _read_skipped_body(self) -> None:
+        """A new parser is given a head with the same framing and no offer, and reads on."""
+        assert self._arriving is not None
+        framing = [pair for pair in self._arriving.request.headers if pair[0] in FRAMING]
+        if not self._arriving.keeps_alive:
+            framing.append((b"connection", b"close"))
+        self._parser = self._new_parser()
+        self._parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n" % encode_fields(framing))
 
     def _begin(self, cycle: Cycle) -> None:
         # With a context of its own, or a pipelined request would get that of the one before.

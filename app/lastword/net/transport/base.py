@@ -12,13 +12,12 @@ import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import Protocol, TypeAlias
 
-from lastword.net.headers import TOKEN, Headers, encode_fields
+from lastword.net.headers import FRAMING, TOKEN, Headers, encode_fields
 
 RequestBody: TypeAlias = bytes | AsyncIterable[bytes]  # only the first can be sent twice
 
 # A target with no slash in front would become part of the host, in the form that a proxy gets.
 _METHOD_AND_TARGET = re.compile(rb"%b /[!-~\x80-\xff]*" % TOKEN)
-_FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class TransportError(Exception):
@@ -127,7 +126,7 @@ async def _in_one_piece(body: bytes) -> AsyncIterator[bytes]:
 
 def _declared_length(headers: Headers) -> int | None:
     """The body's length, or None if it is chunked."""
-    match [(name.lower(), value.lower()) for name, value in headers if name.lower() in _FRAMING]:
+    match [(name.lower(), value.lower()) for name, value in headers if name.lower() in FRAMING]:
         case []:
             return 0
         case [(b"transfer-encoding", b"chunked")]:
