@@ -2,7 +2,6 @@
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable
 from itertools import accumulate, pairwise
 from time import monotonic
 from typing import NamedTuple
@@ -11,10 +10,10 @@ from urllib.parse import unquote_to_bytes
 from lastword.net.budget import MemoryBudget
 from lastword.net.headers import Headers
 from lastword.records.captures.capture import Capture
+from lastword.records.captures.secrets import Secrets
 
 MAX_RECORDING_BYTES = 256 << 20  # of all the replies under way in one process
 CHUNK_BYTES = 150  # what keeping a chunk takes, beside its data
-SHORTEST_SECRET = 12  # a shorter word is a stand-in, and may as well be in the answer
 _SECRET_NAME = re.compile(rb"auth|key|token(?!s)|secret|cookie|signature|credential", re.IGNORECASE)
 
 
@@ -54,38 +53,34 @@ class Recording:
 class Evidence(NamedTuple):
     size: int
     capture: Capture  # as it came
-    secrets: Collection[bytes]
+    secrets: Secrets
 
     def masked(self) -> Capture:
-        """The chunks keep their lengths. A secret may stand across two of them."""
         head, chunks, end = self.capture.head, self.capture.chunks, self.capture.end
-        body = _masked(b"".join(data for _, data in chunks), self.secrets)
-        spans = pairwise(accumulate((len(data) for _, data in chunks), initial=0))
-        timed = zip(chunks, spans, strict=True)
-        return Capture(head, [(at, body[start:stop]) for (at, _), (start, stop) in timed], end)
+        pieces = _masked([data for _, data in chunks], self.secrets)
+        return Capture(head, list(zip([at for at, _ in chunks], pieces, strict=True)), end)
 
 
-def secrets_in(headers: Headers, query: bytes) -> set[bytes]:
+def secrets_in(headers: Headers, query: bytes) -> Secrets:
     """Of a request. A provider's error may quote one."""
     parameters = (pair.partition(b"=")[::2] for pair in query.split(b"&"))
     values = (value for name, value in (*headers, *parameters) if _SECRET_NAME.search(name))
     words = (word for value in values for word in re.split(rb"[\s;,=]+", value))
     # AWS's signature lists the headers that it covers, and its events have a `content-type` too.
     public = {name.lower() for name, _ in headers}
-    forms = (form for word in words for form in (word, unquote_to_bytes(word)))
-    return {form for form in forms if len(form) >= SHORTEST_SECRET} - public
+    return Secrets({form for word in words for form in (word, unquote_to_bytes(word))} - public)
 
 
-def shown_headers(headers: Headers, secrets: Iterable[bytes]) -> list[tuple[str, str]]:
+def shown_headers(headers: Headers, secrets: Secrets) -> list[tuple[str, str]]:
+    shown = [(name, value) for name, value in headers if not _SECRET_NAME.search(name)]
+    values = _masked([value for _, value in shown], secrets)
     return [
-        (name.decode("latin-1"), _masked(value, secrets).decode("latin-1"))
-        for name, value in headers
-        if not _SECRET_NAME.search(name)
+        (name.decode("latin-1"), value.decode("latin-1"))
+        for (name, _), value in zip(shown, values, strict=True)
     ]
 
 
-def _masked(data: bytes, secrets: Iterable[bytes]) -> bytes:
-    for secret in sorted(secrets, key=len, reverse=True):  # one may begin with another
-        for form in (secret, secret.replace(b"/", rb"\/")):  # as some write it in JSON
-            data = data.replace(form, b"*" * len(form))
-    return data
+def _masked(pieces: list[bytes], secrets: Secrets) -> list[bytes]:
+    """They keep their lengths. A secret may stand across two of them."""
+    whole = secrets.mask(b"".join(pieces))
+    return [whole[start:stop] for start, stop in pairwise(accumulate(map(len, pieces), initial=0))]
