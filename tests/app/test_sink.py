@@ -10,6 +10,7 @@ from lastword.runtime.shutdown import run_together
 
 
 class Faulty(Sink):
+    name = "faulty"
     batch_seconds = 0
 
     def __init__(self, failing):

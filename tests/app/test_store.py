@@ -21,6 +21,7 @@ from lastword.chat.store.leases import (
     SessionChangedError,
     TooManyTurnsError,
 )
+from lastword.chat.store.references import PIECE_BYTES
 from lastword.chat.store.rows import Change, Numbered
 from lastword.chat.store.sessions import Sessions
 from lastword.cli import preflight
@@ -259,3 +260,56 @@ async def test_a_sweep_takes_only_what_is_old_and_at_rest(database, sessions, le
         "recent",
         "running",
     ]
+
+
+async def store_old_photos(database, count):
+    """Sessions at rest, each with 3 MiB in a file."""
+    leases = Leases(database, 600)
+    piece = {"id": "f", "media_type": "image/png", "size": 3 << 20, "data": bytes(PIECE_BYTES)}
+    for number in range(count):
+        await leases.write(lease := await leases.begin(claim(f"old{number}"), None), OPENING)
+        await leases.write(lease, ENDING)
+        for n in range(4):
+            execute(database, tables.files.insert().values(session=lease.key, piece=n, **piece))
+    execute(database, tables.sessions.update().values(updated_at=1))
+
+
+@pytest.mark.parametrize("how", ["sweep", "delete"])
+async def test_turns_go_on_while_sessions_are_deleted_and_find_none_half_gone(
+    database, sessions, leases, how
+):
+    await store_old_photos(database, 2)
+    stale, seen = await sessions.load("ann", "old0"), set()
+    lease = await leases.begin(claim(), None)
+    deleting = asyncio.create_task(
+        sessions.sweep(3600) if how == "sweep" else sessions.delete("ann", "old0")
+    )
+    count = sql.select(sql.func.count()).select_from(tables.files)
+    while not deleting.done():
+        await leases.write(lease, OPENING)
+        seen.add(pieces := await database.read(lambda connection: connection.scalar(count)))
+        if pieces < 8:
+            assert await sessions.load("ann", "old0") is None
+            with pytest.raises(SessionChangedError):
+                await leases.begin(claim("old0"), stale)
+    await deleting
+    assert any(pieces % 4 for pieces in seen)  # it wrote in the middle of one session's photo
+    left = len(rows(database, tables.sessions)), len(rows(database, tables.files))
+    assert left == ((1, 0) if how == "sweep" else (2, 4))
+
+
+async def test_a_deletion_that_was_cut_short_is_finished_by_any_sweep(database, sessions):
+    await store_old_photos(database, 1)
+    deleting = asyncio.create_task(sessions.delete("ann", "old0"))
+    while await sessions.load("ann", "old0"):
+        pass
+    deleting.cancel()
+    await Sessions(database, print).sweep(None)
+    assert rows(database, tables.sessions) == rows(database, tables.files) == []
+
+
+def test_the_write_ahead_log_shrinks_after_a_large_write(tmp_path):
+    with closing(Database(f"sqlite:///{tmp_path}/a.db", "sessions")) as database:
+        execute(database, sql.text("CREATE TABLE large AS SELECT zeroblob(12000000) AS data"))
+        execute(database, sql.text("INSERT INTO large VALUES (1)"))
+        assert (tmp_path / "a.db-wal").stat().st_size <= 4 << 20

@@ -19,6 +19,7 @@ from jsonschema import validate
 
 from benchmarks.stream_log import report
 from lastword.cli import preflight
+from lastword.database import deletion
 from lastword.records import sink
 from lastword.records.metrics.registry import Metrics
 from lastword.records.record import AttemptRecord, Record, first_id_at, new_id
@@ -201,7 +202,7 @@ def test_old_records_go_with_all_that_is_theirs(url):
 
 
 def test_only_the_latest_are_kept_however_many_must_go(url, monkeypatch):
-    monkeypatch.setattr(stream_log, "PRUNE_ROWS", 7)
+    monkeypatch.setattr(deletion, "STEP_BYTES", 1 << 15)
     records = [record(age) for age in range(100)]
     with closing(Log(url, max_stream_records=10)) as log:
         log.take(*records)
@@ -261,7 +262,7 @@ def test_a_full_or_read_only_file_drops_and_recovers(tmp_path, pragma, caplog):
         sql.event.listen(engine, "checkout", checkout := lambda c, entry, _: spoil(c, entry))
         log.take(*(record() for _ in range(200)))
         assert log.dropped > 190
-        assert caplog.text.count("the stream log can't be written") == 1
+        assert caplog.text.count("the sink streams dropped") == 1
         sql.event.remove(engine, "checkout", checkout)
         engine.dispose()
         log.take(record())

@@ -3,8 +3,10 @@
 import http.client
 import itertools
 import json
+import re
 import signal
-from contextlib import ExitStack, contextmanager
+import sqlite3
+from contextlib import ExitStack, closing, contextmanager
 from threading import Event
 
 import httpx
@@ -140,3 +142,18 @@ def test_whatever_a_request_is_waiting_for(up):
             ("hold", "completed", None),
             ("guard", "error", "shutdown"),
         }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_records_that_could_not_be_written_by_the_exit_are_counted_aloud(up, send, workers):
+    up.script(Reply([WHOLE]))
+    with serving(up, "", workers) as (service, keep):
+        locker = keep(closing(sqlite3.connect(service.folder / "lastword-streams.db")))
+        locker.execute("BEGIN IMMEDIATE")
+        for _ in range(5):
+            send("POST", f"{service.url}/guard{CHAT}", json=question())
+        service.process.terminate()
+        assert len(last_records(service)) == 5
+        counts = re.findall(r"the sink streams dropped (\d+)", service.stderr)
+        assert sum(map(int, counts)) == 5

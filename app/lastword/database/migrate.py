@@ -12,7 +12,8 @@ _ADVISORY_LOCK = int.from_bytes(b"lastword")
 _ALEMBIC_IS_GLOBAL = threading.Lock()
 
 
-def migrate(connection: sql.Connection, history: str, patience: float) -> None:
+def migrate(connection: sql.Connection, history: str, patience: float) -> bool:
+    """Whether the database was empty."""
     if connection.dialect.name == "postgresql":
         _wait_for_others(connection, patience)
     table, known, found = f"lastword_{history}_version", revisions(history), None
@@ -25,6 +26,7 @@ def migrate(connection: sql.Connection, history: str, patience: float) -> None:
         )
     if found != known[-1]:
         _upgrade(connection, history, table)
+    return found is None
 
 
 def revisions(history: str) -> list[str]:

@@ -12,10 +12,12 @@ ATOMIC_WRITE_BYTES = 4096
 
 
 class ReplyLog(Sink):
+    name = "log"
     batch_seconds = 0.05
 
     def __init__(self, descriptor: int, on_drop: Callable[[int], None]) -> None:
         self._descriptor = descriptor
+        self._is_mid_line = False  # a full disk took only part of the last one
         super().__init__(on_drop)
 
     def write(self, batch: list[Record]) -> None:
@@ -29,11 +31,15 @@ class ReplyLog(Sink):
         self._write(lines)
 
     def _write(self, lines: bytes) -> None:
+        count, lines = lines.count(b"\n"), b"\n" * self._is_mid_line + lines
         while lines:
             try:
-                lines = lines[os.write(self._descriptor, lines) :]
+                written = os.write(self._descriptor, lines)
             except BlockingIOError:  # whoever shares the pipe has made it non-blocking
                 time.sleep(self.batch_seconds)
-            except OSError:
-                self._on_drop(lines.count(b"\n"))
+            except OSError as error:
+                self.drop(min(count, lines.count(b"\n")), f"standard output: {error.strerror}")
                 return
+            else:
+                self._is_mid_line = not lines.endswith(b"\n", 0, written)
+                lines = lines[written:]

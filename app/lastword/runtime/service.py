@@ -82,6 +82,10 @@ class Service:
         await self.config.aclose()
         closers = [sink.close for sink in self._sinks if sink is not self.stream_log]
         run_together([*closers, self._close_stream_log], SINKS_SECONDS)
+        for sink in filter(None, (*self._sinks, self.capture_log)):
+            sink.give_up()
+        for handler in logging.getLogger().handlers:  # a worker ends by its signal, with no flush
+            handler.flush()
 
     def _close_stream_log(self) -> None:
         for sink in filter(None, (self.capture_log, self.stream_log)):  # it closes their database

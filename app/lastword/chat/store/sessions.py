@@ -13,9 +13,13 @@ from lastword.chat.store.references import with_data_inside
 from lastword.chat.store.rows import Stored, close_interrupted, first_id, move_files, read_session
 from lastword.chat.store.tables import sessions
 from lastword.database.connection import Database
+from lastword.database.deletion import delete_some
 
 RESUME_SECONDS = 600  # for which a turn's events outlast it
-SWEEP_ROWS = 500  # in one transaction
+SWEEP_ROWS = 50  # in one transaction
+# The owner of sessions that are gone for everyone, while their rows are deleted bit by bit.
+_NOBODY = "deleted"
+_PARTS = [table for table in tables.metadata.tables.values() if table.foreign_keys]
 logger = logging.getLogger(__name__)
 
 
@@ -112,11 +116,12 @@ class Sessions:
         return await self.database.read(read)
 
     async def delete(self, owner: str, id: str) -> bool:
-        statement = sessions.delete().where(sessions.c.owner == owner, sessions.c.id == id)
-        deleted = await self.database.write(lambda c: c.execute(statement).rowcount)
-        self._has_deleted |= deleted > 0
+        named = _disown().where(sessions.c.owner == owner, sessions.c.id == id)
+        key = await self.database.write(lambda c: c.scalar(named.returning(sessions.c.key)))
+        if key is not None:
+            await self._purge(sessions.c.key == key)
         await self._erase()
-        return deleted > 0
+        return key is not None
 
     async def close_lapsed(self, key: str | None = None) -> None:
         which = sql.true() if key is None else sessions.c.key == key
@@ -141,10 +146,23 @@ class Sessions:
     async def sweep(self, retention: float | None) -> None:
         """Any replica may do this at any time."""
         await self.close_lapsed()
-        await self.database.write(self._forget_what_turns_needed)
+        await self._purge(sessions.c.owner == _NOBODY)  # a deletion may have been cut short
+        await self._forget_what_turns_needed()
         while retention and await self.database.write(lambda c: self._expire(c, retention)):
-            self._has_deleted = True
+            await self._purge(sessions.c.owner == _NOBODY)
         await self._erase()
+
+    async def _purge(self, which: sql.ColumnElement[bool]) -> None:
+        keys = sql.select(sessions.c.key).where(which)
+        if await self.database.read(lambda connection: connection.scalar(keys.limit(1))):
+            for part in _PARTS:
+                await self._delete(part, part.c.session.in_(keys))
+            await self._delete(sessions, which)
+            self._has_deleted = True
+
+    async def _delete(self, table: sql.Table, which: sql.ColumnElement[bool]) -> None:
+        while await self.database.aside(partial(delete_some, self.database, table, which)):
+            pass
 
     async def _erase(self) -> None:
         """If a reader is in the way, the next sweep does it."""
@@ -153,29 +171,36 @@ class Sessions:
             if not await self.database.empty_log():
                 self._has_deleted = True
 
-    def _forget_what_turns_needed(self, connection: sql.Connection) -> None:
-        now, events = self.database.now(connection), tables.events
+    async def _forget_what_turns_needed(self) -> None:
+        now, events = await self.database.read(self.database.now), tables.events
         resumable = sql.exists().where(
             sessions.c.key == events.c.session,
             sessions.c.lease_until.is_not(None) | (sessions.c.updated_at > now - RESUME_SECONDS),
         )
-        connection.execute(events.delete().where(~resumable))
-        connection.execute(tables.listeners.delete().where(tables.listeners.c.until < now - 60))
+        await self._delete(events, ~resumable)
+        await self._delete(tables.listeners, tables.listeners.c.until < now - 60)
         starts = tables.turn_starts
         last_alive = sql.func.coalesce(starts.c.lease_until, starts.c.at)
-        connection.execute(starts.delete().where(last_alive < now - 60))
+        await self._delete(starts, last_alive < now - 60)
 
     def _expire(self, connection: sql.Connection, retention: float) -> int:
         old = sql.and_(
             sessions.c.updated_at < self.database.now(connection) - retention,
+            sessions.c.owner != _NOBODY,
             sessions.c.lease_until.is_(None),
             sessions.c.asker.is_(None),  # an approver has yet to decide its call
         )
         some = sql.select(sessions.c.key).where(old).limit(SWEEP_ROWS)
-        deleted = sessions.delete().where(sessions.c.key.in_(some), old)
+        deleted = _disown().where(sessions.c.key.in_(some), old)
         waited = connection.scalars(deleted.returning(sessions.c.pending.is_not(None))).all()
         if any(waited):
             logger.warning(
                 "%d old sessions were deleted as they waited for their user", sum(waited)
             )
         return len(waited)
+
+
+def _disown() -> sql.Update:
+    """No owner, turn or approver finds such a session, and its id is free again."""
+    idle = {"turn": "", "lease_until": None, "asker": None}
+    return sessions.update().values(owner=_NOBODY, id=sessions.c.key, **idle)

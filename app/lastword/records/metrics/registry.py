@@ -298,6 +298,7 @@ def _flag(value: bool) -> str:
 class CostMeter(Sink):
     """Counts tokens and dollars. It is a sink, so that the event loop never waits for a price."""
 
+    name = "cost"
     batch_seconds = 0.25
 
     def __init__(self, metrics: Metrics) -> None:

@@ -9,6 +9,7 @@ import sqlalchemy as sql
 
 from lastword.database import DatabaseError
 from lastword.database.connection import Database
+from lastword.database.deletion import delete_some
 from lastword.records.captures.recording import Evidence
 from lastword.records.record import Record, first_id_at
 from lastword.records.sink import Sink
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class CaptureLog(Sink):
+    name = "captures"
     batch_seconds = 0.1
     chore_seconds = 60
 
@@ -36,7 +38,7 @@ class CaptureLog(Sink):
 
     def add(self, record: Record) -> None:
         if self._taken_bytes - self._settled_bytes > MAX_WAITING_BYTES:
-            self._on_drop(len(record.evidence))
+            self.drop(len(record.evidence), f"{MAX_WAITING_BYTES >> 20} MiB were waiting")
             return
         taken = self.taken
         super().add(record)
@@ -46,42 +48,36 @@ class CaptureLog(Sink):
         try:
             for evidence in (evidence for record in batch for evidence in record.evidence):
                 self._write(evidence)
+            self._prune()
         finally:
             self._settled_bytes += sum(map(_size, batch))
 
     def do_chores(self) -> None:
         if time.monotonic() >= self._prune_at:
-            self._prune_at = time.monotonic() + self.chore_seconds
-            self._try(self._prune)
+            self._prune()
 
     def _write(self, evidence: Evidence) -> None:
         head, packer = evidence.capture.head, zlib.compressobj(1)
         body = b"".join([*map(packer.compress, evidence.masked().lines()), packer.flush()])
-
-        def insert(connection: sql.Connection) -> None:
-            row = {"stream": head.stream, "attempt": head.attempt, "body": body}
-            connection.execute(captures.insert(), row)
-            self._prune(connection)
-
-        if not self._try(insert):
-            self._on_drop(1)
-
-    def _prune(self, connection: sql.Connection) -> None:
-        settings, c = self._settings(), captures.c
-        cutoff = first_id_at(time.time() - settings.capture_retention_days * DAY)
-        connection.execute(captures.delete().where(c.stream <= cutoff))
-        newest = sql.select(c.stream, c.attempt).order_by(c.stream.desc(), c.attempt.desc())
-        if last := connection.execute(newest.offset(settings.max_captures).limit(1)).first():
-            older = sql.tuple_(c.stream, c.attempt) <= tuple(last)
-            connection.execute(captures.delete().where(older))
-
-    def _try(self, work: Callable[[sql.Connection], None]) -> bool:
+        row = {"stream": head.stream, "attempt": head.attempt, "body": body}
         try:
-            self.database.transact(work, True)
+            self.database.transact(lambda c: c.execute(captures.insert(), row), writes=True)
         except DatabaseError as error:
-            logger.info("captures can't be written: %s", error)  # the stream log warns of that
-            return False
-        return True
+            self.drop(1, str(error))
+
+    def _prune(self) -> None:
+        self._prune_at = time.monotonic() + self.chore_seconds
+        settings, c = self._settings(), captures.c
+        old = c.stream <= first_id_at(time.time() - settings.capture_retention_days * DAY)
+        newest = sql.select(c.stream, c.attempt).order_by(c.stream.desc(), c.attempt.desc())
+        beyond = newest.offset(settings.max_captures).limit(1)
+        try:
+            if last := self.database.transact(lambda c: c.execute(beyond).first(), writes=False):
+                old |= sql.tuple_(c.stream, c.attempt) <= tuple(last)
+            while not self._is_closing and delete_some(self.database, captures, old):
+                pass
+        except DatabaseError as error:
+            logger.info("old captures could not be deleted: %s", error)  # the stream log warns
 
 
 def captured_attempts(connection: sql.Connection, stream: str) -> list[int]:
@@ -106,4 +102,4 @@ def unpacked(body: bytes) -> Iterator[bytes]:
 
 
 def _size(record: Record) -> int:
-    return sum(evidence.size for evidence in record.evidence)
+    return sum(evidence.size + evidence.secrets.size for evidence in record.evidence)

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import sqlalchemy as sql
 
 from lastword.database import DatabaseError
 from lastword.database.connection import Database
+from lastword.database.deletion import delete_some
 from lastword.records.metrics.registry import Metrics
 from lastword.records.record import Record, first_id_at
 from lastword.records.sink import Sink
@@ -25,7 +26,7 @@ from lastword.records.stream_log.tallying import DAY, HOUR, MINUTE, Tallier, out
 from lastword.settings import Settings
 from lastword_auditor.wire import SUCCESSES
 
-PRUNE_ROWS = 2000  # in one transaction
+PRUNE_STEPS = 10  # between two batches. They must delete more than a batch adds
 RETRY_SECONDS = 1
 logger = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ def open_database(settings: Settings) -> Database:
 
 
 class StreamLog(Sink):
+    name = "streams"
     batch_seconds = 0.5
     chore_seconds = MINUTE
 
@@ -48,10 +50,9 @@ class StreamLog(Sink):
         self._tallier = Tallier(metrics.known_model)
         self._max_age = settings.stream_retention_days * DAY
         self._max_records = settings.max_stream_records
-        self._prune_at = 0.0
+        self._prune_at = self._complain_at = 0.0
         self._unpruned = 0
-        self._cutoff: str | None = None  # the last id to go, while pruning is under way
-        self._complained_at = -float("inf")
+        self._pruning: Iterator[None] | None = None
         super().__init__(metrics.dropped_records("streams").inc)
 
     def close(self, patience: float = 2) -> None:
@@ -69,60 +70,56 @@ class StreamLog(Sink):
             if attempt.request_id
         ]
 
-        def insert(connection: sql.Connection) -> bool:
+        def insert(connection: sql.Connection) -> None:
             if _insert(connection, streams, rows):  # or an earlier try did get through
                 _insert(connection, earlier_requests, earlier)
                 _insert(connection, tallies, tallied.rows, _adding_up(tallies))
                 _insert(
                     connection, caller_tallies, tallied.callers_rows, _adding_up(caller_tallies)
                 )
-            return True
 
-        if not self._try(insert):
+        try:
+            self.database.transact(insert, writes=True)
+        except DatabaseError:
             time.sleep(RETRY_SECONDS)
-            if not self._try(insert):
-                self._on_drop(len(batch))
+            try:
+                self.database.transact(insert, writes=True)
+            except DatabaseError as error:
+                self.drop(len(batch), str(error))
         self._unpruned += len(batch)
 
     def do_chores(self) -> None:
-        """Prunes one transaction's worth, so that batches are written in between."""
+        """Prunes a few steps' worth, so that batches are written in between."""
         is_due = time.monotonic() >= self._prune_at or self._unpruned > self._max_records // 20
-        cutoff = self._cutoff or (is_due and self._find_cutoff())
-        if cutoff and self._try(lambda connection: self._prune(connection, cutoff, time.time())):
-            self._cutoff = cutoff
-            self._work.set()
-        else:
-            self._cutoff = None
-
-    def _find_cutoff(self) -> str:
-        """It walks the index of every id that stays: too slow to repeat for each transaction."""
-        self._prune_at, self._unpruned = time.monotonic() + min(MINUTE, self._max_age), 0
-        beyond_count = (
-            sql.select(streams.c.id).order_by(streams.c.id.desc()).offset(self._max_records)
-        )
-        last = self._try(lambda connection: connection.scalar(beyond_count.limit(1)), writes=False)
-        return max(last or "", first_id_at(time.time() - self._max_age))
-
-    def _prune(self, connection: sql.Connection, cutoff: str, now: float) -> bool:
-        oldest = sql.select(streams.c.id).where(streams.c.id <= cutoff).order_by(streams.c.id)
-        partway = connection.scalar(oldest.offset(PRUNE_ROWS).limit(1))
-        last = partway or cutoff
-        connection.execute(streams.delete().where(streams.c.id <= last))
-        connection.execute(earlier_requests.delete().where(earlier_requests.c.stream <= last))
-        for span, age in ((MINUTE, min(DAY, self._max_age)), (HOUR, self._max_age)):
-            for table in (tallies, caller_tallies):
-                old = (table.c.span == span, table.c.start < int(max(0, now - age - span)))
-                connection.execute(table.delete().where(*old))
-        return partway is not None
-
-    def _try(self, work: Callable[[sql.Connection], Any], writes: bool = True) -> Any:
+        pruning, self._pruning = self._pruning or (self._prune() if is_due else None), None
         try:
-            return self.database.transact(work, writes)
+            if pruning and len(list(islice(pruning, PRUNE_STEPS))) == PRUNE_STEPS:
+                self._pruning = pruning
+                self._work.set()
         except DatabaseError as error:
-            if time.monotonic() > self._complained_at + MINUTE:
-                self._complained_at = time.monotonic()
-                logger.warning("the stream log can't be written: %s", error)
-            return None
+            if time.monotonic() >= self._complain_at:
+                self._complain_at = time.monotonic() + MINUTE
+                logger.warning("old records could not be deleted: %s", error)
+
+    def _prune(self) -> Iterator[None]:
+        """It pauses after each step."""
+        now = time.time()
+        self._prune_at, self._unpruned = time.monotonic() + min(MINUTE, self._max_age), 0
+        # It walks the index of every id that stays: too slow to repeat for each step.
+        beyond = sql.select(streams.c.id).order_by(streams.c.id.desc()).offset(self._max_records)
+        last = self.database.transact(lambda connection: connection.scalar(beyond.limit(1)), False)
+        cutoff = max(last or "", first_id_at(now - self._max_age))
+        old = []
+        for span, age in ((MINUTE, min(DAY, self._max_age)), (HOUR, self._max_age)):
+            start = int(max(0, now - age - span))
+            old += [
+                (t, (t.c.span == span) & (t.c.start < start)) for t in (tallies, caller_tallies)
+            ]
+        old.append((earlier_requests, earlier_requests.c.stream <= cutoff))
+        old.append((streams, streams.c.id <= cutoff))
+        for table, which in old:
+            while not self._is_closing and delete_some(self.database, table, which):
+                yield
 
 
 def _row(record: Record, is_other_model: bool, flag: type[int]) -> tuple[Any, ...]:

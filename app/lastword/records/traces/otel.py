@@ -36,6 +36,7 @@ logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
 class Traces(Sink):
     """A request's spans begin on the event loop, and this sink describes and ends them."""
 
+    name = "traces"
     batch_seconds = 0.25
 
     def __init__(self, on_drop: Callable[[int], None]) -> None:
@@ -43,7 +44,9 @@ class Traces(Sink):
         if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
             resource = resource.merge(Resource({SERVICE_NAME: "lastword"}))
         self._provider = provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        provider.add_span_processor(BatchSpanProcessor(_Exporter(on_drop)))
+        self._exporter = _Exporter(self.drop)
+        self._processor = _Processor(self._exporter)
+        provider.add_span_processor(self._processor)
         self._tracer = provider.get_tracer("lastword", metadata.version("lastword"), SCHEMA_URL)
         super().__init__(on_drop)
 
@@ -62,6 +65,9 @@ class Traces(Sink):
         for record in batch:
             if record.span is not None and record.span.is_sampled:
                 send_request(record.span, record)
+
+    def unwritten(self) -> int:
+        return super().unwritten() + self._processor.taken - self._exporter.settled
 
     def close(self, patience: float = 2) -> None:
         """The SDK alone would wait 30 s for a dead collector."""
@@ -105,16 +111,26 @@ class _Span:
             self.span.end(self.stopped_at)
 
 
+class _Processor(BatchSpanProcessor):
+    taken = 0
+
+    def on_end(self, span: ReadableSpan) -> None:
+        self.taken += span.context.trace_flags.sampled
+        super().on_end(span)
+
+
 class _Exporter(SpanExporter):
     """It counts what the collector did not take."""
 
-    def __init__(self, on_drop: Callable[[int], None]) -> None:
+    def __init__(self, drop: Callable[[int, str], None]) -> None:
+        self.settled = 0
         self._exporter = OTLPSpanExporter()
-        self._on_drop = on_drop
+        self._drop = drop
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         if (result := self._exporter.export(spans)) is not SpanExportResult.SUCCESS:
-            self._on_drop(len(spans))
+            self._drop(len(spans), "the collector did not take them")
+        self.settled += len(spans)
         return result
 
 
