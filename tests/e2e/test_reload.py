@@ -5,11 +5,14 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import httpx
 import pytest
 
+from lastword.cli.preflight import check
+from lastword.settings import load_settings
 from lastword.settings.restart import NEED_A_RESTART
 from tests.e2e.conftest import ANSWER, DONE, STOP, chunk, reply_on, unique, wire
 from tests.e2e.hosted import COMPLETED, Client, calls_with, ending, held, of, says
@@ -227,6 +230,40 @@ def test_an_mcp_server_outlives_a_reload_for_the_turn_that_has_it(site, up):
         first, second = map(int, of(running.rest(), "tool_result", "output"))
         assert first == second
         eventually(lambda: first not in site.children())
+
+
+@pytest.mark.slow
+def test_no_stream_and_no_earlier_turn_keeps_a_later_mcp_server_alive(site, up):
+    site.configure(rest=MCP)
+    with site.serve(), site.client(OLD) as chat, ExitStack() as open_streams:
+        reply, gate = held()
+        up.script(reply)
+        running = chat.begin("s", message="x").until("text")
+        (first,) = site.children()
+        body, streams = {"model": "m", "stream": True}, []
+        for _ in range(2):
+            site.reload()
+            up.script(reply, says("Hi."))
+            asked = chat.stream("POST", "/local/v1/chat/completions", json=body)
+            streams.append(open_streams.enter_context(asked))
+            assert ending(chat.turn(unique(), message="x")) == COMPLETED
+        site.reload()
+        eventually(lambda: site.children() == [first], 20)
+        gate.set()
+        assert ending(running.rest()) == COMPLETED
+        assert all(stream.read().endswith(DONE) for stream in streams)
+
+
+def test_a_certificate_out_of_its_time_is_warned_of(site):
+    with site.serve(tls=Authority()) as service:
+        assert "certificate" not in service.stderr
+        for words, years in (("has expired", (2020, 2021)), ("is not yet valid", (2090, 2091))):
+            start, end = (datetime(year, 1, 1, tzinfo=UTC) for year in years)
+            variables = Authority().issue(service.folder, not_before=start, not_after=end)
+            site.reload()
+            eventually(lambda words=words: f"certificate {words}" in service.stderr, 10)
+        flags = {name.removeprefix("LASTWORD_").lower(): v for name, v in variables.items()}
+        assert "is not yet valid" in str(check(load_settings(flags, {})))  # as at the start
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ class Job:
         )
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class SessionlessTurn:
     turn: Turn[Any]
     hosting: Hosting

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeAlias
+from weakref import WeakSet
 
 from lastword.process import hangups
 from lastword.process.stderr_log import set_level
+from lastword.relay.exchange import Exchange
 from lastword.runtime.agents.imports import changed_files
 from lastword.runtime.config import Config, build_config
 from lastword.runtime.service import Service
@@ -30,6 +32,7 @@ class Reloader:
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         hangups.take(lambda: loop.call_soon_threadsafe(self._asked.set))
+        earlier: WeakSet[object] = WeakSet()  # work that began before the current config did
         try:
             async with asyncio.TaskGroup() as retiring:
                 while True:
@@ -37,7 +40,8 @@ class Reloader:
                     self._asked.clear()
                     if old := await self._reload():
                         self._retired.append(old)
-                        retiring.create_task(self._retire(old))
+                        retiring.create_task(self._retire(old, earlier))
+                        earlier = WeakSet(self._service.open_work())
         finally:
             hangups.take(None)
             while self._retired:
@@ -69,16 +73,29 @@ class Reloader:
             warnings.append(f"these changes need a restart: {', '.join(waiting)}")
         return build_config(settings, os.environ, old), warnings
 
-    async def _retire(self, old: Config) -> None:
+    async def _retire(self, old: Config, earlier: WeakSet[object]) -> None:
+        """A relayed request needs only the upstreams, however long it lasts."""
+        open_work = self._service.open_work
+        relayed = WeakSet(w for w in open_work() if isinstance(w, Exchange) and w not in earlier)
         for _ in ("its requests", "the turns that those began"):
-            users = self._service.open_work()
-            while users := users & self._service.open_work():
-                await asyncio.sleep(_POLL_SECONDS)
+            await self._outlast(
+                WeakSet(w for w in open_work() if not isinstance(w, Exchange) and w not in earlier)
+            )
+        await _closing(old.close_servers())
+        await self._outlast(relayed)
         await self._close(old)
+
+    async def _outlast(self, work: Iterable[object]) -> None:
+        while not self._service.open_work().isdisjoint(work):
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _close(self, old: Config) -> None:
         self._retired = [config for config in self._retired if config is not old]
-        try:
-            await old.close_except(self._service.config, *self._retired)
-        except Exception:
-            logger.exception("the old settings' connections could not be closed")
+        await _closing(old.close_except(self._service.config, *self._retired))
+
+
+async def _closing(work: Awaitable[None]) -> None:
+    try:
+        await work
+    except Exception:
+        logger.exception("the old settings' connections could not be closed")

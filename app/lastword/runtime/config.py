@@ -33,10 +33,13 @@ class Config:
             await upstream.transport.aclose()
 
     async def close_except(self, *in_use: "Config") -> None:
-        """What users' own code has made is shared by every config, and stays open."""
         for name, upstream in self.upstreams.items():
             if all(other.upstreams.get(name) is not upstream for other in in_use):
                 await upstream.transport.aclose()
+        await self.close_servers()
+
+    async def close_servers(self) -> None:
+        """What users' own code has made is shared by every config, and stays open."""
         for hosted in self.agents.values():
             for server in hosted.declared_servers:
                 await server.aclose()

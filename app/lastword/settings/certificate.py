@@ -1,6 +1,7 @@
 """The certificate and key with which Lastword serves TLS."""
 
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -28,6 +29,23 @@ def server_context(cert_file: Path, key_file: Path) -> ssl.SSLContext:
     return context
 
 
+def untimely(cert_file: Path, key_file: Path) -> str | None:
+    """What is wrong with its dates. `ssl` tells them only to a client, so this plays one."""
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusting.check_hostname, trusting.verify_flags = False, ssl.VERIFY_X509_PARTIAL_CHAIN
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    try:
+        trusting.load_verify_locations(cert_file)
+        client = trusting.wrap_bio(down, up)
+        server = server_context(cert_file, key_file).wrap_bio(up, down, server_side=True)
+        for side in (client, server) * 3:
+            with suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+    except (OSError, ValueError) as error:
+        return _UNTIMELY.get(getattr(error, "verify_code", 0))
+    return None
+
+
 def _key_file(path: Path, info: ValidationInfo) -> Path:
     path = located(path, info)
     if cert_file := info.data.get("tls_cert_file"):
@@ -35,6 +53,7 @@ def _key_file(path: Path, info: ValidationInfo) -> Path:
     return path
 
 
+_UNTIMELY = {9: "is not yet valid", 10: "has expired"}  # by OpenSSL's code
 _WHY = {
     "KEY_VALUES_MISMATCH": "it does not match the first certificate in tls_cert_file",
     "NO_CERTIFICATE_ASSIGNED": "it does not match the first certificate in tls_cert_file",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from lastword.settings.certificate import untimely
 from lastword.settings.fields import DEFAULT_SEGMENTS, OWN_SEGMENTS, Target
 from lastword.settings.schema import BUILT_IN_UPSTREAMS, Settings, UpstreamSettings
 from lastword_auditor.wire import DEFAULT_DIALECT, DIALECTS, assumed_dialect
@@ -35,6 +36,9 @@ def find_mistakes(settings: Settings, environ: Mapping[str, str]) -> Iterator[st
 
 def find_surprises(settings: Settings, environ: Mapping[str, str]) -> Iterator[str]:
     """Settings that are allowed, and may not do what they seem to."""
+    cert_file, key_file = settings.tls_cert_file, settings.tls_key_file
+    if cert_file and key_file and (fault := untimely(cert_file, key_file)):
+        yield f"the certificate {fault}, so clients will refuse it: see {cert_file}"
     for name, agent in settings.agents.items():
         if agent.asks_for_claims and not (settings.jwt_secret or settings.jwks_url):
             yield f"agent {name} asks for claims, but limits nobody: set jwt_secret or jwks_url"
