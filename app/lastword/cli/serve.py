@@ -116,4 +116,5 @@ def _way_in(settings: Settings, origin: str) -> str:
 
 def say(*lines: str) -> None:
     for line in lines:
-        print(f"lastword: {line}", file=sys.stderr, flush=True)
+        with suppress(OSError):  # such as a full disk, which the relay does not need
+            print(f"lastword: {line}", file=sys.stderr, flush=True)

@@ -18,6 +18,11 @@ def keep_for_log() -> None:
     sys.stdout.flush()
     _kept = os.dup(1)
     os.dup2(errors, 1)
+    if sys.stderr:  # on a full disk, what stayed in a buffer would make every later flush raise
+        raw = io.FileIO(errors, "w", closefd=False)
+        sys.stderr = io.TextIOWrapper(
+            raw, sys.stderr.encoding, sys.stderr.errors, write_through=True
+        )
     _print_at_once()
 
 
