@@ -63,7 +63,7 @@ def test_it_answers_as_uvicorn_does(name, cut):
 
 
 def test_a_reply_to_head_has_no_body():
-    received, _ = serving.check(b"\3HEAD /sized HTTP/1.1\r\n\r\nHEAD / HTTP/1.1\r\n\r\n")
+    received, _ = serving.check(b"\3" + GET.replace(b"GET /a", b"HEAD /sized") + b"HEAD" + GET[3:])
     assert statuses(received) == [200, 200] and b"HEAD" not in received
 
 
@@ -77,7 +77,7 @@ async def test_trailers_are_no_headers_of_this_request_or_the_next():
         await reply(downstream)
 
     await exchange(handle, post(CHUNKED, body=CHUNKS + b"Authorization: x\r\n\r\n") + GET)
-    assert seen == [[(b"transfer-encoding", b"chunked")], [(b"host", b"x")]]
+    assert seen == [[(b"host", b"x"), (b"transfer-encoding", b"chunked")], [(b"host", b"x")]]
 
 
 @pytest.mark.parametrize("step", [1, 1000])
@@ -116,11 +116,24 @@ async def test_pipelined_requests_are_answered_in_order_and_one_at_a_time():
 
     async with connected(ours(handle)) as client:
         for n in range(5):
-            await client.send(b"GET /n%d HTTP/1.1\r\n\r\n" % n)
+            await client.send(GET.replace(b"/a", b"/n%d" % n))
         assert begun == ["/n0"]
         gate.set()
         await client.listen()
     assert [part[:1] for part in client.received.split(b"/n")[1:]] == [b"%d" % n for n in range(5)]
+
+
+async def test_requests_that_wait_take_little_memory():
+    gate = asyncio.Event()
+
+    async def handle(request, downstream):
+        await gate.wait()
+        await reply(downstream)
+
+    async with connected(ours(handle)) as client:
+        taken = await sent_until_full(client, post(b"Content-Length: 50000", body=bytes(50_000)))
+        assert taken < 1 << 20
+        gate.set()
 
 
 async def test_an_early_reply_leaves_the_connection_fit_for_the_next_request():
@@ -250,7 +263,7 @@ async def test_an_idle_connection_is_closed_and_a_busy_one_is_not():
         await reply(downstream)
 
     async with connected(ours(handle, Settings(idle_connection_timeout=0.02))) as client:
-        await client.send(GET + b"GET /slow HTTP/1.1\r\n\r\n")
+        await client.send(GET + GET.replace(b"/a", b"/slow"))
         async with asyncio.timeout(8):
             while not client.is_closed:
                 await client.listen()

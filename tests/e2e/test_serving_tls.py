@@ -153,7 +153,7 @@ def test_handshakes_count_as_connections_and_make_room(provider, up):
     gate = threading.Event()
     up.script(Reply([WORD, gate, *ANSWER]))
     body = json.dumps(question()).encode()
-    ask = b"POST /openai%b HTTP/1.1\r\ncontent-length: %d\r\n\r\n" % (CHAT.encode(), len(body))
+    ask = f"POST /openai{CHAT} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
     # One of the three is the test's own, for `catch_up`.
     with serving(provider, "max_connections = 3") as service, ExitStack() as stack:
         stalled = [stack.enter_context(connect(service)) for _ in range(2)]
@@ -161,7 +161,7 @@ def test_handshakes_count_as_connections_and_make_room(provider, up):
             oldest.sendall(HALF_A_HELLO)
             service.catch_up()
             sock = stack.enter_context(secured(connect(service)))
-            sock.sendall(ask + body)
+            sock.sendall(ask.encode() + body)
             assert stack.enter_context(reply_on(sock)).status == 200
             assert oldest.recv(1) == b""
         with secured(connect(service)) as sock, reply_on(sock) as refused:

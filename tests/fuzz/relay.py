@@ -67,6 +67,8 @@ def check(data):
     if packing % 8 == 7:
         fields, body = [*fields, b"content-encoding: gzip"], gzip.compress(body, mtime=0)
     field, framed = frame(body, framing, cut)
+    if not any(f.lower().startswith(b"host:") for f in fields):
+        fields.append(b"host: localhost")
     head = b"\r\n".join([start, b"connection: close", *fields, *field, b"", b""])
 
     # Small, so that short bodies take their share and are outlined.

@@ -28,7 +28,7 @@ LENGTH, CHUNKED = b"Content-Length: 2", b"Transfer-Encoding: chunked"
 
 
 def post(*fields, body=b"hi", start=b"POST /p HTTP/1.1"):
-    return b"\r\n".join([start, *fields, b"", body])
+    return b"\r\n".join([start, b"Host: x", *fields, b"", body])
 
 
 # Each is followed by a GET. With the statuses of the replies.
@@ -36,14 +36,14 @@ CASES = {
     "keep-alive": (GET, [200, 200]),
     "five in a row": (post(LENGTH) * 2 + GET * 2, [200] * 5),
     "a reply with a length": (post(LENGTH, start=b"POST /sized HTTP/1.1"), [200, 200]),
-    "no content": (b"GET /empty HTTP/1.1\r\n\r\n", [204, 200]),
+    "no content": (post(body=b"", start=b"GET /empty HTTP/1.1"), [204, 200]),
     "close": (post(LENGTH, b"Connection: close"), [200]),
-    "HTTP/1.0": (post(LENGTH, b"Connection: keep-alive", start=b"POST / HTTP/1.0"), [200]),
+    "HTTP/1.0": (post(LENGTH, b"Connection: keep-alive", start=b"POST /sized HTTP/1.0"), [200]),
     "expect": (post(LENGTH, b"Expect: 100-Continue"), [100, 200, 200]),
     "chunks": (post(CHUNKED, body=CHUNKS + b"\r\n"), [200, 200]),
     "trailers": (post(CHUNKED, body=CHUNKS + b"A: b\r\n\r\n"), [200, 200]),
     "a blank line first": (b"\r\n" + GET, [200, 200]),
-    "a whole URL": (b"GET http://x/%E2%82%AC%ff?a#b HTTP/1.1\r\n\r\n", [200, 200]),
+    "a whole URL": (GET.replace(b"/a?b=%20", b"http://x/%E2%82%AC%ff?a#b"), [200, 200]),
     "odd values": (post(LENGTH, b"A:", b"B: \t\xe9 \t", b"b: 2"), [200, 200]),
     "a length and chunks": (post(LENGTH, CHUNKED, body=CHUNKS + b"\r\n"), [400]),
     "chunks and a length": (post(CHUNKED, LENGTH, body=CHUNKS + b"\r\n"), [400]),
@@ -59,8 +59,8 @@ CASES = {
     "a NUL": (post(LENGTH, b"A: \0"), [400]),
     "a bad chunk size": (post(CHUNKED, body=b"0x2\r\nhi\r\n0\r\n\r\n"), [400]),
     "a chunk that is too long": (post(CHUNKED, body=b"1\r\nhi\r\n0\r\n\r\n"), [400]),
-    "a target that is not ASCII": (b"GET /\xe9 HTTP/1.1\r\n\r\n", [400]),
-    "a target with no path": (b"GET http://x HTTP/1.1\r\n\r\n", [400]),
+    "a target that is not ASCII": (GET.replace(b"/a", b"/\xe9"), [400]),
+    "a target with no path": (GET.replace(b"/a?b=%20", b"http://x"), [400]),
     "HTTP/2": (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", [400]),
     "TLS": (b"\x16\3\1\2\0\1\0", [400]),
 }
@@ -79,7 +79,14 @@ def check(data):
     # uvicorn drops what follows an upgrade in the same read, and has no limit on pipelining.
     is_comparable = not re.search(rb"(?i)upgrade|connect ", sent)
     is_comparable &= sent.count(b"\n") < MAX_PIPELINED_REQUESTS
-    assert mine == theirs or not is_comparable
+    # It takes any number of hosts, and sends HTTP/1.0 chunks and a 100.
+    is_comparable &= b"one Host header" not in mine[0]
+    is_comparable &= not (b"HTTP/1.0" in sent and re.search(rb"chunked|HTTP/1.1 100", theirs[0]))
+    answered, is_refused, _ = theirs[0].partition(b"HTTP/1.1 400 ")
+    if is_comparable and is_refused:  # it gives up the requests before a bad one, and we don't
+        assert mine[0].startswith(answered) and mine[1]
+    elif is_comparable:
+        assert mine == theirs
     return mine
 
 
@@ -156,7 +163,7 @@ async def connected(server):
 
 
 async def answers(server, chunks):
-    """What it wrote, undated and with a refusal cut down to its status, and whether it closed."""
+    """What it wrote, undated, and whether it closed."""
     log = BufferingHandler(1000)
     with patch.object(logging.root, "handlers", [log]):
         async with connected(server) as client:
@@ -164,8 +171,7 @@ async def answers(server, chunks):
                 await client.send(chunk)
     if server.func is HttpProtocol:
         assert not [record for record in log.buffer if record.exc_info]
-    undated = re.sub(rb"\r\ndate: [^\r]*", b"", client.received)
-    return re.sub(rb"(?s)(HTTP/1.1 400 ).*", rb"\1", undated), client.is_closed
+    return re.sub(rb"\r\ndate: [^\r]*", b"", client.received), client.is_closed
 
 
 def statuses(received):

@@ -19,9 +19,11 @@ class ClientRequest(Struct, kw_only=True):
     scheme: str = "http"
     # A header's last value, or nothing. A method would cost each of its many callers a frame.
     header: Callable[[bytes], bytes] = bytes
+    repeats_header: bool = False
 
     def __post_init__(self) -> None:
-        self.header = defaultdict(bytes, self.headers).__getitem__
+        values = defaultdict(bytes, self.headers)
+        self.header, self.repeats_header = values.__getitem__, len(values) < len(self.headers)
 
     def take_off(self, root: str) -> None:
         """For serving below a path such as /llm, which a proxy in front may have taken off already.
@@ -46,7 +48,7 @@ class Downstream(Protocol):
     """`start`, `write` and `end` never wait, so a socket's callback can use them.
 
     A reply that is started and never ended breaks off: the server closes the connection without
-    the last chunk, and every HTTP client raises.
+    the last chunk, or resets it if there are no chunks, and every HTTP client raises.
     """
 
     amend_headers: Callable[[Headers], Headers] | None  # of the reply, whoever starts it

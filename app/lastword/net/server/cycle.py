@@ -2,15 +2,18 @@
 
 import asyncio
 import io
+import sys
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Protocol
 
 from lastword.net.downstream import ClientLeft, ClientRequest
 from lastword.net.headers import Headers, encode_fields
+from lastword.net.sockets import reset_at_close
 
 _PHRASES = {status.value: status.phrase.encode() for status in HTTPStatus}
-STATUS_LINES = {n: b"HTTP/1.1 %d %b\r\n" % (n, _PHRASES.get(n, b"")) for n in range(100, 600)}
+VERSION = b"HTTP/1.1 "
+STATUS_LINES = {n: b"%b%d %b\r\n" % (VERSION, n, _PHRASES.get(n, b"")) for n in range(100, 1000)}
 _CONTINUE = STATUS_LINES[100] + b"\r\n"
 _LAST_CHUNK = b"0\r\n\r\n"
 _MAX_COPIED_BYTES = 1 << 20  # to save a write. A longer copy would hold the event loop
@@ -30,6 +33,8 @@ class Cycle:
     """A `Downstream`, whose docstrings say what its methods do."""
 
     amend_headers: Callable[[Headers], Headers] | None = None
+    ends_at_close = False  # a reply is under way that has neither a length nor chunks
+    _sent_ahead = 0  # bytes of the next status line
 
     def __init__(
         self, connection: ClientConnection, request: ClientRequest, keeps_alive: bool
@@ -68,12 +73,29 @@ class Cycle:
         if self._on_gone is not None:
             self._on_gone()
 
+    def probe(self) -> bool:
+        """Send one byte that changes nothing, if there is one. It can do `len(VERSION)` of them.
+
+        That is the next of the status line, or a zero in front of the next chunk's size.
+        """
+        if not self.has_replied:
+            self._transport.write(VERSION[self._sent_ahead : self._sent_ahead + 1])
+            self._sent_ahead += 1
+        elif self._owed is None:
+            self._transport.write(b"0")
+        return not self.has_replied or self._owed is None
+
+    def write_head(self, data: bytes) -> None:
+        ahead, self._sent_ahead = self._sent_ahead, 0
+        self._transport.write(data[ahead:])
+
     # The handler's side.
 
     async def read(self) -> bytes | None:
         if self._owes_continue and not (self.is_over or self._transport.is_closing()):
             self._owes_continue = False
-            self._transport.write(_CONTINUE)
+            if self.request.http_version != "1.0":
+                self.write_head(_CONTINUE)
         while self._body is None and self._has_more_body and not self.is_over:
             self._reader = self._connection.loop.create_future()
             await self._reader
@@ -101,7 +123,10 @@ class Cycle:
             self._owed = 0
         elif b"content-length" in fields:
             self._owed = int(fields[b"content-length"])
-        else:  # in HTTP/1.0 too, which is nginx's: only chunks can show that a reply broke off
+        elif self.request.http_version == "1.0" and not _is_nginxs_stream(self.request, fields):
+            self._owed, self.ends_at_close = sys.maxsize, True
+            reset_at_close(self._transport.get_extra_info("socket"), True)  # until it is whole
+        else:
             head += b"transfer-encoding: chunked\r\n"
         self._queued += head, b"\r\n"
 
@@ -120,7 +145,7 @@ class Cycle:
         return True
 
     def end(self) -> None:
-        if self._owed:
+        if self._owed and not self.ends_at_close:
             raise RuntimeError("the reply is shorter than its Content-Length")
         self._queued.append(_LAST_CHUNK if self._owed is None else b"")
         self._is_ended = True
@@ -133,12 +158,17 @@ class Cycle:
         if self.is_over or not queued or self._transport.is_closing():
             return
         self.has_replied = True
+        if self._sent_ahead:
+            queued[0], self._sent_ahead = queued[0][self._sent_ahead :], 0
         if sum(map(len, queued)) <= _MAX_COPIED_BYTES:
             queued = [b"".join(queued)]
         for piece in queued:
             if not self._transport.is_closing():
                 self._transport.write(piece)
         if self._is_ended:
+            if self.ends_at_close:
+                self.ends_at_close = False
+                reset_at_close(self._transport.get_extra_info("socket"), False)
             self._finish()
             connection.on_reply_sent()
 
@@ -168,3 +198,12 @@ class Cycle:
         reader, self._reader = self._reader, None
         if reader is not None and not reader.cancelled():
             reader.set_result(None)
+
+
+def _is_nginxs_stream(request: ClientRequest, fields: dict[bytes, bytes]) -> bool:
+    """By default nginx asks in HTTP/1.0 with this needless header, and it reads chunks.
+
+    They show a break even through a forwarded port, which turns a reset into a clean close.
+    """
+    is_json = fields.get(b"content-type", b"").startswith(b"application/json")
+    return request.header(b"connection") == b"close" and not is_json

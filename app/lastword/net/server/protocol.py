@@ -1,6 +1,7 @@
 """One client's connection: its requests, in their order, and the limits on them."""
 
 import asyncio
+import contextlib
 import logging
 import ssl
 from collections.abc import Awaitable, Callable
@@ -13,16 +14,20 @@ import msgspec
 from uvicorn.server import ServerState
 
 from lastword.net.downstream import ClientRequest, Downstream
-from lastword.net.errors import LimitError
+from lastword.net.errors import HttpError, LimitError
 from lastword.net.headers import FRAMING, Headers, date_header, encode_fields
-from lastword.net.server.cycle import STATUS_LINES, Cycle
+from lastword.net.server.cycle import STATUS_LINES, VERSION, Cycle
+from lastword.net.shortage import OPEN_FILES, usable_files
+from lastword.net.sockets import has_unacknowledged_bytes
 from lastword.net.timers import TimeoutQueue
 
 SHARED = "lastword.shared"  # the key of `Shared` in the lifespan's state
 MAX_HEADER_FIELDS = 1000
 MAX_PIPELINED_REQUESTS = 100
-MAX_UNREAD_BYTES = 64 << 10  # of a body. Reading then pauses, until its handler has taken them
+MAX_UNREAD_BYTES = 64 << 10  # of a body, or of requests that wait. Reading then pauses
 _REFUSED_SECONDS = 1  # for a connection that is one too many to read why
+_FIRST_PROBE_SECONDS = 0.002  # each pause is thrice the last, so the ninth probe is at 6.6 s
+_RESET_STEPS, _RESET_STEP_SECONDS = 600, 0.05
 logger = logging.getLogger(__name__)
 
 
@@ -46,6 +51,7 @@ class Shared:
         tls: Callable[[], ssl.SSLContext | None] = lambda: None,
     ) -> None:
         self.max_connections = limits.max_connections
+        self.usable_files = usable_files()
         self.max_header_bytes = limits.max_header_bytes
         self.awaited_heads = TimeoutQueue(limits.header_timeout)
         self.idle_connections = TimeoutQueue(limits.idle_connection_timeout)
@@ -58,6 +64,10 @@ class HttpProtocol(asyncio.Protocol):
     """uvicorn makes one for each connection, and waits for `server_state` to empty at the exit."""
 
     transport: asyncio.Transport
+    _waiting_bytes = 0  # read since a second request began to wait
+    _refusal = b""  # it follows the replies to the requests before it
+    _is_dropping_upload = False
+    _has_ended = False  # the client will send no more
 
     def __init__(self, *, server_state: ServerState, app_state: dict[str, Any], **_: Any) -> None:
         self.loop = asyncio.get_running_loop()
@@ -84,29 +94,52 @@ class HttpProtocol(asyncio.Protocol):
         shared, limit = self._shared, self._shared.max_connections
         # Whoever has been silent for longest makes room, so silence can't keep others out.
         if len(self._connections) >= limit and not shared.awaited_heads.expire_oldest():
-            self._refuse_at("max_connections", 503, f"max_connections ({limit}) are open")
-            self.loop.call_later(_REFUSED_SECONDS, self.transport.close)
+            self._turn_away("max_connections", f"max_connections ({limit}) are open")
+        elif transport.get_extra_info("socket").fileno() >= shared.usable_files:
+            shared.awaited_heads.expire_oldest()
+            self._turn_away(OPEN_FILES, f"this instance has run out of {OPEN_FILES}")
         else:
             self._connections.add(self)
             self._await_head()
 
     def data_received(self, data: bytes) -> None:
         if self._is_deaf:
+            if self._is_dropping_upload:
+                self._shared.awaited_heads.begin(self._give_up)
             return
         self._shared.idle_connections.end(self.transport.close)
         try:
             self._parse(data)
         except (httptools.HttpParserError, LimitError) as error:
-            cause = error.__context__ or error  # a callback's error comes wrapped
+            is_wrapped = isinstance(error, httptools.HttpParserCallbackError)
+            cause = error.__context__ if is_wrapped else error
             if isinstance(cause, LimitError):
                 self._refuse_at(cause.limit, cause.status, cause.message)
             else:
                 logger.warning("a request was refused, since it is not valid HTTP")
-                why = "its target can't be read" if error.__context__ else error
+                is_told = isinstance(cause, HttpError) or not is_wrapped
+                why = cause if is_told else "its target can't be read"
                 self._refuse(400, "invalid_http", f"the request is not valid HTTP: {why}")
         if not self._cycles:
             self._await_head()
+        elif len(self._cycles) > 2:
+            self._waiting_bytes += len(data)
         self.pace_reading()
+
+    def eof_received(self) -> bool:
+        """True if it may still be listening. It has left, or half-closed, and TCP can't say which.
+
+        But a socket that is closed answers a byte with a reset, which fails our next write.
+        """
+        cycles = self._cycles
+        if self._has_ended:
+            return bool(cycles)
+        if not cycles or cycles[0] is self._arriving or not cycles[0].probe():
+            return False
+        self._has_ended = True
+        self._drop_arriving()
+        self.loop.call_later(_FIRST_PROBE_SECONDS, self._probe, 1)
+        return True
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
@@ -151,6 +184,8 @@ class HttpProtocol(asyncio.Protocol):
             http_version=parser.get_http_version(),
             scheme=self._scheme,
         )
+        if request.repeats_header or not request.header(b"host"):
+            _check_host(request)
         self._url, self._headers, self._overhead = b"", [], 0
         if self._awaits_head:
             self._awaits_head = False
@@ -180,18 +215,27 @@ class HttpProtocol(asyncio.Protocol):
     # What a cycle asks of us, and what uvicorn does.
 
     def pace_reading(self) -> None:
-        """One request may wait its turn while we read on, to hear if the client leaves."""
+        """Requests may wait their turn while we read on, to hear if the client leaves."""
         cycles = self._cycles
-        is_full = len(cycles) > 2 or (bool(cycles) and cycles[-1].unread > MAX_UNREAD_BYTES)
+        is_full = bool(cycles) and cycles[-1].unread > MAX_UNREAD_BYTES
+        if len(cycles) > 2:
+            is_many = len(cycles) >= MAX_PIPELINED_REQUESTS
+            is_full = is_full or is_many or self._waiting_bytes > MAX_UNREAD_BYTES
+        elif self._waiting_bytes:
+            self._waiting_bytes = 0
         if is_full != self._is_paused and not self.transport.is_closing():
             self._is_paused = is_full
             (self.transport.pause_reading if is_full else self.transport.resume_reading)()
 
     def on_reply_sent(self) -> None:
         if not self._cycles.pop(0).keeps_alive:
-            self.transport.close()
+            self._close()
         elif self._cycles:
             self._begin(self._cycles[0])
+        elif self._is_deaf:
+            if self._refusal and not self.transport.is_closing():
+                self.transport.write(self._refusal)
+            self._close()
         else:
             self._shared.idle_connections.begin(self.transport.close)
         if self._is_paused:
@@ -248,8 +292,13 @@ class HttpProtocol(asyncio.Protocol):
             cycle.close()
             if not (cycle.is_over or self.transport.is_closing()):
                 if not cycle.has_replied:
-                    self.transport.write(refusal(500, "internal_error", "it failed: see the log"))
-                self.transport.close()  # with no last chunk, so that the client raises
+                    cycle.write_head(refusal(500, "internal_error", "it failed: see the log"))
+                self._break_off(cycle)
+
+    def _probe(self, sent: int) -> None:
+        if self._cycles and sent < len(VERSION) and not self.transport.is_closing():
+            self._cycles[0].probe()
+            self.loop.call_later(_FIRST_PROBE_SECONDS * 3**sent, self._probe, sent + 1)
 
     def _await_head(self) -> None:
         """The time runs from its first byte. Between two requests, the connection is idle."""
@@ -268,16 +317,69 @@ class HttpProtocol(asyncio.Protocol):
         self._shared.note_refusal(limit)
         self._refuse(status, limit, words)
 
-    def _refuse(self, status: int, code: str, words: str) -> None:
-        """What it still sends is dropped unread: to close now would reset our answer away."""
+    def _turn_away(self, limit: str, words: str) -> None:
+        self._shared.note_refusal(limit)
         self._is_deaf = True
-        current = self._cycles[0] if self._cycles else self._arriving
-        self._lose_cycles()
+        self.transport.write(refusal(503, limit, words))
+        self._end_writing()
+        self.loop.call_later(_REFUSED_SECONDS, self.transport.close)
+
+    def _refuse(self, status: int, code: str, words: str) -> None:
+        current, self._refusal = self._arriving, refusal(status, code, words)
+        self._drop_arriving()
+        if self._cycles or self.transport.is_closing():
+            return
         if current is not None and current.has_replied:
-            self.transport.close()  # nothing can stand inside a reply, and no request has two
-        elif not self.transport.is_closing():
-            self.transport.write(refusal(status, code, words))
-            self.transport.write_eof()
+            self._break_off(current)  # nothing can stand inside a reply, and no request has two
+        else:
+            self.transport.write(self._refusal)
+            self._close()
+
+    def _drop_arriving(self) -> None:
+        """And all that comes after it."""
+        arriving, self._arriving, self._is_deaf = self._arriving, None, True
+        if arriving in self._cycles:
+            self._cycles.pop().lose()
+            if not self._cycles:
+                self.resume_writing()
+
+    def _break_off(self, cycle: Cycle) -> None:
+        """With no last chunk, so that the client raises."""
+        if cycle.ends_at_close:
+            self._is_deaf = True
+            self._lose_cycles()
+            self.loop.call_later(_RESET_STEP_SECONDS, self._reset, _RESET_STEPS)
+        else:
+            self._close()
+
+    def _reset(self, steps: int) -> None:
+        """Once the client has what we wrote, since a reset drops the rest."""
+        transport = self.transport
+        if transport.is_closing():
+            return
+        sock = transport.get_extra_info("socket")
+        if steps and (transport.get_write_buffer_size() or has_unacknowledged_bytes(sock)):
+            self.loop.call_later(_RESET_STEP_SECONDS, self._reset, steps - 1)
+        else:
+            transport.abort()
+
+    def _close(self) -> None:
+        """In stages if the client may still be sending, or a reset could erase our reply."""
+        self._is_dropping_upload = self._arriving is not None
+        may_send = self._arriving or self._overhead or self._is_deaf or self._cycles
+        if self._has_ended or not may_send:
+            self.transport.close()
+            return
+        self._is_deaf = True
+        self._lose_cycles()
+        self._end_writing()
+        self._await_head()
+        self.pace_reading()
+
+    def _end_writing(self) -> None:
+        if not self.transport.is_closing():
+            with contextlib.suppress(OSError):  # it has been reset, and the loop will hear
+                self.transport.write_eof()
 
     def _lose_cycles(self) -> None:
         cycles, self._cycles, self._arriving = self._cycles, [], None
@@ -293,6 +395,12 @@ def refusal(status: int, code: str, words: str) -> bytes:
         b"%bcontent-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n"
         b"%b: %b\r\n\r\n%b" % (STATUS_LINES[status], len(body), *date_header(), body)
     )
+
+
+def _check_host(request: ClientRequest) -> None:
+    hosts = [name for name, _ in request.headers].count(b"host")
+    if hosts > 1 or (not hosts and request.http_version == "1.1"):
+        raise HttpError(400, "invalid_http", "it needs exactly one Host header")
 
 
 def _at_limit(limit: str, status: int, words: str) -> LimitError:

@@ -37,6 +37,8 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
 
     def data_received(self, data: bytes) -> None:
         if self._is_done_writing:
+            if self._is_secure:
+                self._http.data_received(b"")  # it drops the bytes, but waits while they come
             return
         if not (self._has_heard or data.startswith(_HANDSHAKE_RECORD)):
             self._socket.write(refusal(400, "https_required", "this port serves TLS: use https://"))
@@ -60,8 +62,11 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
             self._http.data_received(plain)
         if self._session.failure:
             self.abort()
-        elif self._session.has_ended:
+        elif self._session.has_ended and not self.eof_received():
             self.close()
+
+    def eof_received(self) -> bool:
+        return self._http.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._is_done_writing = True
@@ -94,6 +99,9 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
 
     def abort(self) -> None:
         self._socket.abort()
+
+    def get_write_buffer_size(self) -> int:
+        return self._socket.get_write_buffer_size()
 
     def is_closing(self) -> bool:
         return self._socket.is_closing()

@@ -1,18 +1,14 @@
 """One connection to an upstream: bytes in, bytes out, and an exact account of how it ended."""
 
 import asyncio
-import contextlib
 import os
 import socket
 import ssl
 import sys
 from typing import Protocol, cast
 
+from lastword.net.sockets import has_unacknowledged_bytes
 from lastword.net.transport.tls import TlsSession
-
-if sys.platform == "linux":
-    from fcntl import ioctl
-    from termios import TIOCOUTQ
 
 
 class Reader(Protocol):
@@ -159,12 +155,6 @@ class UpstreamConnection(asyncio.Protocol):
         finally:
             borrowed.detach()
 
-    def _has_unacknowledged_bytes(self) -> bool:
-        if sys.platform == "linux":
-            with contextlib.suppress(OSError, ValueError):  # the latter once the socket is gone
-                return any(ioctl(self.socket.fileno(), TIOCOUTQ, bytes(4)))
-        return False
-
     def _end_handshake(self, error: Exception | None) -> None:
         handshake, self._handshake = self._handshake, None
         if handshake is not None and not handshake.done():
@@ -174,7 +164,7 @@ class UpstreamConnection(asyncio.Protocol):
         receiver = self.receiver
         if error is None and not self._closed:
             # A clean close acknowledges all that had arrived. A reset proves nothing.
-            self.crossed_close = self._has_unacknowledged_bytes()
+            self.crossed_close = has_unacknowledged_bytes(self.socket)
         self.close()
         if self._handshake is not None:
             self._end_handshake(error or ConnectionResetError("closed during the TLS handshake"))
