@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from urllib.parse import parse_qsl
 
 import httpx
@@ -12,13 +13,15 @@ from lastword.net.headers import Headers
 from lastword.upstream.aws.credentials import Credentials
 from lastword.upstream.aws.failures import SigningError
 
-SERVICE = "bedrock"  # also for the hosts named bedrock-runtime
+# A signature names the service. These have it in their hosts, private endpoints' too.
+_SERVICE = re.compile(r"(?:^|\.)(bedrock-mantle|aws-external-anthropic)[.-]")
 MAX_INLINE_HASH_BYTES = 256 << 10  # under a millisecond's work
 
 
 class Signer:
     def __init__(self, url: httpx.URL, region: str, timeout: float) -> None:
         self._scheme, self._host = url.scheme, url.netloc.decode()
+        self._service = found[1] if (found := _SERVICE.search(url.host)) else "bedrock"
         self._region = region
         self._timeout = timeout
         self._credentials = Credentials(timeout)
@@ -31,7 +34,7 @@ class Signer:
         parameters = parse_qsl(query, keep_blank_values=True)
         url = f"{self._scheme}://{self._host}{path}"
         request = AWSRequest(method, url, signed, params=parameters)
-        SigV4Auth(await self._credentials.get(), SERVICE, self._region).add_auth(request)
+        SigV4Auth(await self._credentials.get(), self._service, self._region).add_auth(request)
         del request.headers["host"]
         added: list[tuple[str, str]] = request.headers.items()
         if not all(value.isascii() and value.isprintable() for _, value in added):
