@@ -1,4 +1,4 @@
-"""Guesses from an answer's text: has it collapsed into a loop, and is a tool call's markup in it?
+"""Guesses from an answer's text: is it a loop, a tool call's markup, or JSON that was left open?
 
 An event only appends its text. That is read a batch at a time, and only its tail is kept.
 """
@@ -7,6 +7,7 @@ import re
 from itertools import islice
 
 from lastword_auditor.findings import Findings
+from lastword_auditor.requests import RequestInfo
 from lastword_auditor.values import size_of
 
 BATCH = 512
@@ -31,19 +32,52 @@ _MARKUP = re.compile(
     r"|to=functions\."  # gpt-oss
 )
 _LONGEST_MARKUP = 40
+_JSON_SLICE = 1 << 16  # bounds the list that is made of a large batch
+
+
+class JsonNesting:
+    """How deep inside a JSON document some text ends. It does not check the syntax."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.in_string = False
+        self._escape = ""  # a backslash whose character has yet to come
+
+    def read(self, new: str) -> None:
+        for at in range(0, len(new), _JSON_SLICE):
+            text = self._escape + new[at : at + _JSON_SLICE]
+            text = text.replace("\\\\", "_").replace('\\"', "_")
+            self._escape = "\\" if text.endswith("\\") else ""
+            pieces = text.split('"')
+            count = "".join(pieces[self.in_string :: 2]).count  # outside strings
+            self.depth += count("{") + count("[") - count("}") - count("]")
+            self.in_string ^= len(pieces) % 2 == 0
 
 
 class AnswerText:
-    def __init__(self, findings: Findings, offers_tools: bool) -> None:
+    def __init__(self, findings: Findings, request: RequestInfo) -> None:
         self.unread = ""
-        self.tail = ""
         self.size = 0  # bytes of what has been read
-        self.has_markup = False
         self._findings = findings
-        self._offers_tools = offers_tools
+        self._request = request
         self._has_looped = False
+        self.begin()
+
+    def begin(self) -> None:
+        """Also anew, where text was withdrawn: nothing is guessed from what came before."""
+        self.read()
+        self.tail = ""
+        self.has_markup = False
         self._fences = 0
         self._opening = ""  # the first character that is not white space
+        self._json = JsonNesting() if self._request.asks_for_json else None
+
+    @property
+    def is_open_json(self) -> bool:
+        """Prose is no JSON at all, whatever brackets it has. A fence may hold some."""
+        if self._json is None or self._opening not in ("{", "[", "`", '"'):
+            return False
+        return self._json.in_string if self._opening == '"' else self._json.depth > 0
 
     def read(self) -> None:
         new, self.unread = self.unread, ""
@@ -55,7 +89,9 @@ class AnswerText:
         overlap = self.tail[-_LONGEST_MARKUP:]
         recent, fences = overlap + new, self._fences - overlap.count(_FENCE)
         self._fences = fences + (recent.count(_FENCE) if "`" in recent else 0)  # far quicker
-        if self._offers_tools and not self.has_markup:
+        if self._json is not None:
+            self._json.read(new)
+        if self._request.offers_tools and not self.has_markup:
             self.has_markup = _has_markup(recent, len(overlap), fences)
         text = self.tail + new
         if not self._has_looped and len(text) >= MIN_SHORT_LOOP:

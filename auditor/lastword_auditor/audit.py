@@ -196,6 +196,10 @@ class Audit:
         return self.body.decoder.in_event
 
     @property
+    def is_for_agent(self) -> bool:
+        return self._listener is not None
+
+    @property
     def is_recognised(self) -> bool:
         """Some event was of this dialect."""
         return self.tracker.recognised
@@ -312,6 +316,7 @@ class Audit:
         tracker.conclude()
         if (claim := self.claim) is None:
             return Outcome.INVALID if self.has_stopped else self._conclude_without_last_word(cause)
+        claim = tracker.believed(claim)
         for code, details in self._guesses(claim):
             findings.warning(code, details)
         return claim if findings.is_sound else worst(claim, Outcome.INVALID)
@@ -322,8 +327,11 @@ class Audit:
         may_leak = tracker.request.offers_tools and not tracker.calls_a_tool
         if may_leak and any(text.has_markup for text in tracker.texts):
             yield "leaked_tool_call", "the text has a tool call's markup, and no tool was called"
-        if claim is Outcome.COMPLETED and findings.is_sound and not tracker.answered:
+        is_empty = not (tracker.answered or tracker.request.resumes)
+        if claim is Outcome.COMPLETED and findings.is_sound and is_empty:
             yield "empty_answer", "the model finished without saying anything"
+        if claim is Outcome.COMPLETED and any(text.is_open_json for text in tracker.texts):
+            yield "unclosed_json", "JSON was asked for, and the answer leaves it open"
 
     def _conclude_without_last_word(self, cause: FinishCause) -> Outcome:
         if cause is FinishCause.ITERATOR_END:

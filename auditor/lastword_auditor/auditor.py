@@ -27,8 +27,8 @@ class StreamAuditor:
     to be errors and warnings.
 
     The rest say what the request asked for, and each allows a more exact verdict: a stream or not,
-    how many `choices`, its `token_limit`, and whether it `offers_tools`, `asks_for_audio` or
-    `resumes` a stream. Leave `streamed` out if your code reads a reply in any form.
+    how many `choices`, its `token_limit`, and whether it `offers_tools`, `asks_for_audio`,
+    `asks_for_json` or `resumes` a stream. Leave `streamed` out if your code reads any form.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class StreamAuditor:
         offers_tools: bool | None = None,
         resumes: bool | None = None,
         asks_for_audio: bool | None = None,
+        asks_for_json: bool | None = None,
     ) -> None:
         if not isinstance(dialect, str) or dialect not in DIALECTS:
             raise misuse("dialect", f"one of {', '.join(DIALECTS)}", dialect)
@@ -71,6 +72,7 @@ class StreamAuditor:
             "offers_tools": offers_tools,
             "resumes": resumes,
             "asks_for_audio": asks_for_audio,
+            "asks_for_json": asks_for_json,
         }
         for name, switch in switches.items():
             if not isinstance(switch, bool | None):
@@ -86,6 +88,7 @@ class StreamAuditor:
             bool(offers_tools),
             resumes,
             asks_for_audio=bool(asks_for_audio),
+            asks_for_json=bool(asks_for_json),
         )
         readable = () if streamed is None else framings_of(DIALECTS[dialect], streamed)
         expected = readable[0] if streamed else None

@@ -49,7 +49,8 @@ class Endpoint:
             info = replace(info, is_foreign=True)
         if self.streamed is None:
             return replace(info, is_form_known=False) if self.is_mapped else info
-        return replace(info, streamed=self.streamed, is_form_known=True, resumes=self.resumes)
+        resumes = self.resumes or bool(info.resumes)
+        return replace(info, streamed=self.streamed, is_form_known=True, resumes=resumes)
 
     def framing_for(self, info: RequestInfo) -> Framing:
         return self.framing if info.streamed else JSON

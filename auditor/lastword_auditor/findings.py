@@ -100,6 +100,13 @@ class Findings:
         self._lower(code, details)
         return True
 
+    def take_back(self, code: str, details: str) -> None:
+        """A later event has shown that every fault under this code was only looseness."""
+        if code in self.faults and not self.rejects(code):
+            self.faults.remove(code)
+            self.diagnostics = [found for found in self.diagnostics if found.code != code]
+            self._lower(code, details)
+
     def warning(self, code: str, details: str) -> None:
         if self.fails_on(code):
             self.fatal(code, f"{details} (fail_on makes this an error)")

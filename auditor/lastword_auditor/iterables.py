@@ -28,6 +28,7 @@ class AuditorOptions(TypedDict, total=False):
     offers_tools: bool | None
     resumes: bool | None
     asks_for_audio: bool | None
+    asks_for_json: bool | None
 
 
 def audit_stream(

@@ -29,7 +29,7 @@ _RULES = (
 )
 _WARNINGS = (
     "unknown_stop_reason unknown_event truncated_event stray_text "
-    "hidden_token_limit empty_answer leaked_tool_call repetition"
+    "hidden_token_limit empty_answer leaked_tool_call repetition unclosed_json"
 )
 
 TOLERABLE = tuple(sorted(f"{_RULES} {_WARNINGS}".split()))

@@ -10,6 +10,8 @@ import msgspec
 from lastword_auditor.values import UNDECODABLE, parse
 
 F = TypeVar("F", bound=msgspec.Struct)
+_JSON_FORMATS = frozenset({"json_object", "json_schema", "application/json", "APPLICATION_JSON"})
+_FEW = 8
 _FILLED = re.compile(rb"\s*(?:\[\s*)?\{")
 
 
@@ -25,6 +27,8 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     is_form_known: bool = False  # `streamed` is what the client meant, and no guess of ours
     is_foreign: bool = False  # it is in none of our dialects, though its path looks so
     asks_for_audio: bool = False
+    asks_for_json: bool = False
+    asks_nothing: bool = False  # it has no prompt, and only has a server load or unload its model
 
 
 UNKNOWN_REQUEST = RequestInfo(None, False)
@@ -49,6 +53,10 @@ class RequestFields(msgspec.Struct, gc=False):
     max_output_tokens: Any = None
     tool_choice: Any = None
     modalities: Any = None
+    response_format: Any = None
+    text: Any = None
+    output_config: Any = None
+    output_format: Any = None
     tools: msgspec.Raw = msgspec.Raw()  # schemas are large, and are not parsed
     functions: msgspec.Raw = msgspec.Raw()
 
@@ -72,6 +80,21 @@ def request_fields(body: bytes, shape: type[F]) -> F | None:
 
 def has_objects(value: msgspec.Raw) -> bool:
     return _FILLED.match(value) is not None
+
+
+def names_json(*formats: Any) -> bool:
+    """Whether a format, or its type or media type, is JSON in any provider's spelling."""
+    for form in formats:
+        if isinstance(form, dict):
+            form = form.get("mime_type") or form.get("mimeType") or form.get("type")
+        if isinstance(form, str) and form in _JSON_FORMATS:
+            return True
+    return False
+
+
+def first_few(value: Any) -> list[Any]:
+    """Of a field that takes one thing or a list of them."""
+    return value[:_FEW] if isinstance(value, list) else [value]
 
 
 def count_of(value: object) -> int | None:

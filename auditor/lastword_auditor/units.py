@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
-from lastword_auditor.values import is_json
+from lastword_auditor.values import is_json, text_of
 
 # Reads as a name, such as ("output item", 2, "content part", 0).
 Key: TypeAlias = tuple[str | int, ...]
@@ -22,7 +22,8 @@ class Unit:
     adopted: bool = False  # its start was not seen, as in a resumed stream
     followed: bool = False  # a later unit began, and this one has had nothing since
     is_call: bool = False  # the client must run it
-    kind: str | None = None  # the provider's type for it
+    kind: str | None = None  # the provider's type for it, or what a block holds
+    takes_text: bool = True  # it is not full, nor known to be for something else
     text_length: int = 0  # of its deltas
     arguments: bytearray | None = None  # set for a tool call whose arguments must be JSON
     aliases: list[str | int] = field(default_factory=list)
@@ -65,13 +66,18 @@ class Units:
             self._findings.error("delta_after_done", f"{describe(key)} was already done")
         return None
 
+    def refuse(self, key: Key, what: str, value: object) -> None:
+        """Content came for a unit of another type, where an SDK drops it or raises."""
+        if text_of(value).strip():
+            self._findings.error("delta_without_start", f"{describe(key)} is not for {what}")
+
     def fill(self, key: Key) -> Unit | None:
         """Declare a unit's value whole. The unit itself is closed by a later event."""
         unit = self.open.get(key)
         if unit is None or unit.full:
             self._refuse_done(key)
             return None
-        unit.full = True
+        unit.full, unit.takes_text = True, False
         return unit
 
     def close(self, key: Key) -> Unit | None:

@@ -38,7 +38,7 @@ def mistake(*sources, **flags):
 def test_no_file_is_needed():
     settings = load()
     assert (settings.host, settings.port, settings.workers) == ("127.0.0.1", 8080, 1)
-    assert (settings.mode, settings.idle_timeout) == ("guard", 600)
+    assert (settings.mode, settings.idle_timeout) == ("guard", None)
     assert (settings.max_request_bytes, settings.max_models) == (128 * 2**20, 200)
     assert settings.upstreams.keys() >= {"openai", "anthropic", "gemini"}
     assert "default" not in settings.upstreams

@@ -211,7 +211,8 @@ def test_coheres_answer_may_have_the_index_of_its_reasoning():
     thinking = COHERE.block("content", "content", {"type": "thinking"}, {"thinking": "Hm"})
     assert verdict(COHERE.judge([start, *thinking, *text, end], strict=True)) == ("completed", [])
     for blocks in ([*thinking, *text, *text], [*thinking, *thinking], [*thinking[:-1], *text]):
-        assert verdict(COHERE.judge([start, *blocks, end])) == ("invalid", ["duplicate_start"])
+        outcome, codes = verdict(COHERE.judge([start, *blocks, end]))
+        assert (outcome, codes[0]) == ("invalid", "duplicate_start")
 
 
 @pytest.mark.parametrize(
@@ -240,7 +241,7 @@ def test_stop_reasons(form, reason, outcome):
 
 def test_ollama_with_no_prompt_with_no_reason_and_not_done():
     loaded = {"model": "m", "response": "", "done": True, "done_reason": "load"}
-    assert verdict(OLLAMA.judge(loaded)) == ("completed", [])
+    assert verdict(OLLAMA.judge(loaded)) == ("completed", ["empty_answer"])
     old = {"response": "Hi", "done": True, "eval_count": 3}
     assert OLLAMA.judge(old).outcome == "completed"
     assert OLLAMA.judge(old, token_limit=3).outcome == "incomplete"

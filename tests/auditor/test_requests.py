@@ -5,17 +5,7 @@ import json
 import pytest
 
 from lastword_auditor.endpoints import find_endpoint
-from tests.auditor.streams import (
-    ARGUMENTS,
-    CHAT,
-    DONE,
-    GEMINI,
-    MESSAGES,
-    RESPONSES,
-    judge,
-    numbered,
-    verdict,
-)
+from tests.auditor.streams import CHAT, DONE, GEMINI, MESSAGES, RESPONSES, judge, numbered, verdict
 
 GENERATE = "/v1beta/models/m:generateContent"
 TOOLS = [{"name": "f"}]
@@ -102,13 +92,7 @@ def test_only_anthropics_sdks_need_event_names(dialect):
         assert verdict(dialect, unnamed) == "completed"
 
 
-def test_a_token_limit_that_the_server_hides():
-    for build in (RESPONSES.stream, RESPONSES.whole):  # each uses five tokens
-        assert verdict(RESPONSES, build(), token_limit=5) == "incomplete hidden_token_limit?"
-        assert verdict(RESPONSES, build(), token_limit=6) == "completed"
-        assert verdict(RESPONSES, build(None, ARGUMENTS), token_limit=5) == "tool_use"
-        assert judge(RESPONSES, build(), token_limit=5, tolerate=["hidden_token_limit"]).successful
-    assert verdict(CHAT, CHAT.stream(), token_limit=5) == "completed"
+def test_a_token_limit_under_no_stop_reason():
     assert judge(CHAT, CHAT.whole("null"), token_limit=5).outcome == "incomplete"
 
 

@@ -135,4 +135,4 @@ def test_a_withdrawn_block_is_no_part_of_the_answer():
         return verdict(MESSAGES, events)
 
     assert judged(True) == "completed"
-    assert judged(False) == "invalid invalid_tool_arguments duplicate_start"
+    assert judged(False) == "invalid duplicate_start invalid_tool_arguments?"

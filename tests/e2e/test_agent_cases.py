@@ -6,6 +6,7 @@ import pytest
 
 from lastword_harness import Agent, HttpModel, Limits, ModelOptions, events
 from tests.auditor import streams
+from tests.auditor.test_signs import FALLBACK, with_token
 from tests.e2e.conftest import unique
 from tests.e2e.hosted import Client
 from tests.harness.turns import play
@@ -45,7 +46,8 @@ SETTINGS = {
 
 
 def agent_cases():
-    cases = {path.stem: json.loads(path.read_bytes()) for path in SHARED.glob("cases/*.json")}
+    paths = (*SHARED.glob("cases/*.json"), *SHARED.glob("field/*.json"))
+    cases = {path.stem: json.loads(path.read_bytes()) for path in paths}
     absent = pytest.mark.skip(reason="../shared/cases is absent")
     return [
         pytest.param(case, id=name)
@@ -105,8 +107,8 @@ async def in_library(url, name):
 
 @pytest.fixture(params=["hosted", "library"])
 def turn(request, hosted, up):
-    async def turn(name, reply):
-        up.script(reply, streamed(streams.BY_NAME[dialect_of(name)].stream(text=AFTERWARDS)))
+    async def turn(name, *replies):
+        up.script(*replies, streamed(streams.BY_NAME[dialect_of(name)].stream(text=AFTERWARDS)))
         return hosted(name) if request.param == "hosted" else await in_library(up.url, name)
 
     return turn
@@ -115,7 +117,8 @@ def turn(request, hosted, up):
 @pytest.mark.parametrize("case", agent_cases())
 @pytest.mark.slow
 async def test_a_case(turn, up, case):
-    reply = Reply(case["chunks"], case["status"], case["headers"], case["ending"])
+    framing = "raw" if case.get("raw") else "chunked"
+    reply = Reply(case["chunks"], case["status"], case["headers"], case["ending"], framing)
     last, runs = await turn(case["dialect"], reply)
     expected = case["expect"]["agent"]
     assert runs == expected.get("runs", [])
@@ -148,11 +151,53 @@ async def test_a_call_that_comes_twice_in_a_lone_choice_runs_once(turn):
     assert (last["text"], runs) == (AFTERWARDS, ["A-17"])
 
 
-async def test_an_answer_that_used_all_its_tokens_is_incomplete(turn):
-    *events, end = streams.RESPONSES.stream()
-    end["response"]["usage"]["output_tokens"] = LIMIT
-    last, _ = await turn(streams.RESPONSES.name, streamed([*events, end]))
+@pytest.mark.parametrize("dialect", streams.DIALECTS)
+async def test_an_answer_that_used_all_its_tokens_is_incomplete(turn, dialect):
+    body = streams.sse(dialect.stream()).replace(b": 5}", b": %d}" % LIMIT)
+    last, _ = await turn(dialect.name, Reply([body]))
     assert last["outcome"] == "incomplete"
+
+
+def refund_of(order, index):
+    start, *rest = streams.MESSAGES.call(json.dumps({"order": order}), index)
+    start["content_block"] |= {"id": f"c{index}", "name": "refund"}
+    return [start, *rest]
+
+
+async def test_what_came_before_a_fallback_block_is_neither_run_nor_sent_back(turn, up):
+    claude = streams.MESSAGES
+    blocks = [
+        *claude.block({"type": "thinking", "thinking": "Hm", "signature": "s"}),
+        *claude.text("First, ", 1),
+        *claude.call(index=2, kind="server_tool_use"),
+        *refund_of("A-17", 3),
+        *claude.block(FALLBACK, index=4),
+        *refund_of("B-22", 5),
+    ]
+    last, runs = await turn(claude.name, streamed(claude.around(*blocks, reason="tool_use")))
+    assert (last["text"], runs) == (AFTERWARDS, ["B-22"])
+    sent_back = up.requests[1].json()["messages"][1]["content"]
+    assert [block["type"] for block in sent_back] == ["text", "fallback", "tool_use"]
+
+
+def paused(part, token):
+    return streamed([with_token(streams.GEMINI.chunk(part, finish="CONTINUATION"), token)])
+
+
+async def test_gemini_goes_on_from_its_token(turn, up):
+    halves = paused({"text": "Ye"}, "t1"), paused({"text": "s. "}, "t2")
+    last, _ = await turn(streams.GEMINI.name, *halves)
+    assert (last["outcome"], last["text"]) == ("completed", f"Yes. {AFTERWARDS}")
+    first, *later = (request.json() for request in up.requests)
+    assert later == [first | {"continuationToken": token} for token in ("t1", "t2")]
+
+
+async def test_a_call_before_a_pause_runs_once_the_answer_is_whole(turn, up):
+    call = {"functionCall": {"name": "refund", "args": {"order": "A-17"}}}
+    ending = streamed([streams.GEMINI.chunk(finish="STOP")])
+    last, runs = await turn(streams.GEMINI.name, paused(call, "t"), ending)
+    assert (last["text"], runs) == (AFTERWARDS, ["A-17"])
+    assert b"continuationToken" not in up.requests[2].body
 
 
 MENTION = streams.CHAT.stream(text="It writes <tool_call> tags.")
@@ -190,3 +235,8 @@ async def test_a_loop_that_fail_on_rejects_is_not_read_to_its_end(turn, up):
 async def test_no_setting_makes_an_agent_act_on_part_of_a_reply(turn, events):
     last, runs = await turn("lenient", streamed(events))
     assert (last["type"], last["outcome"], runs) == ("error", "invalid", [])
+
+
+async def test_a_redirect_fails_an_agent_since_it_follows_none(turn, up):
+    last, _ = await turn(streams.CHAT.name, Reply(status=307, headers={"location": "/v2"}))
+    assert (last["type"], last["outcome"], len(up.requests)) == ("error", "error", 1)

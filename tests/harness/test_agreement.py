@@ -77,7 +77,7 @@ UNREADABLE = {
     "arguments in a text block": (
         MESSAGES,
         MESSAGES.around(*BLOCK[:2], USE[1], BLOCK[2]),
-        "no name",
+        "not for a call's arguments",
     ),
     "arguments with no call": (
         GEMINI,

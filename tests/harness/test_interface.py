@@ -61,7 +61,7 @@ def test_a_stop_sequence_is_not_taken_letter_by_letter():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("timeout", None), ("timeout", 0), ("timeout", "9"), ("stop_reasons", {"done": "fine"})],
+    [("timeout", 0), ("timeout", "9"), ("stop_reasons", {"done": "fine"})],
 )
 def test_a_bad_argument_of_a_model_is_refused_at_once(name, value):
     with pytest.raises(HarnessError, match=name):

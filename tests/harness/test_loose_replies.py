@@ -301,12 +301,6 @@ LOOSE = {
         "Hi",
         [],
     ),
-    "text in a thinking block": (
-        MESSAGES,
-        MESSAGES.around(*MESSAGES.block({"type": "thinking"}, {"text": "Hi"})),
-        "Hi",
-        [],
-    ),
     "reasoning among the parts of content": (
         CHAT,
         saying(CHAT, [[{"type": "reasoning", "text": "Hm"}, "H", {"text": "i"}]]),

@@ -29,6 +29,7 @@ _KNOWN_TO_A_CAPTURE = (
     "token_limit",
     "offers_tools",
     "asks_for_audio",
+    "asks_for_json",
     "resumes",
 )
 
@@ -73,6 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--token-limit", metavar="N", type=int, help="its limit on output tokens")
     add("--offers-tools", action="store_true", default=None, help="it offered tools")
     add("--asks-for-audio", action="store_true", default=None, help="it asked for spoken output")
+    add("--asks-for-json", action="store_true", default=None, help="it asked for JSON")
     add("--resumes", action=either, help="it resumed a stream")
 
 
@@ -129,6 +131,7 @@ def _auditor(dialect: str, args: argparse.Namespace) -> StreamAuditor:
         offers_tools=bool(args.offers_tools),
         resumes=args.resumes,
         asks_for_audio=args.asks_for_audio,
+        asks_for_json=args.asks_for_json,
     )
 
 

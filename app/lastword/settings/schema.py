@@ -90,7 +90,7 @@ class Policy(Section):
     pool_idle_timeout: Seconds = 4  # as in SDKs, since a firewall may forget an older connection
     connect_timeout: Seconds = 10
     first_byte_timeout: Seconds | None = None
-    idle_timeout: Seconds = 600
+    idle_timeout: Seconds | None = None
     progress_timeout: Seconds | None = None
     trailing_timeout: Seconds = 60
     client_timeout: Seconds = 600

@@ -12,10 +12,11 @@ from lastword_auditor.attempts.endings import Ending
 from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.dialects.base import FILLER, OUTPUT, PING
 
-# An unstreamed reply has no head until the model has finished.
-UNSTREAMED_FIRST_BYTE_SECONDS = 900
-# A model that thinks in private can send nothing but pings for many minutes.
-PROGRESS_SECONDS = 1200
+# Anthropic works on a request for about an hour at most. All that time a model that thinks in
+# private may send nothing but pings, and an unstreamed reply has no head.
+LONGEST_WORK_SECONDS = 3900
+# As long as the official SDKs wait for a byte, unless they are told otherwise.
+IDLE_SECONDS = 600
 # After a terminal event or `[DONE]` nothing more is owed, so only the end of the body is awaited.
 CLOSING_SECONDS = 5
 # An event that trickles in is progress too, once it is longer than any ping.
@@ -24,9 +25,9 @@ LONGEST_PING_BYTES = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class Timeouts:
-    """In seconds. None stands for a default that follows from `idle`."""
+    """In seconds. None stands for a default, which `Deadlines` works out."""
 
-    idle: float
+    idle: float | None
     trailing: float
     first_byte: float | None = None
     progress: float | None = None
@@ -40,9 +41,20 @@ class Timeouts:
 
 
 class Deadlines:
-    """Every `now` is from one monotonic clock."""
+    """Every `now` is from one monotonic clock.
 
-    def __init__(self, timeouts: Timeouts, streamed: bool, audit: Audit | None, now: float) -> None:
+    `patience` is how long the client would wait for a byte with no proxy: infinite if it has not
+    said. No default gives up sooner, while the model may still be at work.
+    """
+
+    def __init__(
+        self,
+        timeouts: Timeouts,
+        streamed: bool,
+        audit: Audit | None,
+        now: float,
+        patience: float = 0,
+    ) -> None:
         self.started_at = self._heard_at = now
         self.listening_since: float | None = now  # None while the client is awaited
         self.first_content: float | None = None
@@ -51,8 +63,9 @@ class Deadlines:
         self._unframed = 0  # bytes since the last event
         self._timeouts = timeouts
         self._audit = audit
+        self._idle = timeouts.idle or max(IDLE_SECONDS, min(patience, LONGEST_WORK_SECONDS))
         self._first_byte: float | None = timeouts.first_byte or max(
-            timeouts.idle, 0 if streamed else UNSTREAMED_FIRST_BYTE_SECONDS
+            self._idle, 0 if streamed else LONGEST_WORK_SECONDS
         )
 
     def wait_for_client(self, now: float) -> None:
@@ -99,16 +112,16 @@ class Deadlines:
             return Ending.CLIENT_TIMEOUT, self._heard_at + timeouts.client
         if self._first_byte is not None:
             return Ending.FIRST_BYTE_TIMEOUT, since + self._first_byte
-        idle, progress_at = since + timeouts.idle, since - self._gap
+        idle, progress_at = since + self._idle, since - self._gap
         if audit is None:
             return Ending.IDLE_TIMEOUT, idle
         if (audit.claim is not None and not audit.is_provisional) or audit.saw_done:
             # Usage may still trail a last word, and in some dialects content can take it back.
-            trailing = min(timeouts.trailing, timeouts.idle)
+            trailing = min(timeouts.trailing, self._idle)
             if audit.is_over or audit.saw_done:
                 trailing = min(trailing, CLOSING_SECONDS)
             return Ending.TRAILING_TIMEOUT, progress_at + trailing
-        progress = progress_at + (timeouts.progress or max(timeouts.idle, PROGRESS_SECONDS))
+        progress = progress_at + (timeouts.progress or max(self._idle, LONGEST_WORK_SECONDS))
         if progress < idle:
             return Ending.PROGRESS_TIMEOUT, progress
         return Ending.IDLE_TIMEOUT, idle

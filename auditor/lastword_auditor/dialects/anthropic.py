@@ -14,7 +14,7 @@ import msgspec
 
 from lastword_auditor.dialects.base import (
     CONTENT,
-    FILLER,
+    GUARDRAIL,
     PREAMBLE,
     Dialect,
     Kind,
@@ -44,6 +44,7 @@ class ClaudeDelta(Wire):
     signature: Any = None
     partial_json: str | int | float | None = None
     content: Any = None
+    estimated_tokens: Any = None  # of thinking that is not shown, since the last estimate
     stop_reason: str | None = None
     camel_reason: str | None = msgspec.field(default=None, name="stopReason")
 
@@ -56,6 +57,8 @@ class ClaudeMessage(Wire):
     camel_reason: str | None = msgspec.field(default=None, name="stopReason")
     usage: Any = None
     base_resp: Any = None
+    guardrail: Any = msgspec.field(default=None, name=GUARDRAIL)
+    incomplete_content: Any = None  # a list, if the server withdraws the blocks that it cuts
 
 
 class ClaudeEvent(ClaudeMessage):
@@ -76,6 +79,7 @@ _BLOCK = "content block"
 _PIECES: dict[str | None, PieceKind] = {"text": "text", "thinking": "reasoning", "tool_use": "call"}
 # Every other kind of block is run, or made, by the provider.
 _MODEL_BLOCKS = ("text", "tool_use", *_THINKING_BLOCKS)
+_HOLDS: dict[str | None, PieceKind] = _PIECES | {"redacted_thinking": "reasoning"}
 _PROVIDERS_TOOLS = (
     "advisor bash_code_execution code_execution mcp text_editor_code_execution tool_search "
     "web_fetch web_search"
@@ -112,6 +116,8 @@ class MessagesTracker(BlocksTracker[ClaudeEvent]):
     counts_cache_apart = True
 
     _unframed: Key | None = None  # of thinking that came in no block
+    _withdraws = False  # the server marks a block that it cuts
+    _answered_before = False  # the latest block
 
     def adapt(self, event: dict[str, Any]) -> dict[str, Any] | None:
         """boto3 leaves an event in its chunk. `messages.stream()` adds events of its own."""
@@ -123,11 +129,11 @@ class MessagesTracker(BlocksTracker[ClaudeEvent]):
         event_type = event.type or name
         if event.error or event_type == "error":
             return self.take_error(event.error)
-        base_resp = event.base_resp or (
-            type(event.message) is ClaudeMessage and event.message.base_resp
-        )
-        if base_resp and self.fail_by_vendor(base_resp=base_resp):
-            return Kind.ERROR
+        if event.message or event.base_resp or event.guardrail:
+            inner = event.message if isinstance(event.message, ClaudeMessage) else event
+            self.note_guardrail(event.guardrail or inner.guardrail)
+            if self.fail_by_vendor(base_resp=event.base_resp or inner.base_resp):
+                return Kind.ERROR
         kind = self.dispatch(event, event_type)
         if name != event_type and self.needs_names and self._is_unnamed(name, event_type):
             self.needs_names = False
@@ -161,16 +167,20 @@ class MessagesTracker(BlocksTracker[ClaudeEvent]):
 
     def start_block(self, event: ClaudeEvent) -> Kind:
         block = event.content_block or ClaudeBlock()
-        is_call, must_close = block.type == "tool_use", block.type in _MODEL_BLOCKS
-        self.open_block(key := _key(event), is_call=is_call, must_close=must_close)
+        holds = _HOLDS.get(block.type, "native" if block.type in self.known_types else None)
+        self.open_block(key := _key(event), holds, must_close=block.type in _MODEL_BLOCKS)
+        self._answered_before = self.answered
         return self._take_block(block, key, "content_block")
 
     def extend_block(self, event: ClaudeEvent) -> Kind:
         key, delta = (_BLOCK, event.index or 0), event.delta or _NO_DELTA  # `_key`, less its call
-        if (delta.thinking is not None or delta.signature) and self._is_unframed(key):
+        if delta.text:
+            return self.add_to_block(key, delta.text)
+        if (delta.thinking is not None or delta.signature) and self._is_unframed(key, delta):
             self.tell("reasoning", "delta", key, delta.thinking, "delta")
-            return self.think(delta.thinking)
-        return self.add_to_block(key, delta.text, delta.partial_json, delta.thinking, delta.content)
+            return self.think(delta.thinking or delta.estimated_tokens)
+        other = delta.content or delta.estimated_tokens
+        return self.add_to_block(key, delta.text, delta.partial_json, delta.thinking, other)
 
     def stop_block(self, event: ClaudeEvent) -> Kind:
         key = _key(event)
@@ -186,7 +196,7 @@ class MessagesTracker(BlocksTracker[ClaudeEvent]):
         self.note_usage(event.usage)
         delta = event.delta or _NO_DELTA
         self.take_reason(delta.stop_reason or delta.camel_reason or event.stop_reason)
-        return FILLER if self.said is said else PREAMBLE
+        return self.kind_of_count() if self.said is said else PREAMBLE
 
     def stop_message(self, event: ClaudeEvent) -> Kind:
         return self.stop()
@@ -208,13 +218,28 @@ class MessagesTracker(BlocksTracker[ClaudeEvent]):
         unit = self.units.close(key)
         self.units.forget(key)
         self.tell("native", "withdrawn", key, None)
-        if unit is not None and unit.arguments is not None:
+        self.answered = self._answered_before
+        if unit is not None and unit.kind == "text":
+            self.text.begin()
+        elif unit is not None and unit.arguments is not None:
             self.arguments.release(unit.arguments)
-            self.calls -= 1
+            self.calls = max(0, self.calls - 1)
             self.calls_a_tool = self.calls > 0
         return PREAMBLE
 
+    def _hand_over(self) -> Kind:
+        """A fallback model goes on from the text so far. The calls so far are not to be run."""
+        if self.calls and not self._withdraws:
+            # Here the refusal may have cut one, and Anthropic's own runner still answers them.
+            self.findings.take_back("invalid_tool_arguments", "a fallback cut a call short")
+            self.may_hide_a_call = True
+        if self.calls:
+            self.text.read()
+            self.calls, self.calls_a_tool, self.answered = 0, False, bool(self.text.tail.strip())
+        return CONTENT
+
     def _take_message(self, message: ClaudeMessage, *path: str) -> Kind:
+        self._withdraws = message.incomplete_content is not None
         self.note_model(message.model)
         self.note_usage(message.usage)
         self.take_reason(message.stop_reason or message.camel_reason)
@@ -233,13 +258,19 @@ class MessagesTracker(BlocksTracker[ClaudeEvent]):
             return CONTENT if block.thinking else PREAMBLE
         if block.type == "text":
             return self.take_text(block.text)
+        if block.type == "fallback":
+            return self._hand_over()
         return self.take_act(is_call=block.type == "tool_use", named=block.type)
 
     def _is_unnamed(self, name: str, event_type: str) -> bool:
         return self.knows(event_type) and not self.knows(name)
 
-    def _is_unframed(self, key: Key) -> bool:
+    def _is_unframed(self, key: Key, delta: ClaudeDelta) -> bool:
         """Whether thinking is excused for coming in a block that never began."""
+        if (unit := self.units.open.get(key)) is not None:
+            if delta.thinking and unit.kind not in (None, "reasoning"):
+                self.findings.loose("delta_without_start", f"{describe(key)} is not for thinking")
+            return False
         if not self.units.is_new(key):
             return False
         if not self.findings.excuses("delta_without_start", f"{describe(key)} was never started"):

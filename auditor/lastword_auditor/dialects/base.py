@@ -18,7 +18,7 @@ from lastword_auditor.dialects.provider_errors import (
     read_error,
     vendor_error,
 )
-from lastword_auditor.dialects.stop_reasons import look_up, means_none_yet
+from lastword_auditor.dialects.stop_reasons import look_up, may_hide_a_limit, means_none_yet
 from lastword_auditor.dialects.stream_errors import StreamError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
@@ -31,6 +31,7 @@ from lastword_auditor.requests import (
     RequestInfo,
     count_of,
     has_objects,
+    names_json,
     request_fields,
     without_model,
 )
@@ -41,6 +42,7 @@ E = TypeVar("E")
 MAX_TOKEN_COUNT = 1 << 53
 MAX_TEXTS = 16  # choices beyond so many share the last one's
 PINGS = frozenset({"ping", "keepalive", "keep_alive", "heartbeat"})
+GUARDRAIL = "amazon-bedrock-guardrailAction"  # a field that Bedrock adds to a model's own events
 UNNAMED = ("", "message")  # SSE's name for an event that has none
 
 
@@ -101,7 +103,7 @@ class Tracker(ABC, Generic[E]):
         *("findings", "options", "request", "arguments", "last_word", "ending", "recognised"),
         *("answered", "calls_a_tool", "has_checkpoint", "source", "pieces", "choice_in_hand"),
         *("is_whole_reply", "needs_names", "texts", "receipt", "stop_reason", "terminal_event"),
-        *("error", "model", "_tokens", "_thought_size"),
+        *("error", "model", "is_blocked", "_tokens", "_thought_size", "_thought_tokens"),
     )
     decoder: ClassVar[msgspec.json.Decoder[Any]]
     # For each field of `Usage`, and what else `tokens` reads, the paths in the provider's usage
@@ -135,8 +137,9 @@ class Tracker(ABC, Generic[E]):
         self.terminal_event: str | None = None
         self.error = NO_ERROR
         self.model: str | None = None
+        self.is_blocked = False  # by a guardrail, whatever the stop reason says
         self._tokens: dict[str, int] = {}
-        self._thought_size = 0
+        self._thought_size = self._thought_tokens = 0
 
     @abstractmethod
     def take(self, event: E, name: str) -> Kind:
@@ -215,9 +218,13 @@ class Tracker(ABC, Generic[E]):
             self.take_error(error)
         return error is not None
 
+    def note_guardrail(self, action: object) -> None:
+        """Bedrock puts its guardrail's notice in the answer's place, under a normal stop."""
+        self.is_blocked = self.is_blocked or action == "INTERVENED"
+
     def new_text(self) -> AnswerText:
         if len(self.texts) < MAX_TEXTS:
-            self.texts.append(AnswerText(self.findings, self.request.offers_tools))
+            self.texts.append(AnswerText(self.findings, self.request))
         return self.texts[-1]
 
     def say(self, text: AnswerText, words: str) -> Kind:
@@ -236,6 +243,12 @@ class Tracker(ABC, Generic[E]):
             self._thought_size += size_of(thought)
         return kind_of(thought)
 
+    def kind_of_count(self) -> Kind:
+        """Of an event with nothing in it but, perhaps, a count of hidden thinking."""
+        before, count = self._thought_tokens, self._tokens.get("reasoning_tokens", 0)
+        self._thought_tokens = max(before, count)
+        return PREAMBLE if count > before and self.ending is None else FILLER
+
     def tell(
         self,
         kind: PieceKind,
@@ -251,17 +264,28 @@ class Tracker(ABC, Generic[E]):
             native, choice = object_at(self.source, path), self.choice_in_hand
             self.pieces.append(Piece(kind, stage, unit, value, native, call_id, name, choice))
 
-    def unsaid_ending(self) -> Outcome:
-        """Of a reply that claims no limit, where a server may have hidden one."""
-        limit, code = self.request.token_limit, "hidden_token_limit"
-        if self.calls_a_tool or limit is None or self._tokens.get("output_tokens") != limit:
-            return Outcome.COMPLETED
-        details = f"the answer used exactly the {limit} tokens that it was allowed"
+    def believed(self, claim: Outcome) -> Outcome:
+        """What a last word comes to beside the other signs, some of which follow it."""
+        if self.is_blocked:
+            return worst(claim, Outcome.REFUSAL)
+        if claim is not Outcome.COMPLETED or not self._is_at_limit():
+            return claim
+        code = "hidden_token_limit"
+        details = f"the answer used exactly the {self.request.token_limit} tokens allowed"
         if self.findings.tolerates(code):
             self.findings.warning(code, details)
-            return Outcome.COMPLETED
+            return claim
         self.findings.warning(code, f'{details} (tolerate = ["{code}"] would accept this)')
         return Outcome.INCOMPLETE
+
+    def _is_at_limit(self) -> bool:
+        """Usage adds up the choices. Whether a limit takes in reasoning differs by provider."""
+        limit = self.request.token_limit
+        if limit is None or (tokens := self.tokens) is None:
+            return False
+        answers = max(1, min(len(self.texts), self.request.choices or MAX_TEXTS))
+        is_spent = limit * answers in (self._tokens.get("output_tokens"), tokens.output)
+        return is_spent and may_hide_a_limit(self.stop_reason)
 
     def is_reason(self, reason: str) -> bool:
         """False for a spelling of "none yet"."""
@@ -430,4 +454,10 @@ class Dialect(ABC):
             resumes=False,
             is_form_known=isinstance(fields.stream, bool | None),
             asks_for_audio=isinstance(fields.modalities, list) and "audio" in fields.modalities,
+            asks_for_json=names_json(
+                fields.response_format,
+                fields.output_format,
+                dig(fields.text, "format"),
+                dig(fields.output_config, "format"),
+            ),
         )

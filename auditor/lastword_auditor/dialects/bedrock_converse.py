@@ -14,7 +14,7 @@ import msgspec
 from lastword_auditor.dialects.base import FILLER, PREAMBLE, Dialect, Kind, LastWord, Wire
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.hosts import BedrockDialect
-from lastword_auditor.requests import RequestInfo, count_of, has_objects
+from lastword_auditor.requests import RequestInfo, count_of, has_objects, names_json
 from lastword_auditor.units import Key
 from lastword_auditor.values import dig
 
@@ -135,7 +135,7 @@ class ConverseTracker(BlocksTracker[ConverseEvent]):
 
     def start_block(self, event: ConverseEvent) -> Kind:
         is_call = event.start is not None and event.start.is_call
-        self.open_block(_key(event), is_call=is_call, must_close=is_call)
+        self.open_block(_key(event), "call" if is_call else None, must_close=is_call)
         return self._take_block(event.start, _key(event)) if event.start else PREAMBLE
 
     def extend_block(self, event: ConverseEvent) -> Kind:
@@ -143,7 +143,8 @@ class ConverseTracker(BlocksTracker[ConverseEvent]):
         if (call := delta.tool_use) is not None:
             return self.add_to_block(key, arguments=call.input)
         if key not in self.units.open and self.units.is_new(key):  # only calls are announced
-            self.open_block(key)
+            # Nothing says that text and reasoning may not share a block.
+            self.open_block(key, None if delta.text is None else "text")
         if delta.text is not None:
             return self.add_to_block(key, delta.text)
         self.answered = self.answered or bool(delta.media)
@@ -153,7 +154,7 @@ class ConverseTracker(BlocksTracker[ConverseEvent]):
     def stop_block(self, event: ConverseEvent) -> Kind:
         key = _key(event)
         if self.units.is_new(key):  # it was empty
-            self.open_block(key)
+            self.open_block(key, None)
         return self.close_block(key)
 
     def stop_message(self, event: ConverseEvent) -> Kind:
@@ -200,6 +201,7 @@ def _unwrapped(event: ConverseEvent) -> tuple[str, ConverseEvent]:
 
 class _ConverseRequest(Wire, rename="camel"):
     inference_config: Any = None
+    output_config: Any = None
     tool_config: msgspec.Raw = msgspec.Raw()
 
 
@@ -212,8 +214,15 @@ class BedrockConverse(BedrockDialect):
 
     def info_from(self, fields: _ConverseRequest) -> RequestInfo:
         """The path names the model, and says whether the reply is streamed."""
-        limit = count_of(dig(fields.inference_config, "maxTokens"))
-        return RequestInfo(None, False, 1, limit, has_objects(fields.tool_config), resumes=False)
+        return RequestInfo(
+            None,
+            False,
+            choices=1,
+            token_limit=count_of(dig(fields.inference_config, "maxTokens")),
+            offers_tools=has_objects(fields.tool_config),
+            resumes=False,
+            asks_for_json=names_json(dig(fields.output_config, "textFormat")),
+        )
 
     def serves(self, other: Dialect) -> bool:
         return isinstance(other, BedrockDialect)

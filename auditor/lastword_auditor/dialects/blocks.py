@@ -6,6 +6,7 @@ from lastword_auditor.dialects.base import CALL, CONTENT, PREAMBLE, Kind, kind_o
 from lastword_auditor.dialects.enveloped import EnvelopedTracker, Typed
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
+from lastword_auditor.pieces import PieceKind
 from lastword_auditor.report import Outcome, worst
 from lastword_auditor.requests import RequestInfo
 from lastword_auditor.units import Key, Unit
@@ -26,8 +27,11 @@ class BlocksTracker(EnvelopedTracker[E]):
     def is_ended(self, key: Key, unit: Unit) -> bool:
         return unit.followed
 
-    def open_block(self, key: Key, *, is_call: bool = False, must_close: bool = True) -> None:
-        unit = Unit(must_close, is_call=is_call, arguments=bytearray() if is_call else None)
+    def open_block(self, key: Key, holds: PieceKind | None, *, must_close: bool = True) -> None:
+        """`holds` is None where that is not known."""
+        unit = Unit(must_close, kind=holds, takes_text=holds in (None, "text"))
+        if holds == "call":
+            unit.is_call, unit.arguments = True, bytearray()
         if self.units.start(key, unit):
             if self._latest is not None:
                 self._latest.followed = True
@@ -42,8 +46,10 @@ class BlocksTracker(EnvelopedTracker[E]):
         other: Any = None,
     ) -> Kind:
         """Take an event's `delta`. `other` is anything else that is progress."""
-        if (unit := self.units.extend(key)) is not None:
+        if (unit := self.units.open.get(key) or self.units.extend(key)) is not None:
             unit.followed = False
+            if text and not unit.takes_text:
+                self.units.refuse(key, "text", text)
         if self.pieces is not None:
             self._tell_delta(key, text, arguments, thought, unit is not None and unit.is_call)
         if text is not None and text != "":
@@ -51,6 +57,8 @@ class BlocksTracker(EnvelopedTracker[E]):
         if unit is not None and unit.arguments is not None:
             self.arguments.add(unit.arguments, text_of(arguments))
             return kind_of(arguments or thought or other, CALL)
+        if arguments and unit is not None and unit.kind in ("text", "reasoning"):
+            self.units.refuse(key, "a call's arguments", arguments)
         return self.think(arguments or thought or other)
 
     def _tell_delta(self, key: Key, text: Any, arguments: Any, thought: Any, is_call: bool) -> None:
@@ -98,4 +106,4 @@ class BlocksTracker(EnvelopedTracker[E]):
         return self.terminate()
 
     def terminate(self) -> Kind:
-        return self.end(self.with_calls(self.said or self.unsaid_ending(), self.may_hide_a_call))
+        return self.end(self.with_calls(self.said or Outcome.COMPLETED, self.may_hide_a_call))

@@ -150,7 +150,8 @@ class ChoicesTracker(Tracker[E]):
     def end_without_reason(self) -> None:
         for choice in self.choices.values():
             if choice.said is None:
-                self.finish_choice(choice, None, self.unsaid_ending())
+                said = Outcome.PAUSED if self.has_checkpoint else Outcome.COMPLETED
+                self.finish_choice(choice, None, said)
 
     def conclude(self) -> None:
         findings = self.findings

@@ -153,7 +153,7 @@ class CohereTracker(BlocksTracker[CohereEvent]):
         if key == self._thinking and not is_thinking:  # some models give the answer its index
             self.units.forget(key)
         self._thinking = key if is_thinking else None
-        self.open_block(key)
+        self.open_block(key, "reasoning" if is_thinking else None)
         return CONTENT if self.extend_content(event) is CONTENT else PREAMBLE
 
     def extend_content(self, event: CohereEvent) -> Kind:
@@ -164,7 +164,7 @@ class CohereTracker(BlocksTracker[CohereEvent]):
         return self.close_block(_content_key(event))
 
     def start_call(self, event: CohereEvent) -> Kind:
-        self.open_block(_call_key(event), is_call=True)
+        self.open_block(_call_key(event), "call")
         if isinstance(call := _message(event).tool_calls, CohereCall):
             self._tell_call(_call_key(event), call, None)
         self.extend_call(event)

@@ -31,7 +31,9 @@ from lastword_auditor.requests import (
     ReplayLimits,
     RequestInfo,
     count_of,
+    first_few,
     has_objects,
+    names_json,
     tools_of,
     without_model,
 )
@@ -79,6 +81,7 @@ class Candidate(GeminiWire):
     content: GeminiContent | None = None
     finish_reason: str | int | None = None
     snake_reason: str | int | None = msgspec.field(default=None, name="finish_reason")
+    continuation_token: Any = None
 
 
 class PromptFeedback(GeminiWire):
@@ -102,6 +105,8 @@ class _GeminiRequest(Wire):
     camel_generation_config: Any = msgspec.field(default=None, name="generationConfig")
     tool_config: Any = None
     camel_tool_config: Any = msgspec.field(default=None, name="toolConfig")
+    continuation_token: Any = None
+    camel_continuation_token: Any = msgspec.field(default=None, name="continuationToken")
 
 
 # Protobuf's defaults, which stand for "not set".
@@ -154,7 +159,13 @@ class GeminiTracker(ChoicesTracker[GeminiChunk]):
                 kind = taken
         if event.prompt_feedback and event.prompt_feedback.block_reason not in _NO_REASON:
             return self._block(str(event.prompt_feedback.block_reason))
-        return kind
+        return self.kind_of_count() if kind is FILLER else kind
+
+    def known_meaning(self, reason: str) -> Outcome | None:
+        """With no token to go on from, it is a limit like any other."""
+        is_pause = reason == "CONTINUATION" and self.has_checkpoint
+        is_mapped = reason.lower() in self.options.stop_reasons
+        return Outcome.PAUSED if is_pause and not is_mapped else super().known_meaning(reason)
 
     def _block(self, reason: str) -> Kind:
         choice = self.choices.get(0) or self.choice_for(0, is_alone=True)
@@ -183,11 +194,15 @@ class GeminiTracker(ChoicesTracker[GeminiChunk]):
         if kind is not None and choice.once_said is not None:
             self.go_on(choice)  # code execution says STOP, and then goes on
         choice.outputs += kind in OUTPUT
+        if candidate.continuation_token:
+            self.has_checkpoint = True
         if reason := candidate.finish_reason or candidate.snake_reason:
             if isinstance(reason, int):
                 reason = _NUMBERED.get(reason, str(reason))
             if self.is_reason(reason):
-                return self.take_reason(choice, reason, self.meaning(reason), kind)
+                if (said := self.meaning(reason)) is Outcome.PAUSED:
+                    self._open_calls.pop(index, None)  # the next reply goes on with it
+                return self.take_reason(choice, reason, said, kind)
         return FILLER if kind is None else kind
 
     def _take_part(self, choice: Choice, part: GeminiPart) -> Kind | None:
@@ -200,7 +215,7 @@ class GeminiTracker(ChoicesTracker[GeminiChunk]):
         call = part.function_call
         if call is None:
             return CONTENT if part.is_providers_tool else None
-        if call.name:
+        if call.name or (call.partial_args and self.request.resumes):
             choice.calls_a_tool = self.calls_a_tool = True
         if call.partial_args and not choice.calls_a_tool:
             self.findings.error("delta_without_start", "arguments came for a call with no name")
@@ -273,6 +288,9 @@ class Gemini(Dialect):
         config = fields.camel_generation_config or fields.generation_config
         tools = fields.camel_tool_config or fields.tool_config
         calling = dig(tools, "functionCallingConfig") or dig(tools, "function_calling_config")
+        resumes = bool(fields.camel_continuation_token or fields.continuation_token)
+        media_type = dig(config, "responseMimeType") or dig(config, "response_mime_type")
+        formats = first_few(dig(config, "responseFormat") or dig(config, "response_format"))
         return RequestInfo(
             None,
             False,
@@ -281,7 +299,9 @@ class Gemini(Dialect):
                 dig(config, "maxOutputTokens") or dig(config, "max_output_tokens")
             ),
             offers_tools=has_objects(fields.tools) and dig(calling, "mode") != "NONE",
-            resumes=False,
+            resumes=resumes,
+            asks_for_json=names_json(media_type, *(dig(f, "text") for f in formats))
+            and not resumes,
         )
 
     def recognises(self, event: Mapping[str, Any]) -> bool:

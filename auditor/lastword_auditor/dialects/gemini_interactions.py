@@ -13,12 +13,20 @@ from typing import Any
 
 import msgspec
 
-from lastword_auditor.dialects.base import FILLER, PREAMBLE, Dialect, Kind, Wire, kind_of_all
+from lastword_auditor.dialects.base import PREAMBLE, Dialect, Kind, Wire, kind_of_all
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.stream_errors import InteractionsError
-from lastword_auditor.pieces import Stage
+from lastword_auditor.pieces import PieceKind, Stage
 from lastword_auditor.report import Outcome
-from lastword_auditor.requests import ReplayLimits, RequestInfo, count_of, has_objects, tools_of
+from lastword_auditor.requests import (
+    ReplayLimits,
+    RequestInfo,
+    count_of,
+    first_few,
+    has_objects,
+    names_json,
+    tools_of,
+)
 from lastword_auditor.units import Key
 from lastword_auditor.values import dig, model_name
 
@@ -63,7 +71,12 @@ _NO_STEP = InteractionStep()
 _UNDER_WAY = ("in_progress", "queued")
 _UNSPOKEN = (None, "thought", "thought_signature", "user_input", "system_input")
 # Every other kind of step is run, or made, by the provider.
-_MODEL_STEPS = ("model_output", "text", "thought", "function_call")
+_MODEL_STEPS: dict[str | None, PieceKind] = {
+    "model_output": "text",
+    "text": "text",
+    "thought": "reasoning",
+    "function_call": "call",
+}
 _PROVIDERS_TOOLS = (
     "code_execution file_search google_maps google_search mcp_server_tool processing retrieval "
     "tool_search url_context"
@@ -80,7 +93,7 @@ class InteractionsTracker(BlocksTracker[InteractionEvent]):
     unread_fields = frozenset({"event_id", "step_usage"})
     known_types = frozenset(
         {
-            *(*_MODEL_STEPS, *filter(None, _UNSPOKEN), "function_result", "thought_summary"),
+            *(*filter(None, (*_MODEL_STEPS, *_UNSPOKEN)), "function_result", "thought_summary"),
             *("arguments_delta", "text_annotation_delta", "image_annotation_delta"),
             *("audio", "document", "image", "video"),
             *(f"{tool}_{half}" for tool in _PROVIDERS_TOOLS.split() for half in ("call", "result")),
@@ -124,7 +137,7 @@ class InteractionsTracker(BlocksTracker[InteractionEvent]):
         if event_type in self.openers:
             self._adopts_below = min(self._adopts_below, index)
         elif key and index < self._adopts_below and self.units.is_new(key):
-            self.open_block(key, must_close=False)
+            self.open_block(key, None, must_close=False)
 
     def whole_reply(self, event: InteractionEvent) -> Kind:
         steps = event.outputs if event.steps is None else event.steps
@@ -144,14 +157,14 @@ class InteractionsTracker(BlocksTracker[InteractionEvent]):
         self.note_usage(event.usage)
         self.has_checkpoint = self.has_checkpoint or bool(event.continuation_token)
         if event.status not in ("failed", "cancelled"):
-            return FILLER
+            return self.kind_of_count()
         self.take_reason(event.status)  # a terminal event may never follow
         return Kind.ERROR if self.failed else PREAMBLE
 
     def start_step(self, event: InteractionEvent) -> Kind:
         step = event.step or event.content or _NO_STEP
-        is_call = step.type == "function_call"
-        self.open_block(_key(event), is_call=is_call, must_close=step.type in _MODEL_STEPS)
+        holds = _MODEL_STEPS.get(step.type)
+        self.open_block(_key(event), holds, must_close=holds is not None)
         return self._take_step(step, _key(event), "start")
 
     def extend_step(self, event: InteractionEvent) -> Kind:
@@ -231,6 +244,9 @@ class _InteractionRequest(Wire):
     agent: Any = None
     stream: Any = None
     generation_config: Any = None
+    response_format: Any = None
+    response_mime_type: Any = None
+    continuation_token: Any = None
     tools: msgspec.Raw = msgspec.Raw()
 
 
@@ -248,7 +264,7 @@ class GeminiInteractions(Dialect):
     routing_keys = (*Dialect.routing_keys, "agent")
 
     def info_from(self, fields: _InteractionRequest) -> RequestInfo:
-        config = fields.generation_config
+        config, formats = fields.generation_config, first_few(fields.response_format)
         return RequestInfo(
             model_name(fields.model or fields.agent),
             fields.stream is True,
@@ -258,6 +274,8 @@ class GeminiInteractions(Dialect):
             resumes=False,
             # `?alt=sse` alone may ask for a stream too.
             is_form_known=isinstance(fields.stream, bool),
+            asks_for_json=names_json(fields.response_mime_type, *formats)
+            and not fields.continuation_token,
         )
 
     def recognises(self, event: Mapping[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Ollama's own `/api/chat` and `/api/generate`. The last word is a line with `done: true`."""
 
+import re
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
@@ -16,6 +17,7 @@ from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig, model_name, text_of
 
 _NO_PROMPT = ("load", "unload")  # the request only moved the model into memory, or out of it
+_SAYS = re.compile(rb'\s*(?:"[^"]|\[\s*\{)')  # text, or messages
 
 
 class OllamaMessage(Wire):
@@ -106,11 +108,11 @@ class OllamaTracker(Tracker[Line]):
         self._text.read()
         reason = line.done_reason
         if reason in _NO_PROMPT:
-            said, self.answered = Outcome.COMPLETED, True
+            said, self.answered = Outcome.COMPLETED, self.answered or self.request.asks_nothing
         elif reason and self.is_reason(reason):
             said = self.meaning(reason)
         else:  # as before the spring of 2024
-            said = self.unsaid_ending()
+            said = Outcome.COMPLETED
         self.stop_reason = self.stop_reason or self.name_of_reason(reason)
         return self.end(self.with_calls(said))
 
@@ -119,6 +121,10 @@ class _OllamaRequest(Wire):
     model: Any = None
     stream: Any = None
     options: Any = None
+    format: Any = None
+    messages: msgspec.Raw = msgspec.Raw()
+    prompt: msgspec.Raw = msgspec.Raw()
+    system: msgspec.Raw = msgspec.Raw()
     tools: msgspec.Raw = msgspec.Raw()
     # What chat frontends send to an `/api/chat` of their own, such as Lastword's.
     provider: Any = None
@@ -146,6 +152,8 @@ class Ollama(Dialect):
             offers_tools=has_objects(fields.tools),
             resumes=False,
             is_form_known=isinstance(fields.stream, bool | None),
+            asks_for_json=fields.format == "json" or isinstance(fields.format, dict),
+            asks_nothing=not any(map(_SAYS.match, (fields.messages, fields.prompt, fields.system))),
         )
 
     def fits(self, body: bytes, model: str | None) -> bool:

@@ -14,6 +14,7 @@ from lastword_auditor.dialects.base import (
     CALL,
     CONTENT,
     FILLER,
+    GUARDRAIL,
     OUTPUT,
     PREAMBLE,
     Kind,
@@ -103,6 +104,7 @@ class ChatChunk(Wire):
     message: Any = None
     msg: Any = None
     error_msg: Any = None
+    guardrail: Any = msgspec.field(default=None, name=GUARDRAIL)
 
 
 @dataclass(slots=True)
@@ -169,9 +171,10 @@ class ChatTracker(ChoicesTracker[ChatChunk]):
 
     def take(self, event: ChatChunk, name: str) -> Kind:
         failed = event.error or event.object == "error" or event.type == "error"
-        has_code = (event.base_resp or event.code or event.error_code) and not event.type
-        if has_code and not failed and self.fail_by_vendor(**msgspec.structs.asdict(event)):
-            return Kind.ERROR
+        if event.base_resp or event.code or event.error_code or event.guardrail:
+            self.note_guardrail(event.guardrail)
+            if not (failed or event.type) and self.fail_by_vendor(**msgspec.structs.asdict(event)):
+                return Kind.ERROR
         if event.choices is None and not failed and event.usage is None:
             return self.take_other(name or event.type)
         whole = event.object == "chat.completion"
@@ -184,6 +187,7 @@ class ChatTracker(ChoicesTracker[ChatChunk]):
             self.note_model(event.model)
         if event.usage or event.x_groq:
             self.note_usage(event.usage or dig(event.x_groq, "usage"))
+            kind = self.kind_of_count() if kind is FILLER else kind
         if failed:
             self.fail(event.error or {"code": event.code, "type": event.type})
         choices, position = event.choices or (), 0

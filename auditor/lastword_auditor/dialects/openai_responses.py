@@ -99,9 +99,11 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
             event_type = _WHOLE
         elif event.error or event_type == "error":
             return self.take_error(event.error or {"code": event.code})
-        base_resp = event.base_resp or (event.response and event.response.base_resp)
-        if base_resp and self.fail_by_vendor(base_resp=base_resp):
-            return Kind.ERROR
+        if event.response or event.base_resp or event.guardrail:
+            inner = event.response or event
+            self.note_guardrail(event.guardrail or inner.guardrail)
+            if self.fail_by_vendor(base_resp=event.base_resp or inner.base_resp):
+                return Kind.ERROR
         kind = self.dispatch(event, event_type)
         if event_type not in self.handlers:
             return self._take_generic_end(event) if event_type == _GENERIC_END else kind
@@ -241,9 +243,8 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
         # A call that was left open counts too, where `tolerate` lets that pass.
         is_open = (u.kind == "function_call" for u in self.units.open.values())
         self.calls_a_tool = bool(self._unanswered) or any(is_open)
-        said = worst(said, self._items_say, Outcome.TOOL_USE if self.calls_a_tool else said)
-        # llama.cpp and Ollama say `completed` at the token limit.
-        return self.end(self.unsaid_ending() if said is Outcome.COMPLETED else said)
+        said = worst(said, self._items_say)
+        return self.end(worst(said, Outcome.TOOL_USE) if self.calls_a_tool else said)
 
     # Items
 
@@ -306,6 +307,8 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
         if unit is not None and unit.arguments is not None:
             self.arguments.add(unit.arguments, text_of(event.delta))
             return kind_of(event.delta, CALL)
+        if unit is not None and unit.kind in _PIECES:
+            self.units.refuse(key, "a call's arguments", event.delta)
         return self._kind_in(unit) if self.think(event.delta) is CONTENT else FILLER
 
     def fill_value(self, event: ResponsesEvent) -> Kind:
@@ -372,12 +375,13 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
     def add_part(self, event: ResponsesEvent) -> Kind:
         item_key = self._item_key(event)
         if not self._is_unframed_reasoning(event, item_key):
-            self.units.extend(item_key)
+            item = self.units.extend(item_key)
             part = self.units.open.get(key := _part_key(item_key, event))
             if part is not None and part.adopted:
                 part.adopted = False  # announced late
             else:
-                self.units.start(key, Unit())
+                is_other = item and item.kind != "message" and item.kind in self.known_types
+                self.units.start(key, Unit(takes_text=not is_other))
         return self._take_part(event.part)
 
     def close_part(self, event: ResponsesEvent) -> Kind:
@@ -392,8 +396,10 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
         if type(words) is not str:
             words = text_of(words)
         item, part = self.units.open.get(item_key), self.units.open.get(_part_key(item_key, event))
-        if item is None or part is None or part.full:
+        if item is None or part is None or not part.takes_text:
             self._note_extension(event)
+            if item and part and not part.full:
+                self.units.refuse(item_key, "text", words)
         if item is not None:
             item.text_length += _length(words)
         return self.say(self.text, words)

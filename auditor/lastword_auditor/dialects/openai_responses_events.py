@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lastword_auditor.dialects.base import Wire
+import msgspec
+
+from lastword_auditor.dialects.base import GUARDRAIL, Wire
 from lastword_auditor.values import text_of
 
 # Each is the provider's after all if an item with its output follows, as with a hosted shell.
@@ -108,6 +110,7 @@ class WireResponse(Wire):
     usage: Any = None
     error: Any = None
     base_resp: Any = None
+    guardrail: Any = msgspec.field(default=None, name=GUARDRAIL)
     incomplete_details: Any = None
     output: list[Item] | None = None
 

@@ -64,6 +64,12 @@ def means_none_yet(reason: str) -> bool:
     return reason not in STOP_REASONS and _fold(reason) in _FOLDED_NONE_YET
 
 
+def may_hide_a_limit(reason: str | None) -> bool:
+    """A plain stop may. A stop sequence was matched, and any other reason has said what it is."""
+    found = look_up(reason or "")
+    return not found or (found[1] is Outcome.COMPLETED and _fold(found[0]) != "stopsequence")
+
+
 def look_up(reason: str) -> tuple[str, Outcome] | None:
     """The word that decides, and its meaning. Gateways join words: `filter: SAFETY`."""
     if outcome := STOP_REASONS.get(reason.lower()):

@@ -1,6 +1,7 @@
 """What a conversation is made of. It is all plain JSON data, with the wire's camelCase keys."""
 
 from collections.abc import Collection, Iterable
+from itertools import groupby
 from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 import msgspec
@@ -133,6 +134,14 @@ def parts_of(message: SessionMessage) -> list[Part]:
 
 def text_of(parts: Iterable[Part]) -> str:
     return "".join(part["text"] for part in parts if part["type"] == "text")
+
+
+def with_texts_joined(parts: list[Part]) -> list[Part]:
+    joined: list[Part] = []
+    for is_text, group in groupby(parts, lambda part: part["type"] == "text"):
+        run = list(group)
+        joined += [text_part(text_of(run))] if is_text else run
+    return joined
 
 
 def calls_of(parts: Iterable[Part]) -> list[ToolUsePart]:

@@ -61,7 +61,7 @@ class HttpModel(Model):
         dialect: str | None = None,
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
-        timeout: float = 600,
+        timeout: float | None = None,
         trust_done: bool = False,
         stop_reasons: Mapping[str, str] | None = None,
         client: httpx.AsyncClient | None = None,
@@ -94,9 +94,9 @@ class HttpModel(Model):
                 raise HarnessError("api_key must be one line of ASCII")
             self._headers.update([credential(self._profile, self._dialect, api_key.strip())])
         self._source = f"{self._url.netloc.decode()}{self._url.path.rstrip('/')}/{self.name}"
-        if not (type(timeout) in (int, float) and 0 < timeout < math.inf):
+        if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
             raise HarnessError("timeout must be a number of seconds above 0")
-        self._timeouts = Timeouts(idle=timeout, progress=timeout, trailing=timeout)
+        self._timeouts = Timeouts(idle=timeout, progress=timeout, trailing=timeout or math.inf)
         try:
             self._options = Options(
                 trust_done=trust_done,
@@ -209,7 +209,8 @@ class HttpModel(Model):
         except TimeoutError:
             if not timer.expired():
                 raise
-            return response, deadlines.next()[0], f"no event for {self._timeouts.idle:g} s"
+            ending, given = deadlines.next()[0], self._timeouts.idle
+            return response, ending, f"no event for {given:g} s" if given else ending
         except httpx.RequestError as error:
             # Only this one is sure not to quote the request.
             details = f" ({error})" if isinstance(error, httpx.ConnectError) else ""

@@ -122,12 +122,9 @@ class Loop:
         return self.output is not None and use.name == output.NAME
 
     def _limit_reached(self, tool_rounds: int, pauses: int) -> str | None:
-        limits = self.rounds.limits
-        if tool_rounds >= limits.max_tool_rounds:
+        if tool_rounds >= self.rounds.limits.max_tool_rounds:
             return "max_tool_rounds"
-        if (left := self.rounds.spending.tokens_left) is not None and left <= 0:
-            return "max_turn_tokens"
-        return "max_pauses" if pauses > limits.max_pauses else None
+        return self.rounds.limit_reached(pauses)
 
     def _request(self, is_first: bool) -> ModelRequest:
         options, left = self.options, self.rounds.spending.tokens_left

@@ -12,6 +12,7 @@ from lastword_harness import events
 from lastword_harness.content.messages import SessionMessage, parts_of, text_of, well_formed
 from lastword_harness.context.view import Trim, View, Viewer
 from lastword_harness.events import Stage
+from lastword_harness.models import continuations
 from lastword_harness.models.answers import EMPTY, is_empty, rejected
 from lastword_harness.models.base import DeltaKind, Failure, Model, ModelRequest, Reply
 from lastword_harness.models.codecs.fragments import OverLimit, TooDeep, TooManyValues
@@ -56,21 +57,32 @@ class Rounds:
         is_typed = any(tool.name == output.NAME for tool in request.tools)
         has_answered = _has_answered(self._viewer.transcript.session["messages"])
         request = replace(request, may_be_empty=is_typed or has_answered)
-        view, retries = View(self._viewer, request), 0
+        view, deltas = View(self._viewer, request), _DeltaEmitter(self._emit)
+        retries = pauses = 0
         await view.make()
         while True:
-            reply = await self._try(replace(request, messages=view.messages))
+            reply = await self._try(replace(request, messages=view.messages), deltas)
             if (failure := reply.failure) is None:
-                break
-            if (wait := self._wait_after(failure, retries)) is not None:
+                if not continuations.is_partial(reply):
+                    break
+                pauses, deltas.so_far = pauses + 1, reply
+                if limit := self.limit_reached(pauses):
+                    reply = replace(reply, outcome=Outcome.INCOMPLETE, stop_reason=limit)
+                    break
+            elif (wait := self._wait_after(failure, retries)) is not None:
                 retries += 1
                 await asyncio.sleep(wait)
-            elif not await view.lessen(failure):
+            elif pauses or not await view.lessen(failure):  # a token is for the same request
                 return reply
         await view.keep_lessons()
         view.omissions.files.update(reply.files_left_out)
         self.spending.omit(view.omissions)
         return reply
+
+    def limit_reached(self, pauses: int) -> str | None:
+        if (left := self.spending.tokens_left) is not None and left <= 0:
+            return "max_turn_tokens"
+        return "max_pauses" if pauses > self.limits.max_pauses else None
 
     def _wait_after(self, failure: Failure, retries: int) -> float | None:
         """None for no retry, as with a hosted model, which has had the service's own."""
@@ -78,12 +90,15 @@ class Rounds:
             return None
         return retry_wait(retries + 1, failure.wait or 0, self.limits.retry_backoff)
 
-    async def _try(self, request: ModelRequest) -> Reply:
-        deltas = _DeltaEmitter(self._emit)
+    async def _try(self, request: ModelRequest, deltas: "_DeltaEmitter") -> Reply:
         await deltas.begin(is_first=not self._count)
         self._count += 1
-        reply = await self._model.reply(request, deltas.on_delta)
+        so_far = deltas.so_far
+        sent = continuations.request_after(so_far, request) if so_far else request
+        reply = await self._model.reply(sent, deltas.on_delta)
         self.spending.add(reply)
+        if so_far and not reply.failure:
+            reply = continuations.joined(so_far, reply)
         if problem := self._too_large(reply):
             reply = Reply(outcome=Outcome.INVALID, failure=Failure(f"invalid: {problem}"))
         elif is_empty(reply) and not request.may_be_empty:
@@ -128,15 +143,22 @@ class _DeltaEmitter:
     """Shows a model's deltas as events, and withdraws them if its reply does not pass."""
 
     def __init__(self, emit: Listener) -> None:
+        self.so_far: Reply | None = None  # a part of the answer, which no later try withdraws
         self._emit = emit
         self._texts: list[str] = []
         self._shown: set[Stage] = set()
         self._halves: dict[DeltaKind, str] = {}
 
     async def begin(self, is_first: bool) -> None:
+        if self._shown:  # the draft goes on
+            return
         if not is_first:
             await self._emit(events.Progress("retry"))
         await self._emit(events.Progress("sent"))
+        if self.so_far and self.so_far.thinking:
+            await self.on_delta("thinking", self.so_far.thinking)
+        if self.so_far and self.so_far.parts:
+            await self.on_delta("text", text_of(self.so_far.parts))
 
     async def on_delta(self, kind: DeltaKind, text: str) -> None:
         if kind == "retry":

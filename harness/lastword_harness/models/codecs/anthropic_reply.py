@@ -5,17 +5,26 @@ from typing import Any
 
 from lastword_auditor.wire import Piece
 from lastword_harness.content.messages import Citation
-from lastword_harness.models.codecs.assembler import Assembler, Segment, input_of
-from lastword_harness.models.codecs.fragments import Json, TextBuffer, Unreadable, mapping, token
+from lastword_harness.models.codecs.assembler import SHOWN, Assembler, Segment, input_of
+from lastword_harness.models.codecs.fragments import (
+    Json,
+    TextBuffer,
+    Unreadable,
+    mapping,
+    string,
+    token,
+)
 from lastword_harness.models.codecs.sources import of_blocks
 
 THINKING_BLOCKS = ("thinking", "redacted_thinking")
+MAX_REDRAFTS = 16  # each shows the whole draft again
 
 
 class MessagesAssembler(Assembler):
     def __init__(self, only_one_asked: bool, max_values: float) -> None:
         super().__init__(only_one_asked, max_values)
         self._blocks: dict[object, Segment] = {}
+        self._redrafts = 0
 
     def take(self, event: Json, pieces: list[Piece]) -> None:
         is_echo = pieces and pieces[0].stage == "start" and event == self._event
@@ -32,11 +41,37 @@ class MessagesAssembler(Assembler):
         elif piece.stage == "withdrawn":
             block = self._blocks.pop(piece.unit)
             del self._by_unit[piece.unit, block.kind]
+            was_shown = block.kind == "text" and block.said()
             block.kind, block.native = "native", {}
+            if was_shown:
+                self._show_anew()
         else:
             _extend(self._blocks.get(piece.unit), piece.native)
             if piece.kind != "native":
                 self._show(self._segment_of(piece), piece.value)
+
+    def _show_anew(self) -> None:
+        """A draft is withdrawn whole, or not at all."""
+        self._redrafts += 1
+        if self._redrafts > MAX_REDRAFTS:
+            raise Unreadable("the reply withdraws its text too often")
+        self.deltas.append(("retry", ""))
+        for segment in self._segments:
+            if segment.kind in ("text", "reasoning"):
+                self.deltas.append((SHOWN[segment.kind], segment.said()))
+
+    def _settled(self) -> list[Segment]:
+        """Of a model that gave way to a fallback, only text and finished tool runs stand."""
+        types = [segment.native.get("type") for segment in self._segments]
+        last = max((at for at, named in enumerate(types) if named == "fallback"), default=0)
+        results = {string(segment.native.get("tool_use_id")) for segment in self._segments}
+        for segment, named in zip(self._segments[:last], types, strict=False):
+            is_unfinished = string(named).endswith("_tool_use") and segment.call_id not in results
+            if segment.kind == "call":
+                segment.kind, segment.native = "native", {}
+            elif is_unfinished or named in (*THINKING_BLOCKS, "connector_text"):
+                segment.native = {}
+        return self._segments
 
     def _native(self, kept: list[Segment]) -> list[Any] | None:
         blocks = list(filter(None, map(self._block_of, kept)))

@@ -9,11 +9,16 @@ from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any, ClassVar
 
 from lastword_auditor.wire import Piece, PieceKind, parses
-from lastword_harness.content.messages import Citation, Part, ToolUsePart, text_of, text_part
+from lastword_harness.content.messages import (
+    Citation,
+    Part,
+    ToolUsePart,
+    text_part,
+    with_texts_joined,
+)
 from lastword_harness.models.base import DeltaKind
 from lastword_harness.models.codecs.fragments import (
     Json,
@@ -25,7 +30,7 @@ from lastword_harness.models.codecs.fragments import (
 )
 from lastword_harness.support.large_json import values_in
 
-_SHOWN: dict[PieceKind, DeltaKind] = {"text": "text", "reasoning": "thinking", "call": "call"}
+SHOWN: dict[PieceKind, DeltaKind] = {"text": "text", "reasoning": "thinking", "call": "call"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,7 +112,7 @@ class Assembler(ABC):
             kept.append(segment)
         thoughts = (segment.said() for segment in kept if segment.kind == "reasoning")
         return Assembled(
-            parts=_with_texts_joined(parts),
+            parts=with_texts_joined(parts),
             thinking=self.between_thoughts.join(filter(None, thoughts)),
             native=self._native(kept),
             has_cut_call=calls.has_cut,
@@ -140,18 +145,10 @@ class Assembler(ABC):
 
     def _show(self, segment: Segment, value: object) -> None:
         if text := segment.streamed.add(value):
-            self.deltas.append((_SHOWN[segment.kind], text))
+            self.deltas.append((SHOWN[segment.kind], text))
 
     def _segment_of(self, piece: Piece) -> Segment:
         return self._by_unit.get((piece.unit, piece.kind)) or self._begin(piece, {})
-
-
-def _with_texts_joined(parts: list[Part]) -> list[Part]:
-    joined: list[Part] = []
-    for is_text, group in groupby(parts, lambda part: part["type"] == "text"):
-        run = list(group)
-        joined += [text_part(text_of(run))] if is_text else run
-    return joined
 
 
 class ToolCalls:

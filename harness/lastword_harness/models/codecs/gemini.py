@@ -1,6 +1,7 @@
 """Google's Gemini, on its own API and on Vertex."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import assert_never
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from lastword_harness.models.codecs.fitting import Thinking, fitted_thinking, is
 from lastword_harness.models.codecs.fragments import Json, given
 from lastword_harness.models.codecs.gemini_reply import SIGNATURE, GeminiAssembler
 from lastword_harness.models.codecs.history import GO_ON, history
+from lastword_harness.models.continuations import token_in
 from lastword_harness.models.profile import Profile
 
 # Google's own word for a call that the model did not sign.
@@ -38,8 +40,12 @@ class GeminiCodec(Codec):
             | {"parametersJsonSchema": dict(tool.input_schema)}
             for tool in request.tools
         ]
+        begun = self.native_items(request.messages[-1], source) if request.messages else None
+        if token := token_in(begun):  # it stands for the answer so far
+            request = replace(request, messages=request.messages[:-1])
         body = given(
             contents=list(self._contents(request, source, profile)),
+            continuationToken=token,
             systemInstruction={"parts": [{"text": system}]} if system.strip() else None,
             tools=[{"functionDeclarations": functions}] if functions else None,
             toolConfig=_tool_config(options.tool_choice),

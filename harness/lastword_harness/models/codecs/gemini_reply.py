@@ -20,6 +20,7 @@ from lastword_harness.models.codecs.fragments import (
     string,
 )
 from lastword_harness.models.codecs.sources import Grounding
+from lastword_harness.models.continuations import TOKEN
 
 SIGNATURE = "thoughtSignature"
 _TEXT_KEYS = frozenset({"text", "thought"})
@@ -30,6 +31,8 @@ class GeminiAssembler(Assembler):
     def __init__(self, only_one_asked: bool, max_values: float) -> None:
         super().__init__(only_one_asked, max_values)
         self._grounding = Grounding()
+        self._token = ""  # the latest to go on from
+        self._is_paused = False
         # For each call that is inside a string: the string's path, and its text so far.
         self._open_values: dict[Segment, tuple[str, TextBuffer]] = {}
 
@@ -44,6 +47,9 @@ class GeminiAssembler(Assembler):
             self._take_text(piece)
         elif piece.unit[0] == "candidate":
             self._grounding.take(part)
+            self._token = string(part.get(TOKEN)) or self._token
+            if reason := part.get("finishReason"):
+                self._is_paused = reason == "CONTINUATION"
         elif part:
             self._begin(piece, part)
 
@@ -57,6 +63,8 @@ class GeminiAssembler(Assembler):
             s.native | {"text": s.said()} if s.kind in ("text", "reasoning") else s.native
             for s in kept
         ]
+        if self._is_paused and self._token:
+            return [*parts, {TOKEN: self._token}]
         is_plain = all(part.keys() <= {*_TEXT_KEYS, "functionCall"} for part in parts)
         return None if is_plain else parts
 

@@ -39,6 +39,7 @@ const DIAGNOSTICS = {
   unexpected_form: ["The reply is in a form that the client's SDK can't read, such as JSON for a stream.", "Ask for the form that the server sends, or tell whoever runs it."],
   leaked_tool_call: ["A tool call stayed in the text, and no tool will run.", "On your own server, check the tool parser. Name it in fail_on to retry."],
   repetition: ["The answer collapsed into a loop.", "Check the sampling settings. Name it in fail_on to stop and retry."],
+  unclosed_json: ["JSON was asked for, and the answer leaves it open.", "Don't repair it. Name it in fail_on to retry."],
   hidden_token_limit: ["The answer claims to be whole, but used exactly the tokens that it was allowed.", "Raise the token limit."],
 };
 
