@@ -221,3 +221,48 @@ def test_who_must_act_for_every_kind_of_result():
 def test_who_must_act_where_nothing_is_judged(status, ending, party):
     result = conclude(None, None, ending, status, (), on_server_key=False, now=0)
     assert result.blame.must_act == party
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (424, b'{"message": "The model failed."}'),
+        (498, error(code="capacity_exceeded", type="invalid_request_error")),
+        (499, error(code=499, status="CANCELLED")),
+        (200, in_stream(code=498)),
+    ],
+)
+def test_a_4xx_that_is_the_providers_passing_failure(status, body):
+    result = result_of(status, body)
+    assert (result.kind, result.blame.fault) == ("provider_error", "upstream")
+    assert (result.retryable, result.fails_over, result.loses_answer) == (True, True, True)
+
+
+def test_a_424_about_the_callers_own_mcp_server_is_the_callers():
+    result = result_of(424, error(type="external_connector_error", code="http_error"))
+    assert (result.kind, result.retryable) == ("bad_request", False)
+
+
+@pytest.mark.parametrize(
+    ("status", "named", "error_type", "kind"),
+    [
+        (429, b"ThrottlingException:http://aws.example/a/", "ThrottlingException", "rate_limited"),
+        (429, b"aws#ModelNotReadyException", "ModelNotReadyException", "rate_limited"),
+        (403, b"ExpiredTokenException", "ExpiredTokenException", "key_refused"),
+        (400, b"ServiceQuotaExceededException", "ServiceQuotaExceededException", "key_refused"),
+        (400, b"ValidationException", "ValidationException", "bad_request"),
+        (400, b"not a \xff name", "http_400", "bad_request"),
+    ],
+)
+def test_aws_names_an_error_in_a_header(status, named, error_type, kind):
+    result = result_of(status, b'{"message": "No."}', headers=[(b"x-amzn-errortype", named)])
+    assert (result.error_type, result.report.error_type) == (error_type, error_type)
+    assert (result.kind, result.retryable) == (kind, status == 429)
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_redirect_that_the_client_will_follow_is_no_failure(status):
+    result = result_of(status, headers=[(b"location", b"/elsewhere")])
+    assert (result.outcome, result.blame.fault) == (None, "none")
+    assert not (result.has_failed or result.loses_answer)
+    assert result_of(status).loses_answer

@@ -4,6 +4,7 @@ Retries, failover, the client's error, metrics and the pages all read that decis
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum, StrEnum
 
 import msgspec
@@ -11,7 +12,7 @@ import msgspec
 from lastword_auditor.attempts.endings import CAPS, NOTHING_SENT, OWN_ENDINGS, Ending
 from lastword_auditor.attempts.waits import asked_wait
 from lastword_auditor.audit import Audit
-from lastword_auditor.dialects.provider_errors import NO_ERROR, ProviderError
+from lastword_auditor.dialects.provider_errors import NO_ERROR, ProviderError, named_by_head
 from lastword_auditor.report import ANSWERS, FinishCause, Outcome, Report
 
 
@@ -57,7 +58,8 @@ _BLAME = {
     ResultKind.CLIENT_LEFT: Blame.CALLER,
     ResultKind.BAD_REQUEST: Blame.CALLER,
 }
-_NOT_THE_CALLERS = (407, 408)  # our forward proxy wants credentials, or the upstream timed out
+_PROXY_WANTS_KEY = 407  # our forward proxy, which is no business of the caller's
+_REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class AttemptResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -151,14 +153,16 @@ def conclude(
 
     `in_silence` says that the provider had long sent nothing.
     """
-    is_no_answer = audit is not None and (audit.is_receipt or audit.is_foreign)
-    if audit is None or report is None or (is_no_answer and is_accepted(status)):
+    if audit is None or report is None or _is_no_answer(audit, status, headers):
         kind = ResultKind.STOPPED if ending in OWN_ENDINGS else ResultKind.UNJUDGED
         blame = Blame.LASTWORD if ending in OWN_ENDINGS else _blame_by_http(ending, status)
         return AttemptResult(
             kind=kind, blame=blame, ending=ending, status=status, report=None, details=details
         )
-    kind, error = _kind(audit, report, ending, status), audit.error
+    error = audit.error
+    if not is_accepted(status) and (error := named_by_head(error, headers)) is not audit.error:
+        report = replace(report, error_type=error.type)
+    kind = _kind(audit, report, ending, status, error)
     failed, is_stall = kind in _FAILURES, in_silence and kind is ResultKind.CLIENT_LEFT
     if kind in _KEYS_FAILURES:
         blame = Blame.SERVERS_KEY if on_server_key else Blame.CALLER
@@ -179,18 +183,27 @@ def conclude(
     )
 
 
+def _is_no_answer(audit: Audit, status: int | None, headers: Sequence[tuple[bytes, bytes]]) -> bool:
+    """Nor a failure. A client follows a redirect, and gets its answer there. An agent does not."""
+    if status in _REDIRECTS:
+        return not audit.is_for_agent and any(name == b"location" for name, _ in headers)
+    return (audit.is_receipt or audit.is_foreign) and is_accepted(status)
+
+
 def _blame_by_http(ending: Ending, status: int | None) -> Blame:
     """For a reply that is not judged, such as embeddings."""
     if ending.cause is FinishCause.CANCELLED:
         return Blame.CALLER
     if ending is not Ending.END_OF_BODY or status is None:
         return Blame.PROVIDER
-    if status >= 500 or status in _NOT_THE_CALLERS:
+    if status >= 500 or status == _PROXY_WANTS_KEY or NO_ERROR.is_passing(status):
         return Blame.PROVIDER
     return Blame.CALLER if status >= 400 else Blame.NOBODY
 
 
-def _kind(audit: Audit, report: Report, ending: Ending, status: int | None) -> ResultKind:
+def _kind(
+    audit: Audit, report: Report, ending: Ending, status: int | None, error: ProviderError
+) -> ResultKind:
     outcome, had_last_word = report.outcome, report.terminal_event is not None
     is_own_ending = ending in CAPS or (ending in OWN_ENDINGS and not had_last_word)
     if is_own_ending and (status is None or is_accepted(status)):
@@ -209,13 +222,17 @@ def _kind(audit: Audit, report: Report, ending: Ending, status: int | None) -> R
         return ResultKind.NO_REPLY
     if is_accepted(status) and audit.claim is not Outcome.ERROR:
         return ResultKind.BROKEN
-    return _kind_of_error(status, audit.error)
+    return _kind_of_error(status, error)
 
 
 def _kind_of_error(status: int, error: ProviderError) -> ResultKind:
     """Inside a 200, only the error's own words can tell."""
     accepted = is_accepted(status)
-    if not (accepted or 400 <= status < 500) or status in _NOT_THE_CALLERS:
+    if (
+        not (accepted or 400 <= status < 500)
+        or status == _PROXY_WANTS_KEY
+        or error.is_passing(status)
+    ):
         return ResultKind.PROVIDER_ERROR
     if error.is_about_key(status):
         return ResultKind.KEY_REFUSED

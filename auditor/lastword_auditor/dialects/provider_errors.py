@@ -1,7 +1,8 @@
 """What a provider's error says about trying again. Gateways mix the dialects' words here too."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lastword_auditor.values import dig, name_of, parse
@@ -9,7 +10,7 @@ from lastword_auditor.values import dig, name_of, parse
 # Money or an allowance is used up. Providers send these as 429, like a rate limit that passes.
 _QUOTA = re.compile(
     r"insufficient_quota|insufficient_credit|billing|spend_limit|usage_limit|usage_not_included"
-    r"|credit_balance|perday",
+    r"|credit_balance|perday|ServiceQuotaExceeded",
     re.IGNORECASE,
 )
 _BAD_REQUEST = re.compile(
@@ -62,7 +63,11 @@ _REQUEST_WORDS = _saying(
 )
 _MODELS_SLIP = "tool_use_failed"  # Groq's 400 for a call that the model wrote badly
 _KEY_STATUSES = (401, 402, 403, 404)
-_RETRYABLE_4XX = (408, 429)
+# The provider's own passing failure: it timed out, Bedrock's model failed, Groq's flex tier is
+# full, or Google gave up under load.
+_PASSING_4XX = (408, 424, 498, 499)
+# OpenAI and Groq say 424 of an MCP server that the request names.
+_CONNECTOR = re.compile(r"connector|mcp", re.IGNORECASE)
 _MAX_DETAILS = 20
 _MAX_MESSAGE = 1000
 _MAX_CAUSE = 64 << 10
@@ -88,6 +93,7 @@ class ProviderError:
     key_refused: bool = False
     blames_request: bool = False  # its words say that the request is at fault, not the key
     is_models_slip: bool = False  # another try may well be right, whatever the status says
+    names_connector: bool = False
     is_oversize: bool = False  # over a rate limit on its own, so no wait would do
     retry_after: float | None = None  # seconds, where the body says it instead of a header
 
@@ -97,6 +103,9 @@ class ProviderError:
             return True
         return (self.key_refused or status in _KEY_STATUSES) and not self.blames_request
 
+    def is_passing(self, status: int) -> bool:
+        return status in _PASSING_4XX and not (status == 424 and self.names_connector)
+
     def is_retryable(self, status: int) -> bool:
         """Inside a 200, only the error's own words tell an overload from a bad request."""
         if self.quota_spent or self.is_oversize:
@@ -105,7 +114,9 @@ class ProviderError:
             return True
         if status < 300:
             return not (self.bad_request or self.key_refused)
-        return status in _RETRYABLE_4XX or (status >= 500 and status not in (501, 505))
+        if status >= 500:
+            return status not in (501, 505)
+        return status == 429 or self.is_passing(status)
 
 
 NO_ERROR = ProviderError()
@@ -118,11 +129,13 @@ def read_error(error: Any) -> ProviderError:
     codes = (dig(error, field) for field in ("code", "status_code", "status"))
     numbers = (str(code) for code in codes if isinstance(code, int | str))
     status = next((int(text) for text in numbers if re.fullmatch(r"[1-5][0-9][0-9]", text)), None)
+    every_name, words = " ".join((*names, *_detail_names(error))), _words_of(error) or ""
+    names_connector = bool(_CONNECTOR.search(f"{every_name} {words}"))
     if status is not None:
-        bad_request = 400 <= status < 500 and status not in (*_RETRYABLE_4XX, 499)
+        is_passing = ProviderError(names_connector=names_connector).is_passing(status)
+        bad_request = 400 <= status < 500 and status != 429 and not is_passing
     else:
         bad_request = any(map(_BAD_REQUEST.search, names)) and "rate_limit" not in str(names)
-    every_name, words = " ".join((*names, *_detail_names(error))), _words_of(error) or ""
     names_key = status in _KEY_STATUSES or bool(_KEY_REFUSED.search(every_name))
     return ProviderError(
         type=next(iter(names), None if status is None else f"http_{status}"),
@@ -132,8 +145,23 @@ def read_error(error: Any) -> ProviderError:
         rate_limited=status == 429 or any(map(_RATE_LIMIT.search, names)),
         key_refused=names_key or bool(_KEY_WORDS.match(words)),
         blames_request=status != 401 and bool(_REQUEST_WORDS.match(words)),
+        names_connector=names_connector,
         is_oversize=bool(_OVERSIZE_WORDS.match(words)),
         retry_after=_retry_delay(error),
+    )
+
+
+def named_by_head(error: ProviderError, headers: Sequence[tuple[bytes, bytes]]) -> ProviderError:
+    """AWS's body has only words. A header has the type, perhaps as `namespace#Type:URL`."""
+    said = next((value for name, value in headers if name == b"x-amzn-errortype"), b"")
+    named = read_error({"type": said.partition(b":")[0].rpartition(b"#")[2].decode("latin-1")})
+    if error.type or not named.type:
+        return error
+    return replace(
+        error,
+        type=named.type,
+        quota_spent=error.quota_spent or named.quota_spent,
+        key_refused=error.key_refused or named.key_refused,
     )
 
 
