@@ -70,6 +70,16 @@ groups:
             or last_over_time(lastword_dropped_records_total[5m])
           )
 
+      - record: cause:lastword_worker_deaths:count5m
+        expr: |
+          sum by (cause) (
+            increase(lastword_worker_deaths_total[5m])
+              and resets(lastword_worker_deaths_total[5m]) > 0
+            or last_over_time(lastword_worker_deaths_total[5m])
+              - last_over_time(lastword_worker_deaths_total[10m] offset 5m) >= 0
+            or last_over_time(lastword_worker_deaths_total[5m])
+          )
+
       - record: upstream_model:lastword_lost_answers:count5m
         expr: sum by (upstream, model) (upstream_model_outcome_silent:lastword_lost_answers:count5m)
 
@@ -201,6 +211,15 @@ groups:
           summary: >-
             {{ $labels.instance }} does not answer Prometheus, while other replicas do.
           runbook: docs/runbook.md#lastwordreplicadown
+
+      - alert: LastwordWorkerDied
+        expr: |
+          max_over_time(cause:lastword_worker_deaths:count5m[30m]) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: >-
+            A worker of Lastword was replaced ({{ $labels.cause }}), and its streams broke off.
+          runbook: docs/runbook.md#lastwordworkerdied
 
       - alert: LastwordDroppedRecords
         expr: |

@@ -298,6 +298,25 @@ tests:
         exp_samples:
           - {labels: '{alertname="LastwordReplicaDown"}', value: 1}
 
+  - name: a dead worker is a ticket
+    interval: 1m
+    input_series:
+      - series: lastword_worker_deaths_total{cause="killed"}
+        values: 0x10 1x50
+      - series: up{job="lastword", instance="one"}
+        values: 1x60
+    promql_expr_test:
+      - eval_time: 9m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 12m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="LastwordWorkerDied"}', value: 1}
+      - eval_time: 55m
+        expr: *firing
+        exp_samples: []
+
   - name: dropped records are a ticket
     interval: 1m
     input_series:

@@ -1,15 +1,15 @@
 """Our text for a scrape, against the one that prometheus-client writes for the same history."""
 
+import os
 import random
-import subprocess
-import sys
 
 import prometheus_client as prometheus
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from lastword.records.metrics.families import SECONDS, Family, in_memory
 from lastword.records.metrics.registry import Metrics
-from lastword.records.metrics.workers import FOLDER_VARIABLE, SharedFolder
+from lastword.records.metrics.workers import Board, shared_files
 
 LABELS = ("upstream", "model")
 NAMES = ["m", "", 'a "b"', "c\\n", "d\ne", "{f},=", "模型", "%s {0}", "\\"]
@@ -59,21 +59,23 @@ def test_one_process_says_what_the_library_would():
     assert parsed(b"".join(each.text(each.rows()) for each in ours).decode()) == expected
 
 
-def test_workers_together_say_what_the_library_would(tmp_path, monkeypatch):
-    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
-    folders = [SharedFolder(tmp_path) for _ in range(3)]
-    workers = [families(folder.new_value) for folder in folders]
+@pytest.mark.parametrize("has_memfd", [True, False])
+def test_workers_together_say_what_the_library_would(has_memfd, monkeypatch):
+    if not has_memfd:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    files = shared_files(3)
+    boards = [Board(*files, column) for column in range(3)]
+    workers = [families(board.new_value) for board in boards]
     expected = parsed(played(workers))
-    rows = folders[0].added_up(workers[0])
+    rows = boards[0].added_up(workers[0])
     text = b"".join(each.text(rows[each.name]) for each in workers[0]).decode()
     assert parsed(text) == expected
 
 
-def test_a_metric_that_a_users_tool_defines_is_left_out_as_with_one_worker(tmp_path, monkeypatch):
-    monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
-    metrics = Metrics(["openai"], max_models=1)
-    tool = "from prometheus_client import Counter; Counter('lookups', 'About.').inc(2)"
-    subprocess.run([sys.executable, "-c", tool], check=True)
-    lines = metrics.exposition().decode().splitlines()
-    assert 'lastword_unaudited_total{upstream="openai"} 0.0' in lines
-    assert not [line for line in lines if "lookups" in line]
+def test_values_that_find_no_room_are_counted(monkeypatch):
+    monkeypatch.setattr("lastword.records.metrics.workers.MAX_VALUES", 20)
+    metrics = Metrics(["openai"], 1, Board(*shared_files(1), 0))
+    for number in range(30):
+        metrics.refusals(str(number)).inc(1)
+    shown = metrics.exposition().count(b"lastword_refusals_total{")
+    assert 0 < shown == 30 - metrics.dropped_records("metrics").get() < 30

@@ -3,7 +3,8 @@
 import re
 import tempfile
 import threading
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,6 @@ from tests.deploy.processes import running
 from tests.e2e.conftest import ANSWER, CHAT, DONE, JSON, STOP, WORD, question, unique
 from tests.e2e.hosted import COMPLETED, Client, Site, ending, held, of, refusal, says
 from tests.e2e.pages import visit
-from tests.matrix.calls import OFFICIAL, Call, make_all, wishes
 from tests.support.browser import chromium
 from tests.support.drill import running_drill
 from tests.support.ports import free_port
@@ -24,6 +24,7 @@ from tests.support.postgres import Postgres
 from tests.support.programs import ROOT, require
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply, Upstream
+from tests.twin.clients.sdks import OFFICIAL, Call, make_all, wishes
 
 pytestmark = pytest.mark.slow
 
@@ -204,6 +205,53 @@ def test_a_replica_that_is_gone_is_passed_over(replicas, up):
         COMMITTED, f"http://127.0.0.1:{free_port()}", replicas[0].url, headers=TOKEN
     ) as front:
         assert [front.post(RELAYED, json=question()).status_code for _ in range(4)] == [200] * 4
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_replica_that_gets_sigterm_loses_no_request_and_repeats_none(workers):
+    with (
+        Upstream() as up,
+        Service("--workers", workers, upstream=up.url) as leaving,
+        Service(upstream=up.url) as staying,
+        nginx(COMMITTED, leaving.url, staying.url) as front,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        (reply, gate), got, enough = held(), [], threading.Event()
+        up.script(reply, Reply(ANSWER))
+
+        def keep_asking():
+            while not enough.is_set():
+                got.append(front.post(RELAYED, json=question()).content)
+
+        def await_more():
+            wanted = len(got) + 60
+            eventually(lambda: len(got) > wanted)
+
+        with httpx.stream("POST", leaving.url + RELAYED, json=question()) as long:
+            askers = [pool.submit(keep_asking) for _ in range(4)]
+            try:
+                eventually(leaving.records)
+                leaving.process.terminate()
+                with suppress(httpx.TransportError):
+                    eventually(lambda: httpx.get(f"{leaving.url}/readyz").is_error)
+                await_more()
+                gate.set()
+                assert long.read().endswith(DONE)
+                assert leaving.process.wait(60) == 0
+                await_more()
+            finally:
+                enough.set()
+        assert [asker.result() for asker in askers] == [None] * 4
+        assert set(got) == {b"".join(ANSWER)}
+        assert len(up.requests) == len(got) + 1
+
+
+def test_a_request_that_a_provider_may_have_had_is_not_sent_to_the_other_replica(replicas, up):
+    up.script(Reply(["{}"], 503, JSON))
+    with nginx(COMMITTED, *(replica.url for replica in replicas), headers=TOKEN) as front:
+        before = len(up.requests)
+        assert front.post(RELAYED, json=question()).status_code == 503
+        assert len(up.requests) == before + 1
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import http.client
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -27,11 +26,11 @@ def workers(service):
 
 
 @contextmanager
-def capped(up, folder):
-    """Two workers, each under a cap on its memory, with their metrics in `folder`."""
+def capped(up):
+    """Two workers, each under a cap on its memory."""
     import resource
 
-    with Service("--workers", 2, upstream=up.url, env={"TMPDIR": str(folder)}) as service:
+    with Service("--workers", 2, upstream=up.url) as service:
         eventually(lambda: len(workers(service)) == 2)
         for pid in (service.process.pid, *workers(service)):
             resource.prlimit(pid, resource.RLIMIT_DATA, (500 << 20,) * 2)
@@ -96,11 +95,13 @@ def test_totals_are_exact_and_outlive_a_worker(up):
             assert totals(service, "outcomes_total", "model") == {"a": 4, "b": 2, "other": 2}
             assert totals(service, "streams_in_flight", "upstream") == {}
         assert len(service.records()) == 8
+        assert totals(service, "worker_deaths_total", "cause") == {"killed": 1}
+        assert f"worker {first} was killed by SIGKILL" in service.stderr
 
 
 @pytest.mark.slow
-def test_workers_leave_with_a_parent_that_is_killed(up, tmp_path):
-    with capped(up, tmp_path) as service:
+def test_workers_leave_with_a_parent_that_is_killed(up):
+    with capped(up) as service:
         service.process.kill()
 
         def port_is_free():
@@ -111,16 +112,12 @@ def test_workers_leave_with_a_parent_that_is_killed(up, tmp_path):
 
 
 @pytest.mark.slow
-def test_metrics_begin_again_when_their_folder_is_removed(up, tmp_path):
+def test_a_worker_that_is_stopped_alone_leaves_the_port_open(up):
     up.script(Reply(ANSWER))
-    with capped(up, tmp_path) as service:
+    with capped(up) as service:
+        first, second = workers(service)
+        with paused(second):
+            answer(service, "a")
+        os.kill(first, signal.SIGTERM)
+        eventually(lambda: f"worker {first} was killed by SIGTERM" in service.stderr)
         answer(service, "a")
-        with asking(service, model="a") as sock, ExitStack() as stack:
-            stack.enter_context(reply_on(sock)).read()
-            up.script(Reply([WORD], ending="stall"), Reply(ANSWER))
-            stack.enter_context(reply_on(stack.enter_context(asking(service, model="a"))))
-            shutil.rmtree(next(tmp_path.glob("lastword-metrics-*")), ignore_errors=True)
-            eventually(lambda: totals(service, "streams_in_flight", "upstream") == {"openai": 1})
-            for model in "bbc":
-                answer(service, model)
-            assert totals(service, "outcomes_total", "model") == {"b": 2, "c": 1}

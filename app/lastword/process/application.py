@@ -30,12 +30,12 @@ from lastword.net.headers import STREAM_ID
 from lastword.net.server.protocol import SHARED, Shared
 from lastword.process.allocator import give_back_large_blocks
 from lastword.process.reload import Reloader, Reread
-from lastword.records.metrics.registry import Metrics
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
 from lastword.relay.routes import is_relayed
 from lastword.runtime.config import Config, build_config
 from lastword.runtime.service import Service
+from lastword.runtime.shutdown import SHUTDOWN
 from lastword.settings import Settings
 from lastword.web.routes import web_routes
 
@@ -83,16 +83,16 @@ class Application:
     @asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[dict[str, object]]:
         service = self._service
-        service.shutdown.take_signals()
         gc.freeze()  # or every full collection would stall all streams to walk the imported code
         give_back_large_blocks()
         sys.setswitchinterval(0.001)  # the loop waits so long for a busy thread, at each read
         gc.set_threshold(10_000)  # a few requests in flight already pass the default of 700
-        chores = [self._host.sweep_forever(), _mend_metrics_forever(service.metrics)]
+        chores = [self._host.sweep_forever()]
         chores += [Reloader(service, self._reread).run()] if self._reread else []
         tasks = list(map(asyncio.create_task, chores))
         settings, note_refusal = service.config.settings, service.refusals.note
-        yield {SHARED: Shared(settings, self.handle, note_refusal, lambda: service.config.tls)}
+        shared = Shared(settings, self.handle, note_refusal, lambda: service.config.tls)
+        yield {SHARED: shared, SHUTDOWN: service.shutdown}
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -120,9 +120,3 @@ def _own_routes(service: Service, host: Host, lifespan: Lifespan[FastAPI]) -> Fa
     handle_errors(api, service.refusals)
     openapi.describe(api)
     return api
-
-
-async def _mend_metrics_forever(metrics: Metrics) -> None:
-    while metrics.is_shared:
-        await asyncio.sleep(1)
-        metrics.mend_files()

@@ -2,27 +2,20 @@
 
 import contextlib
 import functools
-import logging
-import multiprocessing
-import os
 import signal
 import socket
 import sys
-import threading
 from typing import TYPE_CHECKING
 
 import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
 
 from lastword.net.server.protocol import HttpProtocol
 from lastword.net.server.tls import TlsLayer
 from lastword.process import hangups
 from lastword.process.stderr_log import logging_config
-from lastword.records.metrics.workers import sharing_metrics
-from lastword.records.standard_output import Handover
+from lastword.process.supervisor import Supervisor
+from lastword.process.worker import Server, build_app
 from lastword.settings import Settings
-from lastword.settings.restart import without_restart
 
 if TYPE_CHECKING:
     from lastword.process.reload import Reread
@@ -48,7 +41,7 @@ def serve(settings: Settings, listener: socket.socket, reread: "Reread") -> None
     hangups.hold()
     _allow_many_sockets()
     config = uvicorn.Config(
-        functools.partial(_build_app, settings, reread, Handover()),
+        functools.partial(build_app, settings, reread),
         factory=True,
         workers=settings.workers,
         http=TlsLayer if settings.tls_cert_file else HttpProtocol,
@@ -61,51 +54,13 @@ def serve(settings: Settings, listener: socket.socket, reread: "Reread") -> None
         access_log=False,
         proxy_headers=False,
         timeout_graceful_shutdown=FLUSH_SECONDS,
-        timeout_worker_healthcheck=30,
     )
-    with sharing_metrics(settings.workers):
-        if settings.workers == 1:
-            # uvicorn raises the signal again once it has stopped, and a clean stop should exit 0.
-            signal.signal(signal.SIGTERM, lambda *_: None)
-            uvicorn.Server(config).run([listener])
-        else:
-            _Supervisor(config, listener, settings, reread).run()
-
-
-class _Supervisor(Multiprocess):
-    def __init__(
-        self, config: uvicorn.Config, listener: socket.socket, settings: Settings, reread: "Reread"
-    ) -> None:
-        super().__init__(config, [listener])
-        self._settings = settings
-        self._reread = reread
-        hangups.take_while_held(lambda: self.signal_queue.append(signal.SIGHUP))
-
-    def handle_hup(self) -> None:
-        """Each worker reloads, and says how that went. uvicorn's own would replace them."""
-        with contextlib.suppress(Exception):
-            settings, _ = without_restart(self._settings, self._reread()[0])
-            # For a worker that starts later, in place of one that has died.
-            self.config.app = functools.partial(_build_app, settings, self._reread, Handover())
-        for worker in self.processes:
-            if worker.pid is not None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(worker.pid, signal.SIGHUP)
-
-
-def _build_app(settings: Settings, reread: "Reread", _: Handover) -> ASGIApp:
-    from lastword.process.application import create_app
-
-    logging.captureWarnings(True)
-    if (parent := multiprocessing.parent_process()) is not None:
-        threading.Thread(target=_stop_with, args=(parent,), name="parent", daemon=True).start()
-    return create_app(settings, reread)
-
-
-def _stop_with(parent: multiprocessing.process.BaseProcess) -> None:
-    """A worker whose parent was killed would keep the port for ever."""
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)
+    if settings.workers == 1:
+        # uvicorn raises the signal again once it has stopped, and a clean stop should exit 0.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        Server(config).run([listener])
+    else:
+        Supervisor(config, listener, settings, reread).run()
 
 
 def _allow_many_sockets() -> None:

@@ -12,6 +12,7 @@ from lastword.records.captures.recording import MAX_RECORDING_BYTES
 from lastword.records.log import ReplyLog
 from lastword.records.metrics.refusals import Refusals
 from lastword.records.metrics.registry import CostMeter, Metrics
+from lastword.records.metrics.workers import Board
 from lastword.records.origin import Kind, Origin
 from lastword.records.record import Record
 from lastword.records.standard_output import log_descriptor
@@ -37,7 +38,8 @@ class Service:
     def __init__(self, config: Config) -> None:
         self.config = config  # before any thread that reads it starts
         settings = config.settings
-        self.metrics = metrics = Metrics(settings.upstreams, settings.max_models)
+        metrics = Metrics(settings.upstreams, settings.max_models, Board.of_this_worker)
+        self.metrics = metrics
         self.shutdown = Shutdown(settings.shutdown_delay, settings.shutdown_grace)
         self.hold_budget = MemoryBudget(settings.max_hold_total_bytes)
         self.capture_budget = MemoryBudget(MAX_RECORDING_BYTES)

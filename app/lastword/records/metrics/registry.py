@@ -1,14 +1,14 @@
 """The Prometheus metrics. They are touched when a reply starts and ends, never for an event."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from lastword.records.journal import Journal
 from lastword.records.labels import OTHER, LabelSet, without_account
 from lastword.records.metrics.families import Family, Kind, Value, in_memory
-from lastword.records.metrics.workers import SharedFolder
+from lastword.records.metrics.workers import Board
 from lastword.records.record import AttemptRecord, Record
 from lastword.records.sink import Sink
 from lastword.records.summary import AttemptSummary, Stream
@@ -36,17 +36,16 @@ _ENDINGS = (
 
 
 class Metrics:
-    def __init__(self, upstreams: Collection[str], max_models: int) -> None:
-        self._folder = SharedFolder.of_this_worker()
-        self.is_shared = self._folder is not None
-        self._label_sets: list[LabelSet] = []
-        self._in_flight: list[Value] = []
-        self._mending = threading.Lock()  # the cost meter's thread makes series too
-        self.mend_files()
+    def __init__(
+        self, upstreams: Collection[str], max_models: int, board: Board | None = None
+    ) -> None:
+        self._board = board
+        new_value = board.new_value if board else in_memory
+        label_set = partial(LabelSet, board.journal if board else Journal())
         self.families: list[Family] = []
 
         def family(kind: Kind, name: str, about: str, labels: str) -> Family:
-            made = Family(kind, f"lastword_{name}", about, labels.split(), self._new_value)
+            made = Family(kind, f"lastword_{name}", about, labels.split(), new_value)
             self.families.append(made)
             return made
 
@@ -112,49 +111,45 @@ class Metrics:
             "mcp_left_out_total", "Turns without an optional MCP server's tools.", "agent server"
         )
         self._turn_duration = histogram("turn_seconds", "Length of an agent's turn.", "agent")
-        self.in_flight = family(
+        self._in_flight = family(
             "gauge", "streams_in_flight", "Generation attempts under way.", "upstream"
-        ).value
+        )
+        self.in_flight = self._in_flight.value
+        self._deaths = counter("worker_deaths_total", "Workers that were replaced.", "cause")
+        for cause in ("killed", "exited", "hung"):
+            self._deaths(cause)
+        if board:
+            board.on_no_room = self.dropped_records("metrics").inc
         self.reloads = counter("reloads_total", "Reloads of the settings, by worker.", "result")
         for result in ("done", "refused"):
             self.reloads(result)
         for name in upstreams:
             self.admit_upstream(name)
 
-        self._models = cache(lambda upstream: self._label_set(f"models-{upstream}", max_models))
-        self._tools = self._label_set("tools", MAX_TOOLS)
-        self._callers = self._label_set("callers", MAX_CALLER_SERIES)
-        self._payers = self._label_set("payers", MAX_CALLER_SERIES)
-        self._error_types = self._label_set("error-types", MAX_ERROR_TYPES)
-        self._with_unaudited = self._label_set("unaudited", MAX_UPSTREAMS)
+        self._models = cache(lambda upstream: label_set(f"models-{upstream}", max_models))
+        self._tools = label_set("tools", MAX_TOOLS)
+        self._callers = label_set("callers", MAX_CALLER_SERIES)
+        self._payers = label_set("payers", MAX_CALLER_SERIES)
+        self._error_types = label_set("error-types", MAX_ERROR_TYPES)
+        self._with_unaudited = label_set("unaudited", MAX_UPSTREAMS)
         self._start_outcomes = cache(self._start_outcomes_at_zero)
         self._start_deliveries = cache(self._start_deliveries_at_zero)
-        self.mend_files()  # to learn which files are ours
 
     def exposition(self) -> bytes:
-        if self._folder is None:
+        if self._board is None:
             return b"".join(each.text(each.rows()) for each in self.families)
-        rows = self._folder.added_up(self.families)
+        rows = self._board.added_up(self.families)
         return b"".join(each.text(rows[each.name]) for each in self.families)
 
-    def mend_files(self) -> None:
-        """With workers, call it now and then: a scrape reaches only one of them."""
-        if self._folder is None:
-            return
-        with self._mending:
-            if self._folder.has_lost_files():
-                levels = [gauge.get() for gauge in self._in_flight]
-                self._folder.start_again()
-                for gauge, level in zip(self._in_flight, levels, strict=True):
-                    gauge.set(level)
-                for labels in self._label_sets:
-                    labels.start_again()
-                self._folder.has_lost_files()  # to learn of the new ones
+    def count_dead_worker(self, column: int, cause: str) -> None:
+        """Its counts stay. Its streams have gone."""
+        assert self._board is not None
+        self._board.clear(self._in_flight, column)
+        self._deaths(cause).inc(1)
 
     def admit_upstream(self, upstream: str) -> None:
         self._unaudited(upstream)
-        if (gauge := self.in_flight(upstream)) not in self._in_flight:
-            self._in_flight.append(gauge)
+        self.in_flight(upstream)
 
     def count_unaudited(self, upstream: str) -> bool:
         """Whether it is the upstream's first, in any worker."""
@@ -273,16 +268,6 @@ class Metrics:
             self._deliveries(upstream, model, caller, outcome, "false")
         for outcome in _ANSWERS:
             self._deliveries(upstream, model, caller, outcome, "true")
-
-    def _new_value(self, family: Family, labels: str, place: int) -> Value:
-        if place == 0:
-            self.mend_files()  # a new series may need a new file
-        return (self._folder.new_value if self._folder else in_memory)(family, labels, place)
-
-    def _label_set(self, name: str, cap: int) -> LabelSet:
-        labels = LabelSet(cap, self._folder.path / f"{name}.labels" if self._folder else None)
-        self._label_sets.append(labels)
-        return labels
 
 
 def _caller_label(admitted: LabelSet, upstream: str, model: str, caller: str | None) -> str:

@@ -1,102 +1,95 @@
-"""Metrics with several workers: each keeps its own in a file, and a scrape adds the files up.
+"""Metrics with several workers: each counts in a column of shared memory, and a scrape adds up.
 
-A dead worker's counters stay, so totals never go back. Its gauge goes, as its streams did.
+The journal says which value has which place in the columns. A worker that replaces another takes
+its column over, so totals never go back.
 """
 
+import mmap
 import os
 import sys
 import tempfile
-import uuid
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+import threading
+from collections.abc import Callable, Sequence
 
-import msgspec
-from prometheus_client.mmap_dict import MmapedDict
-from prometheus_client.values import MultiProcessValue
+from lastword.records.journal import Journal
+from lastword.records.metrics.families import Family, Rows, Value, in_memory
 
-from lastword.records.metrics.families import Family, Rows, Value
-
-FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # where prometheus-client makes its files
-_OURS = "lastword"  # in the names of our files, since users' tools may keep metrics here too
-_KEY = msgspec.json.Decoder(tuple[str, int, dict[str, str], str])  # of a value in those
+MAX_VALUES = 2_000_000  # in a column. Only those in use take memory
+_VALUES = "values"
+_DOUBLE_BYTES = 8
 
 
-@contextmanager
-def sharing_metrics(workers: int) -> Iterator[None]:
-    """The folder is always new, or an earlier run's files would be added in."""
-    os.environ.pop(FOLDER_VARIABLE, None)
-    if workers == 1:
-        yield
-        return
-    with tempfile.TemporaryDirectory(prefix="lastword-metrics-") as folder:
-        os.environ[FOLDER_VARIABLE] = folder
-        yield
+def shared_files(columns: int) -> tuple[int, int]:
+    """The descriptors of a new `Board`."""
+    journal, values = _nameless_file(), _nameless_file()
+    os.ftruncate(values, columns * MAX_VALUES * _DOUBLE_BYTES)
+    return journal, values
 
 
-class SharedFolder:
-    """One worker's side of it. A cleaner of temporary files may remove any of it, at any time."""
+class Board:
+    """One process's side of it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._name = _new_name()
-        self._own_files: set[Path] = set()
-        # prometheus-client starts new files whenever this name changes.
-        self._value_class = MultiProcessValue(lambda: self._name)  # type: ignore[no-untyped-call]
+    of_this_worker: "Board | None" = None
 
-    @classmethod
-    def of_this_worker(cls) -> "SharedFolder | None":
-        folder = os.environ.get(FOLDER_VARIABLE)
-        return cls(Path(folder)) if folder else None
+    def __init__(self, journal: int, values: int, column: int) -> None:
+        self.journal = Journal(journal)
+        self.on_no_room: Callable[[float], None] = lambda _: None
+        self._values = memoryview(mmap.mmap(values, 0)).cast("d")
+        self._start = column * MAX_VALUES
+        self._adding = threading.Lock()  # the sinks' threads count too
 
     def new_value(self, family: Family, labels: str, place: int) -> Value:
-        key = family.name, place, ["labels"], [labels], ""
-        value: Value = self._value_class(family.kind, *key, multiprocess_mode="livesum")
-        return value
+        row = self.journal.place(_VALUES, f"{family.name} {place} {labels}", MAX_VALUES)
+        if row is None:
+            self.on_no_room(1)
+            return in_memory(family, labels, place)
+        return _Cell(self._values, self._start + row, self._adding)
 
     def added_up(self, families: Sequence[Family]) -> dict[str, Rows]:
         """Each family's rows, over all workers."""
-        self.ensure()
-        _forget_dead_workers(self.path)
-        totals: dict[str, float] = defaultdict(float)
-        for file in self.path.glob(f"*_{_OURS}*.db"):
-            with suppress(FileNotFoundError):
-                for key, value, _, _ in MmapedDict.read_all_values_from_file(file):  # type: ignore[no-untyped-call]
-                    totals[key] += value
+        keys = self._keys()
+        starts = range(0, len(self._values), MAX_VALUES)
+        totals = map(sum, zip(*(self._values[at : at + len(keys)] for at in starts), strict=True))
         widths = {family.name: family.width for family in families}
         rows: dict[str, dict[str, list[float]]] = {name: {} for name in widths}
-        for key, total in totals.items():
-            name, place, labels, _ = _KEY.decode(key)
-            rows[name].setdefault(labels["labels"], [0.0] * widths[name])[place] = total
+        for key, total in zip(keys, totals, strict=True):
+            name, place, labels = key.split(" ", 2)
+            if name in widths:  # a later worker may run newer code
+                rows[name].setdefault(labels, [0.0] * widths[name])[int(place)] = total
         return dict(rows)
 
-    def ensure(self) -> None:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if sys.platform != "win32" and self.path.lstat().st_uid != os.geteuid():
-            raise PermissionError(f"{self.path} now belongs to another user")
+    def clear(self, family: Family, column: int) -> None:
+        for row, key in enumerate(self._keys()):
+            if key.startswith(f"{family.name} "):
+                self._values[column * MAX_VALUES + row] = 0.0
 
-    def has_lost_files(self) -> bool:
-        self.ensure()
-        known, self._own_files = self._own_files, set(self.path.glob(f"*_{self._name}.db"))
-        return not known <= self._own_files
-
-    def start_again(self) -> None:
-        """With new files, and every value at 0. Prometheus takes that for a restart."""
-        for gauges in self.path.glob(f"gauge_*_{self._name}.db"):
-            gauges.unlink(missing_ok=True)
-        self._name, self._own_files = _new_name(), set()
+    def _keys(self) -> list[str]:
+        return list(self.journal.places(_VALUES))[:MAX_VALUES]
 
 
-def _new_name() -> str:
-    return f"{_OURS}{uuid.uuid4().hex}_{os.getpid()}"
+class _Cell:
+    __slots__ = ("_adding", "_at", "_values")
+
+    def __init__(self, values: "memoryview[float]", at: int, adding: threading.Lock) -> None:
+        self._values, self._at, self._adding = values, at, adding
+
+    def inc(self, amount: float) -> None:
+        with self._adding:
+            self._values[self._at] += amount
+
+    def get(self) -> float:
+        return self._values[self._at]
 
 
-def _forget_dead_workers(folder: Path) -> None:
-    if sys.platform == "win32":  # there, signal 0 is not a harmless question
-        return
-    for gauges in folder.glob("gauge_live*.db"):
-        try:
-            os.kill(int(gauges.stem.rpartition("_")[2]), 0)
-        except OSError:
-            gauges.unlink(missing_ok=True)
+def _nameless_file() -> int:
+    """On no disk, if the system allows: a write to a map of a file on a full one is SIGBUS."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("lastword-metrics")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    if sys.platform != "win32":  # there, writes through one handle take turns anyway
+        import fcntl
+
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
+    return descriptor

@@ -109,7 +109,7 @@ class StreamLog(Sink):
         beyond = sql.select(streams.c.id).order_by(streams.c.id.desc()).offset(self._max_records)
         last = self.database.transact(lambda connection: connection.scalar(beyond.limit(1)), False)
         cutoff = max(last or "", first_id_at(now - self._max_age))
-        old = []
+        old: list[tuple[sql.Table, sql.ColumnElement[bool]]] = []
         for span, age in ((MINUTE, min(DAY, self._max_age)), (HOUR, self._max_age)):
             start = int(max(0, now - age - span))
             old += [
