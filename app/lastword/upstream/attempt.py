@@ -58,7 +58,9 @@ class Attempt:
         self.headers: headers.Headers = []
         self.tap = Tap(audit) if audit else None
         self.audit = audit
-        self.deadlines = Deadlines(upstream.timeouts, call.info.streamed, self.audit, monotonic())
+        patience = call.declared_timeout if call.source == "relay" else 0
+        timeouts, now = upstream.timeouts, monotonic()
+        self.deadlines = Deadlines(timeouts, call.info.streamed, self.audit, now, patience)
         self.prompt_tokens = prompt_tokens(call.plain_body)  # now, as the body will be dropped
         self._metrics = metrics
         self._capture_budget = capture_budget
