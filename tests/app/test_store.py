@@ -247,7 +247,7 @@ async def test_pages_skip_none_of_the_sessions_that_one_crash_closed(sessions, l
     assert sorted(seen) == ["a", "b", "c"]
 
 
-async def test_a_sweep_takes_only_what_is_old_and_at_rest(database, sessions, leases):
+async def test_a_sweep_takes_only_what_is_old_and_at_rest(database, sessions, leases, caplog):
     for id in ("old", "recent"):
         await leases.write(await leases.begin(claim(id), None), ENDING)
     await leases.write(await leases.begin(claim("running"), None), OPENING)
@@ -256,6 +256,7 @@ async def test_a_sweep_takes_only_what_is_old_and_at_rest(database, sessions, le
     await sessions.sweep(None)
     assert (len(rows(database, tables.sessions)), len(rows(database, tables.events))) == (3, 2)
     await sessions.sweep(3600)
+    assert "waited for their user" not in caplog.text
     assert [summary.id for summary in await sessions.recent("ann", 9, None)] == [
         "recent",
         "running",

@@ -198,7 +198,8 @@ def test_old_records_go_with_all_that_is_theirs(url):
     with closing(Log(url, stream_retention_days=2)) as log:
         eventually(lambda: log.ids() == [young.id])
         assert log.count(stream_tables.earlier_requests) == 0
-        assert log.count(stream_tables.tallies) == 1  # its hour's: minutes are kept for a day
+        # Its hour's: minutes are kept for a day.
+        eventually(lambda: log.count(stream_tables.tallies) == 1)
 
 
 def test_only_the_latest_are_kept_however_many_must_go(url, monkeypatch):

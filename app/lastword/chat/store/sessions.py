@@ -192,7 +192,9 @@ class Sessions:
         )
         some = sql.select(sessions.c.key).where(old).limit(SWEEP_ROWS)
         deleted = _disown().where(sessions.c.key.in_(some), old)
-        waited = connection.scalars(deleted.returning(sessions.c.pending.is_not(None))).all()
+        # Not `IS NOT NULL`, which SQLite 3.40 takes for true here.
+        sizes = connection.scalars(deleted.returning(self.database.size_of(sessions.c.pending)))
+        waited = list(map(bool, sizes))
         if any(waited):
             logger.warning(
                 "%d old sessions were deleted as they waited for their user", sum(waited)

@@ -109,14 +109,15 @@ class StreamLog(Sink):
         beyond = sql.select(streams.c.id).order_by(streams.c.id.desc()).offset(self._max_records)
         last = self.database.transact(lambda connection: connection.scalar(beyond.limit(1)), False)
         cutoff = max(last or "", first_id_at(now - self._max_age))
-        old: list[tuple[sql.Table, sql.ColumnElement[bool]]] = []
+        old: list[tuple[sql.Table, sql.ColumnElement[bool]]] = [
+            (earlier_requests, earlier_requests.c.stream <= cutoff),
+            (streams, streams.c.id <= cutoff),
+        ]
         for span, age in ((MINUTE, min(DAY, self._max_age)), (HOUR, self._max_age)):
             start = int(max(0, now - age - span))
             old += [
                 (t, (t.c.span == span) & (t.c.start < start)) for t in (tallies, caller_tallies)
             ]
-        old.append((earlier_requests, earlier_requests.c.stream <= cutoff))
-        old.append((streams, streams.c.id <= cutoff))
         for table, which in old:
             while not self._is_closing and delete_some(self.database, table, which):
                 yield
