@@ -189,7 +189,8 @@ def test_every_rule_runs_and_records_data(prometheus):
     [group] = prometheus.get("rules")["groups"]
     assert [rule["health"] for rule in group["rules"]] == ["ok"] * len(GROUP["rules"])
     for name in (rule["record"] for rule in GROUP["rules"] if "record" in rule):
-        assert prometheus.query(f"count({name})" if "dropped" in name else name), name
+        stays_zero = "dropped" in name or "deaths" in name
+        assert prometheus.query(f"count({name})" if stays_zero else name), name
     lost = "sum by (upstream) (upstream_model:lastword_lost_answers:count5m)"
     each_round = {"plain": 5, "slow": 2, "spare": 1, "openai": 1}
     assert prometheus.values(f"{lost} / {ROUNDS}") == each_round
