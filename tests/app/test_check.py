@@ -183,6 +183,13 @@ def test_or_else_the_cause_is_named(check, old, new, told):
     assert told in err
 
 
+def test_a_proxy_in_force_is_shown_without_its_password(check, monkeypatch):
+    assert "proxy" not in check(CLEAN)[1]
+    monkeypatch.setenv("HTTP_PROXY", "http://user:secret@127.0.0.1:3128")
+    monkeypatch.setenv("NO_PROXY", "localhost:8082")
+    assert "Through the proxy http://127.0.0.1:3128, with a password: local.\n" in check(CLEAN)[1]
+
+
 def test_another_encoding_is_named(check):
     status, _, err = check(CLEAN.encode("cp1252"))
     assert status == 2 and "line 25 is not UTF-8" in err

@@ -7,16 +7,7 @@ import threading
 import httpx
 import pytest
 
-from tests.e2e.conftest import (
-    ANSWER,
-    CHAT,
-    JSON,
-    WORD,
-    question,
-    record_of,
-    reply_on,
-    unique,
-)
+from tests.e2e.conftest import ANSWER, CHAT, JSON, WORD, question, record_of, reply_on, unique
 from tests.support.service import PATIENCE, Service, eventually
 from tests.support.tls import Authority
 from tests.support.upstream import Reply

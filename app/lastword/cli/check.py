@@ -4,8 +4,12 @@ import argparse
 import os
 from collections.abc import Sequence
 
+import httpx
+
 from lastword.cli import preflight
 from lastword.cli.serve import BAD_SETTINGS, add_arguments, own_origin, read_settings, say
+from lastword.net.transport import make_ssl_context
+from lastword.net.transport.proxy_rules import proxy_for
 from lastword.settings import Settings, SettingsError
 
 __all__ = ["add_arguments", "run"]
@@ -30,7 +34,19 @@ def _upstreams(settings: Settings) -> list[str]:
         upstream = settings.upstream(name)
         base_url = origin + settings.base_path(name)
         rows.append((name, base_url, upstream.base_url, upstream.mode, str(upstream.retries)))
-    return [*_table(rows), *_guessed_versions(settings)]
+    return [*_table(rows), *_proxies(settings), *_guessed_versions(settings)]
+
+
+def _proxies(settings: Settings) -> list[str]:
+    """They come from the environment, so no settings file shows them."""
+    behind: dict[str, list[str]] = {}
+    for name in settings.upstreams:
+        upstream = settings.upstream(name)
+        if proxy := proxy_for(httpx.URL(upstream.base_url), make_ssl_context(upstream.ca_file)):
+            words = f"{proxy.url}, with a password" if proxy.auth else str(proxy.url)
+            behind.setdefault(words, []).append(name)
+    lines = [f"Through the proxy {proxy}: {', '.join(names)}." for proxy, names in behind.items()]
+    return ["", *lines] if lines else []
 
 
 def _guessed_versions(settings: Settings) -> list[str]:

@@ -1,14 +1,13 @@
 """This machine has run out of something that a connection needs. No upstream is to blame."""
 
+import asyncio
 import errno
-import logging
 import socket
 import sys
-from time import monotonic
+from collections.abc import Callable
 
 OPEN_FILES = "open_files"
 SPARE_FILES = 8  # to accept and answer the connections that are refused for want of them
-QUIET_SECONDS = 60
 _LIMITS = {
     errno.EMFILE: OPEN_FILES,
     errno.ENFILE: OPEN_FILES,
@@ -17,8 +16,6 @@ _LIMITS = {
     errno.ENOMEM: "socket_memory",
     errno.ENOBUFS: "socket_memory",
 }
-_quiet_until: dict[str, float] = {}
-logger = logging.getLogger(__name__)
 
 
 def shortage_behind(error: BaseException) -> str | None:
@@ -46,7 +43,9 @@ def usable_files() -> int:
     return sys.maxsize if limit == resource.RLIM_INFINITY else limit - SPARE_FILES
 
 
-def warn_of(limit: str) -> None:
-    if monotonic() >= _quiet_until.get(limit, 0):
-        _quiet_until[limit] = monotonic() + QUIET_SECONDS
-        logger.warning("this machine has run out of %s, so an upstream could not be called", limit)
+async def watch_files(note_refusal: Callable[[str], None]) -> None:
+    """With none left, the event loop drops new connections and tells nobody."""
+    while True:
+        await asyncio.sleep(1)
+        if limit := shortage_now():
+            note_refusal(limit)

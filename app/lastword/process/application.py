@@ -28,6 +28,7 @@ from lastword.net.asgi import call_asgi
 from lastword.net.downstream import ClientRequest, Downstream
 from lastword.net.headers import STREAM_ID
 from lastword.net.server.protocol import SHARED, Shared
+from lastword.net.shortage import watch_files
 from lastword.process.allocator import give_back_large_blocks
 from lastword.process.reload import Reloader, Reread
 from lastword.relay.exchange import Exchange
@@ -87,7 +88,7 @@ class Application:
         give_back_large_blocks()
         sys.setswitchinterval(0.001)  # the loop waits so long for a busy thread, at each read
         gc.set_threshold(10_000)  # a few requests in flight already pass the default of 700
-        chores = [self._host.sweep_forever()]
+        chores = [self._host.sweep_forever(), watch_files(service.refusals.note)]
         chores += [Reloader(service, self._reread).run()] if self._reread else []
         tasks = list(map(asyncio.create_task, chores))
         settings, note_refusal = service.config.settings, service.refusals.note

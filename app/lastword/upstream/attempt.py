@@ -13,10 +13,11 @@ from lastword.net.transport.base import (
     ConnectError,
     ConnectTimeoutError,
     IncomingReply,
-    ProtocolError,
+    ProxyRefusedError,
     PulledBody,
     PushedBody,
     RequestBody,
+    ShortageError,
     TransportError,
 )
 from lastword.records.captures.recording import Recording
@@ -25,6 +26,7 @@ from lastword.records.origin import Span
 from lastword.records.summary import NotRetried
 from lastword.upstream.aws.failures import SigningError, hint_at_signing
 from lastword.upstream.call import Call, Receiver, ReceiverStopped
+from lastword.upstream.own_troubles import note_own_trouble
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import (
     AttemptResult,
@@ -96,6 +98,7 @@ class Attempt:
         except TransportError as error:
             self._ending, self._details = _ending_of(error)
             drop_tracebacks(error)
+            note_own_trouble(self._ending, self._details, self._metrics)
         finally:
             self.call.upstream.deadline_checks.end(self._watch_deadlines)
             if self._timer is not None:
@@ -151,8 +154,6 @@ class Attempt:
         self, reply: IncomingReply
     ) -> tuple[PushedBody, Callable[[bytes], list[Judged]]]:
         """Gives the body, and what finds the events in each of its chunks."""
-        if not 200 <= reply.status < 600:
-            raise ProtocolError(f"{reply.status} is not a reply's status")
         call, tap = self.call, self.tap
         self._status = reply.status
         self.headers = headers.to_client(reply.headers)
@@ -226,6 +227,10 @@ class Attempt:
 def _ending_of(error: TransportError) -> tuple[Ending, str]:
     if isinstance(error, ConnectTimeoutError):
         return Ending.CONNECT_TIMEOUT, ""
+    if isinstance(error, ShortageError):
+        return Ending.OUT_OF_RESOURCES, str(error)
+    if isinstance(error, ProxyRefusedError):
+        return Ending.PROXY_REFUSED, str(error)
     if isinstance(error, ConnectError):
         return Ending.CONNECT_ERROR, str(error)[:200]
     return Ending.CONNECTION_RESET, ""  # its words may quote the reply

@@ -29,6 +29,8 @@ class Ending(StrEnum):
     REPLY_TOO_LARGE = "reply_too_large"
     UNKNOWN_ENCODING = "unknown_encoding"
     SIGNING_FAILED = "signing_failed"
+    OUT_OF_RESOURCES = "out_of_resources"  # this machine's descriptors, ports or socket memory
+    PROXY_REFUSED = "proxy_refused"  # by our forward proxy
     UNAUDITED_STREAM = "unaudited_stream"
 
     @property
@@ -40,15 +42,14 @@ class Ending(StrEnum):
         return None if self in (Ending.END_OF_BODY, Ending.CLIENT_LEFT) else self.value
 
 
-NOTHING_SENT = frozenset({Ending.CONNECT_ERROR, Ending.CONNECT_TIMEOUT, Ending.SIGNING_FAILED})
+# The trouble is on our side of the way to the upstream.
+NOT_CALLED = frozenset({Ending.SIGNING_FAILED, Ending.OUT_OF_RESOURCES, Ending.PROXY_REFUSED})
+NOTHING_SENT = NOT_CALLED | {Ending.CONNECT_ERROR, Ending.CONNECT_TIMEOUT}
 # Lastword could not keep the reply, so even a last word does not make it an answer.
 CAPS = frozenset({Ending.MAX_HOLD_BYTES, Ending.MAX_HOLD_TOTAL_BYTES, Ending.REPLY_TOO_LARGE})
-OWN_ENDINGS = CAPS | {
-    Ending.SHUTDOWN,
-    Ending.UNKNOWN_ENCODING,
-    Ending.SIGNING_FAILED,
-    Ending.UNAUDITED_STREAM,
-}
+OWN_ENDINGS = (
+    CAPS | NOT_CALLED | {Ending.SHUTDOWN, Ending.UNKNOWN_ENCODING, Ending.UNAUDITED_STREAM}
+)
 
 _CAUSES = {
     Ending.END_OF_BODY: FinishCause.ITERATOR_END,

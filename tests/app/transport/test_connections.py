@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import gc
 import socket
 import sys
@@ -9,7 +10,7 @@ import threading
 
 import pytest
 
-from lastword.net.transport import pool
+from lastword.net.transport import dial, on_sockets, pool
 from lastword.net.transport.base import ConnectError, ConnectTimeoutError, ProtocolError
 from lastword.net.transport.connection import UpstreamConnection
 from lastword.net.transport.dial import Route
@@ -25,6 +26,26 @@ async def test_a_refused_connection_is_a_connect_error(rig):
         rig.aim_at(f"https://127.0.0.1:{unlistening.getsockname()[1]}")
         with pytest.raises(ConnectError, match="cannot connect"):
             await rig.send()
+
+
+@pytest.mark.parametrize(
+    ("number", "has_way", "words"),
+    [
+        (errno.EADDRNOTAVAIL, True, "^local_ports$"),
+        (errno.ENOBUFS, True, "^socket_memory$"),
+        (errno.EADDRNOTAVAIL, False, "^cannot connect"),  # as with IPv6 turned off
+    ],
+)
+@over(["direct"])
+async def test_a_shortage_on_this_machine_is_named(rig, monkeypatch, number, has_way, words):
+    async def fail(*args):
+        raise OSError(number, "")
+
+    asyncio.get_running_loop().create_connection = fail
+    if not has_way:
+        monkeypatch.setattr(dial, "_has_way_to", lambda *_: False)
+    with pytest.raises(ConnectError, match=words):
+        await rig.send()
 
 
 class Silent(LoopbackServer):
@@ -197,6 +218,23 @@ async def test_only_a_harmless_request_is_sent_again(rig):
         with contextlib.nullcontext() if sent == 2 else pytest.raises(ProtocolError):
             await rig.fetch(method, body)
         assert len(rig.up.requests) == sent
+
+
+@over(OWN)
+async def test_a_408_that_crossed_the_request_is_not_its_reply(rig, monkeypatch):
+    async def status_after(reply):
+        rig.up.script(Reply(), reply, Reply())
+        await rig.fetch()
+        answer = await rig.send()
+        await read(answer)
+        return answer.status
+
+    farewell = Reply(status=408, headers={"connection": "close"}, ending="hangup")
+    monkeypatch.setattr(on_sockets, "CROSSING_SECONDS", 60)
+    assert await status_after(farewell) == 200
+    assert await status_after(Reply(status=408)) == 408
+    monkeypatch.setattr(on_sockets, "CROSSING_SECONDS", 0)  # the upstream worked on it
+    assert await status_after(farewell) == 408
 
 
 @over(OWN)

@@ -6,7 +6,7 @@ import socket
 import httpx
 import pytest
 
-from lastword.net.transport.base import ConnectError, ConnectTimeoutError
+from lastword.net.transport.base import ConnectError, ConnectTimeoutError, ProxyRefusedError
 from tests.app.transport.rig import MEGABYTE, OK, OWN, PROXIED, over, raw
 from tests.support.upstream import Reply, Upstream, eventually
 
@@ -100,7 +100,6 @@ async def test_a_refused_or_unanswered_tunnel_means_nothing_was_sent(rig, author
         monkeypatch.setenv("HTTPS_PROXY", proxy.url)
         rig.aim_at(rig.up.url)
         for reply, words in [
-            (Reply(status=407), "407 Proxy Authentication Required"),
             (Reply([b"a page"], status=502, ending="stall"), "502"),
             (raw(ending="reset"), "through the proxy"),
             (raw(b"SSH-2.0-OpenSSH\r\n\r\n", ending="stall"), "through the proxy"),
@@ -110,6 +109,9 @@ async def test_a_refused_or_unanswered_tunnel_means_nothing_was_sent(rig, author
             with pytest.raises(ConnectError, match=words) as raised:
                 await rig.send()
             assert raised.type is ConnectError
+        proxy.script(Reply(status=407))
+        with pytest.raises(ProxyRefusedError, match="407 Proxy Authentication Required"):
+            await rig.send()
         proxy.script(raw(ending="stall"))
         with pytest.raises(ConnectTimeoutError):
             await rig.send(connect=0.2)

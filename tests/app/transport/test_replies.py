@@ -191,6 +191,9 @@ async def test_odd_but_sound_replies(rig):
         CHUNKED + b"2 \r\nok\r\n0\r\n\r\n",
         b"HTTP/1.1 200\r\ncontent-length: 2\r\n\r\nok",
         b"HTTP/1.1 200 OK\ncontent-length: 2\n\nok",
+        b"HTTP/1.1 103 Early Hints\r\nx-no: 1\r\n\r\n" + OK.replace(b"OK", b"OK\r\nx: a\r\n b"),
+        OK.replace(b"OK", b"OK\r\ncontent-length: 2"),
+        CHUNKED.replace(b"OK", b"OK\r\nx: \1") + b"2\r\nok\r\n0\r\n\r\n",
     ]:
         for chunks in ([reply], [bytes([byte]) for byte in reply]):
             rig.up.script(raw(*chunks))
@@ -232,14 +235,6 @@ async def test_a_bad_head_is_an_error(rig):
             await rig.send()
 
 
-@over(OWN)
-async def test_heads_that_only_stock_httpx_accepts(rig):
-    for field in (b"x-folded: a\r\n b", b"content-length: 2"):
-        rig.up.script(raw(OK.replace(b"OK", b"OK\r\n" + field)))
-        with pytest.raises(ProtocolError):
-            await rig.send()
-
-
 @over(ALL)
 async def test_bytes_before_a_bad_chunk_are_delivered(rig):
     rig.up.script(raw(CHUNKED + b"2\r\nok\r\nzz\r\n", ending="stall"))
@@ -254,7 +249,8 @@ async def test_heads_and_trailers_have_a_limit(rig):
 
     rig.up.script(raw(head_of(MAX_HEAD_BYTES)))
     assert await rig.fetch() == (b"", None)
-    for reply in (head_of(MAX_HEAD_BYTES + 1), b"HTTP/1.1 100 Continue\r\n\r\n" * 10_000):
+    folded = b"HTTP/1.1 200 OK\r\nx: a" + b"\r\n a" * 50_000
+    for reply in (head_of(MAX_HEAD_BYTES + 1), b"HTTP/1.1 100 Continue\r\n\r\n" * 10_000, folded):
         rig.up.script(raw(reply, ending="stall"))
         with pytest.raises(ProtocolError, match="exceed"):
             await rig.send()

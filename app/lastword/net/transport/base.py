@@ -2,7 +2,9 @@
 
 TransportError
 ├─ ConnectError          nothing was sent. After any other, the upstream may have acted
-│  └─ ConnectTimeoutError
+│  ├─ ConnectTimeoutError
+│  ├─ ShortageError
+│  └─ ProxyRefusedError
 ├─ InvalidRequestError
 ├─ ReadError
 └─ ProtocolError
@@ -10,11 +12,15 @@ TransportError
 
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Callable
+from http.client import responses
 from typing import Protocol, TypeAlias
 
 from lastword.net.headers import FRAMING, TOKEN, Headers, encode_fields
 
 RequestBody: TypeAlias = bytes | AsyncIterable[bytes]  # only the first can be sent twice
+PROXY_WANTS_KEY = 407
+# To a CONNECT, which only the proxy answers. tinyproxy has 401 for a wrong password.
+TUNNEL_REFUSALS = (401, 403, PROXY_WANTS_KEY)
 
 # A target with no slash in front would become part of the host, in the form that a proxy gets.
 _METHOD_AND_TARGET = re.compile(rb"%b /[!-~\x80-\xff]*" % TOKEN)
@@ -30,6 +36,17 @@ class ConnectError(TransportError):
 
 class ConnectTimeoutError(ConnectError):
     pass
+
+
+class ShortageError(ConnectError):
+    """This machine has run out of something. Its words are that limit's name."""
+
+
+class ProxyRefusedError(ConnectError):
+    """The forward proxy won't have us, whatever state the upstream is in."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"it answered {status} {responses.get(status, '')}")
 
 
 class InvalidRequestError(TransportError):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import errno
 import ipaddress
 import itertools
 import socket
@@ -11,10 +12,14 @@ from http.client import responses
 
 import httpx
 
+from lastword.net.shortage import shortage_behind
 from lastword.net.transport.base import (
+    TUNNEL_REFUSALS,
     ConnectError,
     ConnectTimeoutError,
     OutgoingRequest,
+    ProxyRefusedError,
+    ShortageError,
     TransportError,
 )
 from lastword.net.transport.connection import UpstreamConnection
@@ -74,6 +79,8 @@ class Route:
         except (OSError, UnicodeError) as error:  # the latter for a name that DNS cannot hold
             if deadline.expired():
                 raise ConnectTimeoutError(f"no connection to {self._name} in {timeout} s") from None
+            if limit := shortage_behind(error):
+                raise ShortageError(limit) from error
             raise ConnectError(f"cannot connect to {self._name}: {error}") from error
 
 
@@ -107,6 +114,8 @@ async def _open_tunnel(connection: UpstreamConnection, request: bytes) -> None:
         raise ConnectionError("it gave no valid answer to CONNECT") from error
     finally:
         reply.abort()  # a refusal's body, if it has one
+    if reply.status in TUNNEL_REFUSALS:
+        raise ProxyRefusedError(reply.status)
     if reply.status >= 300:
         raise ConnectionError(f"it answered {reply.status} {responses.get(reply.status, '')}")
 
@@ -124,10 +133,21 @@ async def _resolve(host: str, port: int) -> list[str]:
 
 
 async def _connect(address: str, port: int) -> UpstreamConnection:
-    _, connection = await asyncio.get_running_loop().create_connection(
-        UpstreamConnection, address, port
-    )
+    loop = asyncio.get_running_loop()
+    try:
+        _, connection = await loop.create_connection(UpstreamConnection, address, port)
+    except OSError as error:
+        if error.errno == errno.EADDRNOTAVAIL and not _has_way_to(address, port):
+            raise ConnectionError("this machine has no address from which to reach it") from None
+        raise
     return connection
+
+
+def _has_way_to(address: str, port: int) -> bool:
+    """With IPv6 turned off, the error is that for no free port. This sends nothing."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as sock:
+        return sock.connect_ex((address, port)) == 0
 
 
 async def _connect_to_any(addresses: list[str], port: int) -> UpstreamConnection:
@@ -149,7 +169,7 @@ async def _connect_to_any(addresses: list[str], port: int) -> UpstreamConnection
                 attempts.remove(attempt)
                 if (failure := attempt.exception()) is None:
                     return attempt.result()
-                error = failure
+                error = error if shortage_behind(error) else failure
         raise error
     finally:
         for attempt in attempts:

@@ -12,15 +12,20 @@ from typing import Any
 
 import httpx
 
+from lastword.net.shortage import shortage_now
 from lastword.net.transport.base import (
+    PROXY_WANTS_KEY,
+    TUNNEL_REFUSALS,
     ConnectError,
     ConnectTimeoutError,
     IncomingReply,
     InvalidRequestError,
     OutgoingRequest,
     ProtocolError,
+    ProxyRefusedError,
     PulledBody,
     ReadError,
+    ShortageError,
     TransportError,
 )
 from lastword.net.transport.dial import enable_tcp_keepalive
@@ -43,6 +48,8 @@ class HttpxTransport:
         stock = self._idle.pop() if self._idle else self._open_stock()
         try:
             response = await _send(stock, self._url, request, connect_timeout)
+            if response.status_code == PROXY_WANTS_KEY:
+                raise ProxyRefusedError(response.status_code)
         except BaseException:
             await stock.aclose()
             raise
@@ -94,7 +101,13 @@ async def _send(
     except (httpx.TransportError, OSError) as error:
         if deadline.expired():
             raise ConnectTimeoutError(f"no connection through the proxy in {timeout} s") from None
+        if isinstance(error, httpx.ProxyError):
+            for status in TUNNEL_REFUSALS:
+                if str(error).startswith(str(status)):
+                    raise ProxyRefusedError(status) from None
         if not connected:
+            if limit := shortage_now():
+                raise ShortageError(limit) from error
             raise ConnectError(f"cannot connect through the proxy: {error}") from error
         if isinstance(error, httpx.TransportError | ssl.SSLError):
             raise _as_ours(error) from error

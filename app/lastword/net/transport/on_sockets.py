@@ -2,12 +2,16 @@
 
 import asyncio
 import logging
+from time import monotonic
 
 from lastword.net.errors import drop_tracebacks
+from lastword.net.headers import find
 from lastword.net.transport.base import (
+    PROXY_WANTS_KEY,
     InvalidRequestError,
     OutgoingRequest,
     ProtocolError,
+    ProxyRefusedError,
     ReadError,
 )
 from lastword.net.transport.connection import UpstreamConnection
@@ -16,7 +20,9 @@ from lastword.net.transport.pool import Pool
 from lastword.net.transport.response import ResponseReader
 
 _WRITE_BYTES = 512 * 1024  # a long prompt goes out in one write
+CROSSING_SECONDS = 1  # longer than a round trip, and shorter than any server waits for a request
 _IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+_TINYPROXYS = (b"www-authenticate", b'Basic realm="Tinyproxy"')  # its answer to a wrong password
 _LOST_WHILE_IDLE = (
     "a request to %s failed on a connection that had been idle for %.0f s. If a firewall drops "
     "idle connections, set pool_idle_timeout lower"
@@ -36,8 +42,12 @@ class SocketTransport:
         if pooled := self._pool.take():
             connection, age = pooled
             reply = ResponseReader(connection, request.method, self._pool.put)
+            sent_at = monotonic()
             try:
-                return await self._exchange(connection, request, reply)
+                await self._exchange(connection, request, reply)
+                if reply.status != 408 or not _has_crossed(request, reply, sent_at):
+                    return reply
+                reply.abort()
             except (ReadError, ProtocolError) as error:
                 if reply.has_begun:
                     raise
@@ -67,10 +77,23 @@ class SocketTransport:
                 connection.write(head)
                 await _upload_until_answered(connection, request, reply)
             await reply.wait_for_head()
+            if self.is_proxied and _is_proxys_refusal(reply):
+                raise ProxyRefusedError(reply.status)
         except BaseException:
             reply.abort()
             raise
         return reply
+
+
+def _is_proxys_refusal(reply: ResponseReader) -> bool:
+    return reply.status == PROXY_WANTS_KEY or (reply.status == 401 and _TINYPROXYS in reply.headers)
+
+
+def _has_crossed(request: OutgoingRequest, reply: ResponseReader, sent_at: float) -> bool:
+    """Whether a 408 was the upstream's farewell to an idle connection, and no reply to us."""
+    is_farewell = b"close" in find(reply.headers, b"connection").lower()
+    is_prompt = monotonic() - sent_at < CROSSING_SECONDS
+    return is_farewell and is_prompt and isinstance(request.body, bytes)
 
 
 def _is_repeatable(request: OutgoingRequest, may_have_arrived: bool) -> bool:

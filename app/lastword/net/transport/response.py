@@ -10,9 +10,10 @@ from typing import Self
 
 import httptools
 
-from lastword.net.headers import find, without
+from lastword.net.headers import FRAMING, Headers, encode_fields, find, without
 from lastword.net.transport.base import ProtocolError, ReadError, TransportError
 from lastword.net.transport.connection import UpstreamConnection
+from lastword.net.transport.loose_head import LooseHead
 
 MAX_HEAD_BYTES = 128 * 1024  # also for all 1xx heads together, and for trailers
 MAX_BUFFERED_BYTES = 256 * 1024
@@ -24,6 +25,8 @@ MAX_TURN_BYTES = 32 * 1024  # of tiny events, as much as is audited in a few mil
 class ResponseReader:
     """An `IncomingReply`, once `wait_for_head` has returned."""
 
+    _is_loose = False
+
     def __init__(
         self,
         connection: UpstreamConnection,
@@ -32,7 +35,6 @@ class ResponseReader:
     ) -> None:
         self.status = 0  # until the final head is whole
         self.headers: list[tuple[bytes, bytes]] = []
-        self.has_begun = False
         self.request_is_sent = False
         self.opens_tunnel = False  # only for our own CONNECT, never for one that we relay
         self.stop_upload: Callable[[], None] | None = None
@@ -54,14 +56,13 @@ class ResponseReader:
         self._reusable = False
         self._error: TransportError | None = None
 
-        self._parser = httptools.HttpResponseParser(self)
-        # What stock httpx accepts too. The framing is never passed on, so none can be smuggled.
-        self._parser.set_dangerous_leniencies(
-            lenient_chunked_length=True,
-            lenient_optional_cr_before_lf=True,
-            lenient_spaces_after_chunk_size=True,
-        )
+        self._heard: list[bytes] = []  # until the head is whole, in case it must be read again
+        self._parser: httptools.HttpResponseParser | LooseHead = self._new_parser()
         connection.receiver = self
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.status or self._heard)
 
     # The reader's side.
 
@@ -111,7 +112,8 @@ class ResponseReader:
     # The connection's side.
 
     def feed(self, data: bytes) -> None:
-        self.has_begun = True
+        if not self.status:
+            self._heard.append(data)
         room = MAX_HEAD_BYTES - self._overhead
         try:
             while len(data) > room:
@@ -127,9 +129,9 @@ class ResponseReader:
         except ProtocolError as error:
             self._reject(error)
         except httptools.HttpParserCallbackError as error:
-            self._reject(error.__context__ or error)
+            self._read_loosely(error.__context__ or error)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._reject(error)
+            self._read_loosely(error)
         else:
             if self._complete:
                 self._end(None)
@@ -161,7 +163,7 @@ class ResponseReader:
             self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
-        status = self._parser.get_status_code()
+        status = self._fast_parser.get_status_code()
         if status < 100 or status == 101:
             raise ValueError(f"unexpected status {status}")
         if status < 200:
@@ -170,6 +172,7 @@ class ResponseReader:
         self._read_framing()
         self.status = status
         self._overhead = 0
+        self._heard.clear()
         if self.opens_tunnel and status < 300:
             # The tunnel begins here, whatever the head says of a body or of closing.
             self._complete = self._reusable = True
@@ -189,13 +192,43 @@ class ResponseReader:
     def on_message_complete(self) -> None:
         if self.status and not self._complete:
             self._complete = True
-            self._reusable = self._parser.should_keep_alive()
+            self._reusable = self._fast_parser.should_keep_alive()
+
+    def _new_parser(self) -> httptools.HttpResponseParser:
+        self._fast_parser = parser = httptools.HttpResponseParser(self)
+        # What stock httpx accepts too. The framing is never passed on, so none can be smuggled.
+        parser.set_dangerous_leniencies(
+            lenient_chunked_length=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
+        return parser
+
+    def _read_loosely(self, error: BaseException) -> None:
+        """For a head with a folded header, say, or with the same length twice."""
+        heard = b"".join(self._heard)
+        if self._is_loose or not heard.startswith(b"HTTP/"):
+            self._reject(error)
+            return
+        self._is_loose, self._overhead = True, 0
+        self._parser = LooseHead(MAX_HEAD_BYTES, self._read_body_after)
+        self.feed(heard)
+
+    def _read_body_after(self, status: int, headers: Headers, rest: bytes) -> None:
+        """The fast parser is given a head with only the framing, which it adds to the others."""
+        self.headers, self._parser = without(headers, *FRAMING), self._new_parser()
+        fields = encode_fields([pair for pair in headers if pair[0] in FRAMING])
+        self._parser.feed_data(b"HTTP/1.0 %d\r\n%b\r\n%b" % (status, fields, rest))  # no reuse
 
     def _read_framing(self) -> None:
         if b"transfer-encoding" not in (names := dict(self.headers)):
             self._ends_at_close = b"content-length" not in names
         elif find(self.headers, b"transfer-encoding").lower() != b"chunked":
             raise ValueError("a transfer encoding other than chunked")
+        elif not (self._fast_parser.should_keep_alive() or self._is_loose) and (
+            b"\t" in b"".join(self._heard)
+        ):
+            raise ValueError("with a tab after `chunked`, the parser would read to the close")
         elif b"content-length" in names:  # chunks overrule it (RFC 9112, 6.3)
             self.headers = without(self.headers, b"content-length")
 
@@ -210,7 +243,7 @@ class ResponseReader:
         connection, self._connection = self._connection, None
         assert connection is not None
         self._error = error
-        del self._parser  # it refers back to us
+        del self._parser, self._fast_parser  # they refer back to us
         if self._reusable and self.request_is_sent:
             connection.receiver = None
             if self._paused:

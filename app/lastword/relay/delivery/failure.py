@@ -15,6 +15,8 @@ _OWN_REASONS = {
     Ending.MAX_HOLD_TOTAL_BYTES: (503, "too many replies are held: raise max_hold_total_bytes"),
     Ending.UNKNOWN_ENCODING: (502, "the reply is in a content-encoding that can't be inflated"),
     Ending.SIGNING_FAILED: (503, "this instance could not sign the request, and did not send it"),
+    Ending.OUT_OF_RESOURCES: (503, "this instance sent nothing, as its machine is at a limit"),
+    Ending.PROXY_REFUSED: (503, "this instance's forward proxy refused it, so nothing was sent"),
 }
 _UNAUDITED = (
     "upstream {} refuses streams that are not audited (refuse_unaudited), and this one is in no "
