@@ -146,7 +146,7 @@ def test_reply_headers(ask, up):
 def test_a_redirect_goes_to_the_client(ask, up, status):
     up.script(Reply(status=status, headers={"location": f"{up.url}/elsewhere"}))
     got = ask()
-    assert (got.status, got.headers["location"]) == (status, f"{up.url}/elsewhere")
+    assert (got.status, got.headers["location"]) == (status, "/openai/elsewhere")
     assert len(up.requests) == 1
 
 

@@ -27,21 +27,43 @@ def route(
     raw_path = request.raw_path
     first, slash, rest = raw_path.removeprefix(_ALIAS).removeprefix(b"/").partition(b"/")
     name, path = first.decode("latin-1"), slash + rest
-    if name in DEFAULT_SEGMENTS and not raw_path.startswith(_ALIAS):
+    is_upload = name == "upload" and name not in upstreams and _begins_upload(rest, request.query)
+    if (name in DEFAULT_SEGMENTS or is_upload) and not raw_path.startswith(_ALIAS):
         name, path = DEFAULT_UPSTREAM, raw_path
     if name not in upstreams:
         raise HttpError(404, "unknown_upstream", _directions(name, upstreams, request, root))
-    if _PARENT_SEGMENT.search(unquote_to_bytes(path) if b"%" in path else path):
+    if climbs(path):
         raise HttpError(
             400, "invalid_path", "a '..' in the path would leave the upstream's base URL"
         )
     return upstreams[name], path
 
 
+def climbs(path: bytes) -> bool:
+    return _PARENT_SEGMENT.search(unquote_to_bytes(path) if b"%" in path else path) is not None
+
+
+def path_to(request: ClientRequest, path_below: bytes, root: str, other: bytes) -> bytes:
+    """How this client would write another path below the same upstream's base."""
+    prefix = request.raw_path.removesuffix(path_below)
+    if not (prefix or _is_versioned(other[1:])):
+        prefix = b"/" + DEFAULT_UPSTREAM.encode()
+    return root.encode() + prefix + other
+
+
 def prefix_of(request: ClientRequest, path_below: bytes, root: str) -> bytes:
     """How every path to the same upstream begins, as this client writes them."""
     prefix = request.raw_path.removesuffix(path_below)
     return root.encode() + (prefix or b"/" + path_below[1:].partition(b"/")[0])
+
+
+def _is_versioned(path: bytes) -> bool:
+    return path.partition(b"/")[0].decode("latin-1") in DEFAULT_SEGMENTS
+
+
+def _begins_upload(rest: bytes, query: bytes) -> bool:
+    """Gemini's. One that has an id may have begun at another upstream, and must name its own."""
+    return _is_versioned(rest) and b"upload_id=" not in query
 
 
 def _directions(
