@@ -193,6 +193,7 @@ async def test_odd_but_sound_replies(rig):
         b"HTTP/1.1 200 OK\ncontent-length: 2\n\nok",
         b"HTTP/1.1 103 Early Hints\r\nx-no: 1\r\n\r\n" + OK.replace(b"OK", b"OK\r\nx: a\r\n b"),
         OK.replace(b"OK", b"OK\r\ncontent-length: 2"),
+        CHUNKED.replace(b"chunked", b"chunked\t") + b"2\r\nok\r\n0\r\n\r\n",
         CHUNKED.replace(b"OK", b"OK\r\nx: \1") + b"2\r\nok\r\n0\r\n\r\n",
     ]:
         for chunks in ([reply], [bytes([byte]) for byte in reply]):

@@ -5,6 +5,7 @@ the reply is whole, and a break is only raised once the reader has had all that 
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from typing import Self
 
@@ -20,6 +21,7 @@ MAX_BUFFERED_BYTES = 256 * 1024
 # A larger read goes through the reader's task, so that a flood takes turns with other streams.
 MAX_PUSHED_BYTES = 16 * 1024
 MAX_TURN_BYTES = 32 * 1024  # of tiny events, as much as is audited in a few milliseconds
+_TAB_AFTER_CHUNKED = re.compile(rb"(?i)\ntransfer-encoding:[ \t]*+chunked *+\t")
 
 
 class ResponseReader:
@@ -225,12 +227,14 @@ class ResponseReader:
             self._ends_at_close = b"content-length" not in names
         elif find(self.headers, b"transfer-encoding").lower() != b"chunked":
             raise ValueError("a transfer encoding other than chunked")
-        elif not (self._fast_parser.should_keep_alive() or self._is_loose) and (
-            b"\t" in b"".join(self._heard)
-        ):
-            raise ValueError("with a tab after `chunked`, the parser would read to the close")
+        elif not self._fast_parser.should_keep_alive() and self._misreads_chunks():
+            raise ValueError("a tab after `chunked`")
         elif b"content-length" in names:  # chunks overrule it (RFC 9112, 6.3)
             self.headers = without(self.headers, b"content-length")
+
+    def _misreads_chunks(self) -> bool:
+        """The fast parser would read them as a body that lasts until the close."""
+        return not self._is_loose and bool(_TAB_AFTER_CHUNKED.search(b"".join(self._heard)))
 
     def _reject(self, reason: BaseException) -> None:
         self._reusable = False
