@@ -4,7 +4,7 @@ import re
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,6 +29,7 @@ from tests.twin.clients.sdks import OFFICIAL, Call, make_all, wishes
 pytestmark = pytest.mark.slow
 
 TOKEN = {"x-lastword-token": "a-token-of-the-operator"}
+ONE_TOKEN = f'access_tokens = ["{TOKEN["x-lastword-token"]}"]'
 COMMITTED = (ROOT / "deploy" / "nginx.conf").read_text()
 DEFAULTS = """
 events {}
@@ -70,9 +71,8 @@ def up():
 
 @pytest.fixture(scope="module")
 def replicas(tmp_path_factory, up):
-    settings = f'access_tokens = ["{TOKEN["x-lastword-token"]}"]'
     with Postgres() as postgres, running_drill() as drill:
-        settings += "\n[upstreams.drill]\npublic = true"  # the SDKs send no token
+        settings = ONE_TOKEN + "\n[upstreams.drill]\npublic = true"  # the SDKs send no token
         site = Site(tmp_path_factory.mktemp("site"), up, settings, postgres.new_database())
         flags = ("--upstream", f"drill={drill.url}")
         with site.serve(*flags) as a, site.serve(*flags) as b:
@@ -131,9 +131,7 @@ def test_the_sdks_see_what_they_would_see_without_it(either):
         if fault == "none":
             is_right = (seen.text, seen.errors) == (PROSE, "")
         else:
-            is_right = seen.reaction == "raises" and (mode == "guard") == (
-                "Lastword: " in seen.errors
-            )
+            is_right = bool(seen.raised) and (mode == "guard") == ("Lastword: " in seen.errors)
         if not is_right:
             wrong[str(client), mode, fault] = seen
     assert wrong == {}
@@ -208,7 +206,8 @@ def test_a_replica_that_is_gone_is_passed_over(replicas, up):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_replica_that_gets_sigterm_loses_no_request_and_repeats_none(workers):
+@pytest.mark.parametrize("size", [1, 3 << 20])
+def test_a_replica_that_gets_sigterm_loses_no_request_and_repeats_none(workers, size):
     with (
         Upstream() as up,
         Service("--workers", workers, upstream=up.url) as leaving,
@@ -221,10 +220,10 @@ def test_a_replica_that_gets_sigterm_loses_no_request_and_repeats_none(workers):
 
         def keep_asking():
             while not enough.is_set():
-                got.append(front.post(RELAYED, json=question()).content)
+                got.append(front.post(RELAYED, json=question(user="x" * size)).content)
 
         def await_more():
-            wanted = len(got) + 60
+            wanted = len(got) + (60 if size == 1 else 15)
             eventually(lambda: len(got) > wanted)
 
         with httpx.stream("POST", leaving.url + RELAYED, json=question()) as long:
@@ -232,8 +231,7 @@ def test_a_replica_that_gets_sigterm_loses_no_request_and_repeats_none(workers):
             try:
                 eventually(leaving.records)
                 leaving.process.terminate()
-                with suppress(httpx.TransportError):
-                    eventually(lambda: httpx.get(f"{leaving.url}/readyz").is_error)
+                eventually(lambda: httpx.get(f"{leaving.url}/readyz").is_error)
                 await_more()
                 gate.set()
                 assert long.read().endswith(DONE)
@@ -243,11 +241,79 @@ def test_a_replica_that_gets_sigterm_loses_no_request_and_repeats_none(workers):
                 enough.set()
         assert [asker.result() for asker in askers] == [None] * 4
         assert set(got) == {b"".join(ANSWER)}
-        assert len(up.requests) == len(got) + 1
+        assert [len(request.json()["user"]) for request in up.requests[1:]] == [size] * len(got)
+        assert "resends" not in str([request.headers for request in up.requests]).lower()
+
+
+@contextmanager
+def stopping(up):
+    """A replica in its grace period."""
+    reply, gate = held()
+    up.script(reply)
+    with (
+        Service("--model=openai/m", upstream=up.url, config=ONE_TOKEN) as service,
+        httpx.stream("POST", service.url + RELAYED, json=question(), headers=TOKEN),
+    ):
+        service.process.terminate()
+        eventually(lambda: httpx.get(f"{service.url}/readyz").is_error)
+        yield service
+        gate.set()
+
+
+def test_a_resent_request_keeps_its_target_and_a_turn_is_resent_too(replicas, up):
+    with stopping(up) as leaving:
+        up.script(says("Hi."))
+        with nginx(COMMITTED, replicas[0].url, leaving.url, headers=TOKEN) as front:
+            for _ in range(2):
+                assert front.put("/openai/a%2Fb?c=d", content="e").status_code == 200
+                assert up.requests[-1].target == b"/a%2Fb?c=d"
+        with nginx(COMMITTED, replicas[0].url, leaving.url, headers=TOKEN) as front:
+            for _ in range(2):
+                assert ending(front.begin(unique(), message="Hi.").rest()) == COMPLETED
+
+
+@pytest.mark.parametrize("other", ["none", "gone", "stopping"])
+def test_with_no_replica_to_take_a_request_the_client_is_told_to_retry(up, other):
+    config = re.sub(r"server \S+:8082.*", "", COMMITTED) if other == "none" else COMMITTED
+    with stopping(up) as leaving:
+        second = f"http://127.0.0.1:{free_port()}" if other == "gone" else leaving.url
+        before = len(up.requests)
+        with nginx(config, leaving.url, second, headers=TOKEN) as front:
+            got = {front.post(RELAYED, json=question()).status_code for _ in range(4)}
+        assert got <= ({503} if other == "none" else {502, 503})
+        assert len(up.requests) == before
+
+
+def test_the_request_of_a_replica_that_is_killed_is_not_resent(replicas, up):
+    gate, before = threading.Event(), len(up.requests)
+    up.script(Reply(ANSWER, head_gate=gate))
+    config = COMMITTED.replace("8082 ", "8082 backup ")
+    with (
+        Service(upstream=up.url) as dying,
+        nginx(config, dying.url, replicas[0].url, headers=TOKEN) as front,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        asked = pool.submit(front.post, RELAYED, json=question())
+        eventually(lambda: len(up.requests) > before)
+        dying.process.kill()
+        dying.process.wait()
+        gate.set()
+        assert (asked.result().status_code, len(up.requests)) == (502, before + 1)
+
+
+def test_an_upstream_cannot_steer_nginx(either, up):
+    up.script(Reply(["{}"], headers=JSON | {"X-Accel-Redirect": "/healthz"}))
+    assert either.post("/openai/v1/embeddings", json={}).text == "{}"
+
+
+@pytest.mark.parametrize("path", [RELAYED, "/api/chat"])
+def test_a_wrong_token_with_a_large_body_gets_its_401(front, path):
+    body, wrong = question(user="x" * (6 << 20)), {"x-lastword-token": "wrong"}
+    assert {front.post(path, json=body, headers=wrong).status_code for _ in range(20)} == {401}
 
 
 def test_a_request_that_a_provider_may_have_had_is_not_sent_to_the_other_replica(replicas, up):
-    up.script(Reply(["{}"], 503, JSON))
+    up.script(Reply(["{}"], 503, JSON | {"x-lastword-resend": "1"}))
     with nginx(COMMITTED, *(replica.url for replica in replicas), headers=TOKEN) as front:
         before = len(up.requests)
         assert front.post(RELAYED, json=question()).status_code == 503
@@ -281,7 +347,7 @@ def test_below_a_path(up, strips):
     ready = "location = /healthz { return 200; }"
     config = config.replace("location = /metrics", f"{ready} location = /llm/metrics")
     if strips:
-        config = config.replace("http://lastword;", "http://lastword/;")
+        config = config.replace("http://lastword;", "http://lastword/;", 1)
     token = TOKEN["x-lastword-token"]
     settings = f'root_path = "/llm"\ncapture = "failures"\naccess_tokens = ["{token}"]'
     settings += '\nmode = "observe"\nupstreams.openai.public = true'

@@ -1,15 +1,12 @@
 """On SIGTERM a reply finishes or fails in plain sight, and is counted either way."""
 
-import errno
 import http.client
 import itertools
 import json
 import re
 import signal
-import socket
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from threading import Event
 
 import httpx
@@ -47,15 +44,6 @@ def await_unready(service):
     eventually(lambda: httpx.get(f"{service.url}/readyz").status_code == 503)
 
 
-def await_closed_port(service):
-    def is_refused():
-        with socket.socket() as sock:
-            sock.settimeout(0.1)
-            return sock.connect_ex(("127.0.0.1", httpx.URL(service.url).port)) == errno.ECONNREFUSED
-
-    eventually(is_refused)
-
-
 def last_records(service, exit_code=0):
     assert service.process.wait(PATIENCE) == exit_code
     assert "ERROR" not in service.stderr
@@ -68,7 +56,7 @@ def test_replies_in_flight_finish_and_then_it_exits(up, workers):
     with serving(up, "shutdown_grace = 600", workers) as (service, keep):
         socks = [begin(service, up, keep, mode, Reply([WHOLE], head_gate=gate)) for mode in MODES]
         service.process.terminate()
-        await_closed_port(service)
+        await_unready(service)
         gate.set()
         for sock in socks:
             reply = keep(reply_on(sock))
@@ -106,33 +94,17 @@ def test_requests_are_taken_during_the_delay_and_a_second_interrupt_skips_it(up,
         assert last_records(service, exit_code=130) == [("", "completed", None)]
 
 
-def test_after_the_delay_new_requests_are_refused_and_counted(up):
+def test_after_the_delay_new_requests_are_refused_and_counted(up, send):
     gate = Event()
     with serving(up, "shutdown_grace = 600") as (service, keep):
         sock = begin(service, up, keep, "guard", Reply([WORD, gate, STOP, DONE]))
-        kept = keep(httpx.Client(base_url=service.url))
-        assert kept.get("/readyz").status_code == 200
         service.process.terminate()
-        await_closed_port(service)
-        assert kept.get("/readyz").status_code == 503
-        up.script(Reply([WHOLE]))  # it serves on until it has heard the connections that just came
-        ask = partial(kept.post, f"/guard{CHAT}", json=question())
-        refusal = eventually(lambda: (got := ask()).status_code == 503 and got.json())
-        assert refusal["error"]["code"] == "shutdown"
+        await_unready(service)
+        got = send("POST", f"{service.url}/guard{CHAT}", json=question())
+        assert (got.status, got.json()["error"]["code"], len(up.requests)) == (503, "shutdown", 1)
         assert service.total("deliveries_total", outcome="error") == 1
         gate.set()
         assert keep(reply_on(sock)).read() == WHOLE
-
-
-def test_a_turn_whose_request_is_still_arriving_is_run(up):
-    body = json.dumps({"message": "Hi."}).encode()
-    with serving(up, 'shutdown_grace = 600\nmodel = "guard/m"') as (service, keep):
-        up.script(Reply([WHOLE]))
-        sock = keep(wire(service, "POST /api/chat", [f"content-length: {len(body)}"]))
-        service.process.terminate()
-        await_closed_port(service)
-        sock.sendall(body)
-        assert b'"type":"done"' in keep(reply_on(sock)).read()
 
 
 @pytest.mark.slow

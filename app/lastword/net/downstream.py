@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Protocol
 
 from msgspec import Struct
 
 from lastword.net.headers import Headers
+
+# This request was refused before it had any effect, so another replica may have it.
+was_turned_away = ContextVar("was_turned_away", default=False)
 
 
 class ClientRequest(Struct, kw_only=True):

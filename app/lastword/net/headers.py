@@ -24,10 +24,12 @@ _HOP_BY_HOP = frozenset(
     }
 )
 _NOT_TO_UPSTREAM = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
-# A browser would apply these to Lastword's whole origin, which may be a site's.
 _NOT_TO_CLIENT = _HOP_BY_HOP | {
+    # A browser would apply these to Lastword's whole origin, which may be a site's.
     *(b"alt-svc", b"strict-transport-security", b"clear-site-data"),
     *(b"nel", b"report-to", b"reporting-endpoints"),
+    # An nginx in front would obey these.
+    *(b"x-accel-redirect", b"x-accel-expires", b"x-accel-limit-rate", b"x-accel-charset"),
 }
 _REQUEST_IDS = (b"x-request-id", b"request-id", b"apim-request-id", b"x-amzn-requestid", b"cf-ray")
 MAX_LABEL_LENGTH = 128

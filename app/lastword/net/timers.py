@@ -52,10 +52,6 @@ class TimeoutQueue:
         self._due: OrderedDict[Callable[[], None], float] = OrderedDict()
         self._is_timing = False
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._due
-
     def begin(self, give_up: Callable[[], None]) -> None:
         """Or begin again."""
         self._due.pop(give_up, None)

@@ -36,7 +36,6 @@ from lastword.relay.intake import Intake
 from lastword.relay.routes import is_relayed
 from lastword.runtime.config import Config, build_config
 from lastword.runtime.service import Service
-from lastword.runtime.shutdown import SHUTDOWN
 from lastword.settings import Settings
 from lastword.web.routes import web_routes
 
@@ -84,6 +83,7 @@ class Application:
     @asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[dict[str, object]]:
         service = self._service
+        service.shutdown.take_signals()
         gc.freeze()  # or every full collection would stall all streams to walk the imported code
         give_back_large_blocks()
         sys.setswitchinterval(0.001)  # the loop waits so long for a busy thread, at each read
@@ -93,7 +93,7 @@ class Application:
         tasks = list(map(asyncio.create_task, chores))
         settings, note_refusal = service.config.settings, service.refusals.note
         shared = Shared(settings, self.handle, note_refusal, lambda: service.config.tls)
-        yield {SHARED: shared, SHUTDOWN: service.shutdown}
+        yield {SHARED: shared}
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)

@@ -14,7 +14,7 @@ from lastword.net.server.tls import TlsLayer
 from lastword.process import hangups
 from lastword.process.stderr_log import logging_config
 from lastword.process.supervisor import Supervisor
-from lastword.process.worker import Server, build_app
+from lastword.process.worker import build_app
 from lastword.settings import Settings
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def serve(settings: Settings, listener: socket.socket, reread: "Reread") -> None
     if settings.workers == 1:
         # uvicorn raises the signal again once it has stopped, and a clean stop should exit 0.
         signal.signal(signal.SIGTERM, lambda *_: None)
-        Server(config).run([listener])
+        uvicorn.Server(config).run([listener])
     else:
         Supervisor(config, listener, settings, reread).run()
 

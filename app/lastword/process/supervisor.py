@@ -8,7 +8,6 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import uvicorn
@@ -18,7 +17,7 @@ from uvicorn.supervisors.multiprocess import Multiprocess, Process
 
 from lastword.process import hangups
 from lastword.process.descriptors import Inherited
-from lastword.process.worker import Server, build_app
+from lastword.process.worker import build_app
 from lastword.records.metrics.registry import Metrics
 from lastword.records.metrics.workers import Board, shared_files
 from lastword.records.standard_output import log_descriptor, log_to
@@ -41,7 +40,6 @@ class Supervisor(Multiprocess):
         self._reread = reread
         self._files = shared_files(settings.workers + 1)  # the last column is the parent's
         self._metrics = Metrics((), settings.max_models, Board(*self._files, settings.workers))
-        self._all_leave, self._staying = multiprocessing.Pipe(duplex=False)  # said by closing it
         hangups.take_while_held(lambda: self.signal_queue.append(signal.SIGHUP))
 
     def init_processes(self) -> None:
@@ -65,7 +63,6 @@ class Supervisor(Multiprocess):
                 self.processes[column] = self._start(column)
 
     def terminate_all(self) -> None:
-        self._staying.close()
         super().terminate_all()
         for listener in self.sockets:  # or the port would stay open once the workers have left it
             listener.close()
@@ -88,18 +85,9 @@ class Supervisor(Multiprocess):
     def _start(self, column: int) -> Process:
         files = map(Inherited, (log_descriptor(), *self._files))
         self.config.app = functools.partial(_build, self._settings, self._reread, column, *files)
-        worker = _Worker(self.config, self.sockets)
-        worker.all_leave = self._all_leave.poll
+        worker = Process(self.config, self.sockets)
         worker.start()
         return worker
-
-
-class _Worker(Process):
-    all_leave: Callable[[], bool]
-
-    @functools.cached_property
-    def server(self) -> Server:
-        return Server(self.config, self.all_leave)
 
 
 def _fate(code: int | None) -> tuple[str, str]:

@@ -1,26 +1,27 @@
 """A shutdown that loses no reply in silence.
 
-    signal ─▶ /readyz fails ─(shutdown_delay)─▶ the port closes, and new work is refused
-    ─(shutdown_grace)─▶ the rest is stopped with an error ─▶ uvicorn closes
+    signal ─▶ /readyz fails ─(shutdown_delay)─▶ new work is refused ─(shutdown_grace)─▶ the rest is
+    stopped with an error ─▶ uvicorn closes
 
-uvicorn's own would mark late replies `Connection: close`, which makes Node's fetch take a stream
-that broke off for a whole one.
+uvicorn's own would close the port first, and mark late replies `Connection: close`, which makes
+Node's fetch take a stream that broke off for a whole one.
 """
 
 import asyncio
+import signal
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Set
+from collections.abc import Callable, Iterable
 from time import monotonic
-from typing import Protocol, TypeAlias
+from types import FrameType
+from typing import Protocol
 
+from lastword.net.downstream import was_turned_away
 from lastword.net.errors import HttpError
 
-SHUTDOWN = "lastword.shutdown"  # its key in the lifespan's state
 LAST_WORDS_SECONDS = 2  # for work that was stopped to tell its client so
 SINKS_SECONDS = 2  # at the very end, for all the records that are not yet written
 _POLL_SECONDS = 0.05
-
-ClosePort: TypeAlias = Callable[[], Awaitable[Set[asyncio.Task[None]]]]  # gives those that got in
+_NOTICE_SECONDS = 0.25  # for a busy proxy to get a refusal, and send nothing that the exit cuts
 
 
 class Work(Protocol):
@@ -40,38 +41,51 @@ class Shutdown:
         self.under_way: set[Work] = set()
         self.is_ready = True
         self._takes_work = True
-        self._let_in: Set[asyncio.Task[None]] = set()
         self._delay = delay
         self._grace = grace
         self._hurried = False
         self._task: asyncio.Task[None] | None = None
 
     def refuse_if_closing(self) -> None:
-        if not (self._takes_work or asyncio.current_task() in self._let_in):
+        """Only for a request that has had no effect yet, since it may be sent again."""
+        if not self._takes_work:
+            was_turned_away.set(True)
             raise shutting_down()
 
-    def begin(self, close_port: ClosePort, leave: Callable[[], object], impatient: bool) -> None:
+    def take_signals(self) -> None:
+        """Put the draining ahead of the server's handlers, which must be in place already."""
+        if threading.current_thread() is not threading.main_thread():
+            return
+        loop = asyncio.get_running_loop()
+        servers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            if callable(close := servers[signal.Signals(number)]):
+                impatient = number == signal.SIGINT
+                loop.call_soon_threadsafe(self._begin, lambda: close(number, None), impatient)
+
+        for number in servers:
+            signal.signal(number, on_signal)
+
+    def _begin(self, close: Callable[[], object], impatient: bool) -> None:
         if self._task is None:
-            self._task = asyncio.create_task(self._drain(close_port, leave))
+            self._task = asyncio.create_task(self._drain(close))
         elif impatient:  # a second Ctrl-C
             self._hurried = True
 
-    def _is_idle(self) -> bool:
-        return not self.under_way and all(request.done() for request in self._let_in)
-
-    async def _drain(self, close_port: ClosePort, leave: Callable[[], object]) -> None:
+    async def _drain(self, close: Callable[[], object]) -> None:
         self.is_ready = False
-        await wait(self._delay, until=lambda: self._hurried)
-        ends = monotonic() + self._grace
-        self._let_in, self._takes_work = await close_port(), False
-        await wait(ends - monotonic(), until=lambda: self._hurried or self._is_idle())
-        self._let_in = set()
+        await _wait(self._delay, until=lambda: self._hurried)
+        self._takes_work = False
+        noticed = monotonic() + _NOTICE_SECONDS
+        await _wait(self._grace, until=lambda: self._hurried or not self.under_way)
         for work in list(self.under_way):
             work.stop()
-        await wait(LAST_WORDS_SECONDS, until=lambda: not self.under_way)
+        await _wait(LAST_WORDS_SECONDS, until=lambda: not self.under_way)
         for work in list(self.under_way):
             work.abandon()
-        leave()
+        await asyncio.sleep(noticed - monotonic())
+        close()
 
 
 def run_together(jobs: Iterable[Callable[[], object]], seconds: float) -> None:
@@ -84,7 +98,7 @@ def run_together(jobs: Iterable[Callable[[], object]], seconds: float) -> None:
         thread.join(max(0, deadline - monotonic()))
 
 
-async def wait(seconds: float, until: Callable[[], bool]) -> None:
+async def _wait(seconds: float, until: Callable[[], bool]) -> None:
     deadline = monotonic() + seconds
     while not until() and monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Protocol
 
-from lastword.net.downstream import ClientLeft, ClientRequest
+from lastword.net.downstream import ClientLeft, ClientRequest, was_turned_away
 from lastword.net.headers import Headers, encode_fields
 from lastword.net.sockets import reset_at_close
 
@@ -112,6 +112,8 @@ class Cycle:
 
     def start(self, status: int, headers: Headers) -> None:
         self._owes_continue = False
+        if status == 503 and was_turned_away.get() and self.request.header(b"x-lastword-resends"):
+            self._hand_back()
         if self.amend_headers is not None:
             headers = self.amend_headers(headers)
         head, fields = STATUS_LINES[status] + encode_fields(headers), dict(headers)
@@ -174,6 +176,17 @@ class Cycle:
 
     def close(self) -> None:
         self._on_gone = None
+
+    def _hand_back(self) -> None:
+        """Hang up inside a head that says why, in place of the reply. See deploy/nginx.conf.
+
+        Only a broken reply to a POST makes nginx pass over a replica from then on.
+        """
+        if not (self.is_over or self._transport.is_closing()):
+            self.write_head(STATUS_LINES[503] + b"x-lastword-resend: 1\r\n")
+            self.has_replied, self.keeps_alive = True, False
+            self._finish()
+            self._connection.on_reply_sent()
 
     def _counted(self, data: bytes, owed: int) -> bytes:
         if self.request.method == "HEAD":
