@@ -28,6 +28,7 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     is_foreign: bool = False  # it is in none of our dialects, though its path looks so
     asks_for_audio: bool = False
     asks_for_json: bool = False
+    continues: bool = False  # from a checkpoint of an earlier reply
     asks_nothing: bool = False  # it has no prompt, and only has a server load or unload its model
 
 

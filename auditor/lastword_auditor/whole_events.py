@@ -1,16 +1,18 @@
 """Cuts a reply at the ends of its events, and keeps back those that would pass it off as sound."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from lastword_auditor.audit import Audit, Judged
+from lastword_auditor.client_endings import BREAK, Cause, Habits, Stage
 from lastword_auditor.dialects.base import OUTPUT, Kind
 from lastword_auditor.framing.json_lines import NDJSON
 from lastword_auditor.framing.sse import SSE, Sse, SseDecoder
+from lastword_auditor.values import parse
 
 _ENDINGS = (Kind.LAST_WORD, Kind.DONE)
+_ERROR = Kind.ERROR  # quicker to look up
 _TAIL_BYTES = 4
 
 
@@ -25,7 +27,8 @@ class WholeEvents:
         self.waiting = bytearray()
         self.given = 0  # the offset in the body up to which it has been let through
         self.doubted_from: int | None = None
-        self.has_begun = False  # some event was output, be it only reasoning
+        self._has_begun = False  # some event was output, be it only reasoning
+        self.report: Judged | None = None
         self._audit = audit
         self._tail = b""  # the end of what has been let through
 
@@ -35,9 +38,9 @@ class WholeEvents:
         until = audit.body.decoder.settled
         is_settled = until - given == len(chunk) and not (self.waiting or audit.findings.faults)
         if is_settled and len(events) == 1 and events[0][0] in OUTPUT:
-            self.given, self._tail, self.has_begun = until, chunk, True
+            self.given, self._tail, self._has_begun = until, chunk, True
             return chunk
-        self.has_begun = self.has_begun or any(event[0] in OUTPUT for event in events)
+        self._has_begun = self._has_begun or any(event[0] in OUTPUT for event in events)
         if is_settled and chunk and not audit.in_doubt:
             self.given, self._tail, self.doubted_from = until, chunk[-_TAIL_BYTES:], None
             return chunk
@@ -48,6 +51,12 @@ class WholeEvents:
         if ready:
             self._tail = ready[-_TAIL_BYTES:]
         return ready
+
+    def note_report(self, events: list[Judged]) -> None:
+        """Keep the provider's first error event."""
+        for event in events:
+            if event[0] is _ERROR and self.report is None:
+                self.report = event
 
     def rest(self, last_event: Judged | None) -> bytes:
         """The end of a sound reply: a last event is closed, and half of one is left out."""
@@ -76,35 +85,47 @@ class WholeEvents:
         return framing.padding
 
     def error(
-        self,
-        code: str,
-        message: str,
-        has_gone_out: bool,
-        *,
-        is_final: bool = False,
-        is_withheld: bool = False,
-        request_headers: Sequence[tuple[bytes, bytes]] = (),
+        self, code: str, message: str, has_gone_out: bool, cause: Cause, client: Habits
     ) -> ErrorEnding:
-        """An end for the reply on which the client's SDK raises. A final one invites no retry."""
+        """An end for the reply on which this client raises."""
         audit, tail = self._audit, self._tail if has_gone_out else b""
-        if tail and audit.tracker.has_checkpoint and audit.broken_at is None and not audit.claim:
-            return ErrorEnding(b"", b"", True)  # on an error event its SDK would not resume
+        form = client.form_for(cause, self._stage(has_gone_out))
+        is_hop = audit.tracker.request.continues and client.resumes and cause & Cause.BREAK
+        if self.can_be_resumed(cause) if tail else is_hop:
+            form = BREAK  # on an error event its SDK would not resume
+        report = self.report if form.is_providers else None
+        if not form.has_event or (report and tail and report[1] <= self.given):
+            return ErrorEnding(b"", b"", form.breaks_off)
         framing = audit.framing if tail else None
         mid_event = bool(tail) and audit.blind
         if framing is None or not framing.is_stream:
             mid_event, framing = framing is not None, audit.body.expected
-        has_a_call = has_gone_out and audit.tracker.calls_a_tool
-        form = audit.dialect.stream_error.for_client(request_headers, has_a_call)
-        breaks_off = form.breaks_off(is_withheld)
-        body = audit.dialect.error_body(502, code, message)
-        if is_final or form.is_always_final:
-            body = form.as_final(body)
-        bare = msgspec.json.encode(body) if form.is_sent_bare and isinstance(framing, Sse) else b""
+        wording, body = audit.dialect.stream_error, audit.dialect.error_body(502, code, message)
+        if report and isinstance(said := parse(report[2]), dict) and "error" in said:
+            body = said
+        elif form.is_providers:  # a failure that the client would have taken for a break
+            return ErrorEnding(b"", b"", True)
+        if form.is_final:
+            body = wording.as_final(body)
+        bare = msgspec.json.encode(body) if form.is_also_bare and isinstance(framing, Sse) else b""
         if bare and not tail:  # with nothing before it, it is sure of a read of its own
-            return ErrorEnding(bare, b"", breaks_off)
-        events = form.events(body, audit.tracker.next_sequence_number, audit.error.type)
+            return ErrorEnding(bare, b"", form.breaks_off)
+        events = wording.events(body, audit.tracker.next_sequence_number, audit.error.type)
         after = b"" if self._forbids_blank_lines() else tail
-        return ErrorEnding(framing.wrap(events, after, mid_event), bare, breaks_off)
+        return ErrorEnding(framing.wrap(events, after, mid_event), bare, form.breaks_off)
+
+    def can_be_resumed(self, cause: Cause) -> bool:
+        """Whether it broke after a checkpoint, from which Google's SDKs go on by themselves."""
+        audit = self._audit
+        is_break = bool(cause & Cause.BREAK) and audit.broken_at is None
+        return is_break and audit.tracker.has_checkpoint and not audit.claim
+
+    def _stage(self, has_gone_out: bool) -> Stage:
+        if not self._has_begun:
+            return Stage.NO_CONTENT
+        if not has_gone_out:
+            return Stage.WITHHELD
+        return Stage.CALL if self._audit.tracker.calls_a_tool else Stage.CONTENT
 
     def _is_marker(self, kind: Kind) -> bool:
         """It has no part of the answer, so it goes out as it came, with a blank line or none."""

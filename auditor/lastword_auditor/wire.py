@@ -7,6 +7,7 @@ from lastword_auditor.attempts.result import AttemptResult, Blame, ResultKind, c
 from lastword_auditor.attempts.waits import MAX_RETRY_WAIT_SECONDS, retry_wait
 from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.auditor import StreamAuditor
+from lastword_auditor.client_endings import Cause, Habits, habits_of
 from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS, assumed_dialect
 from lastword_auditor.dialects.base import OUTPUT, PING, Dialect, Kind, has_version
 from lastword_auditor.dialects.openai_responses_events import is_client_call
@@ -23,6 +24,7 @@ from lastword_auditor.framing.body import BodyDecoder
 from lastword_auditor.options import SAYABLE, Options, mistake_in
 from lastword_auditor.pieces import Piece, PieceKind
 from lastword_auditor.providers import PROVIDERS, Provider
+from lastword_auditor.references import references_in, referents_in
 from lastword_auditor.report import (
     ANSWERS,
     SUCCESSES,

@@ -48,7 +48,7 @@ def before_the_error(got, outcome):
     assert "connection" not in got.headers
     found = OUR_ENDING.fullmatch(got.body)
     assert_names(json.loads(found[2]), outcome, got)
-    assert got.broke or not found[1]
+    assert got.broke
     if found[3]:
         assert_names(json.loads(found[3])["response"], outcome, got)
     assert re.search(rb"(\A|\n\n|\r\n\r\n|\r\r)\Z", found[1]), "the error is inside an event"

@@ -24,6 +24,7 @@ from tests.e2e.conftest import (
 from tests.e2e.delivery import (
     DOCUMENT,
     GOOGLES_JS_SDK,
+    PADDING,
     SSE,
     WHOLE,
     assert_names,
@@ -104,7 +105,7 @@ def test_no_event_waits_for_a_later_one(service, up, upstream):
 def test_a_cut(relay, mode, framing, ending, outcome):
     got = relay(Reply([WORD, WORD[:30]], framing=framing, ending=ending))
     assert_fails(got, outcome, mode, after=WORD)
-    assert got.broke == (mode == "guard")
+    assert got.broke
 
 
 def test_a_stall(relay, mode):
@@ -116,6 +117,7 @@ def test_a_stall(relay, mode):
 def test_pings_are_not_progress(service, relay, mode, ping):
     got = relay(Reply(itertools.chain([WORD], itertools.repeat(ping)), pause=0.02), "stuck")
     assert service.record(got)["error_type"] == "progress_timeout"
+    got.body = got.body.replace(PADDING, b"")  # which `hold` sends in their place
     pings = got.body[len(WORD) : got.body.rfind(b"data:")].count(ping)
     assert_fails(got, "timeout", mode, after=WORD + ping * pings)
 

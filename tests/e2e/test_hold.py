@@ -156,7 +156,7 @@ def test_a_client_that_stops_reading_is_let_go(service, up, all_room_comes_back)
 def test_a_request_chooses_its_mode(service, ask, up, upstream, asked, mode):
     up.script(Reply([WORD]))
     got = ask(upstream, headers={"x-lastword-mode": asked})
-    expected = {"observe": (True, False), "guard": (True, True), "hold": (False, False)}
+    expected = {"observe": (True, False), "guard": (True, True), "hold": (False, True)}
     assert (got.body.startswith(WORD), got.broke) == expected[mode]
     assert service.record(got)["mode"] == mode
     assert "x-lastword-mode" not in up.requests[0].headers

@@ -3,8 +3,10 @@
 import json
 import socket
 from contextlib import contextmanager
+from itertools import chain
 from threading import Event
 
+import httpx
 import pytest
 
 from tests.e2e.conftest import CHAT, DONE, JSON, STOP, WORD, chunk, question, reply_on, wire
@@ -28,6 +30,7 @@ def service(provider, silent_url):
         provider.url,
         padded=f"keep_alive = {INTERVAL}",
         again=f"keep_alive = {INTERVAL}; retries = 1; retry_backoff = 0.01; retry_budget = 20",
+        retried="retries = 1; retry_backoff = 0.01; retry_budget = 20",
         slow=f"keep_alive = {LONG_INTERVAL}",
     )
     config += tables(
@@ -40,8 +43,9 @@ def service(provider, silent_url):
 @pytest.fixture
 def waiting(service):
     @contextmanager
-    def waiting(mode, upstream="padded"):
-        headers, body = [f"x-lastword-mode: {mode}"], json.dumps(question()).encode()
+    def waiting(mode, upstream="padded", *headers, **fields):
+        headers = [f"x-lastword-mode: {mode}", *headers]
+        body = json.dumps(question(**fields)).encode()
         with wire(service, f"POST /{upstream}{CHAT}", headers, body) as sock, reply_on(sock) as got:
             assert (got.status, got.getheader("connection")) == (200, None)
             yield got
@@ -136,3 +140,55 @@ def test_a_slow_upload_does_not_cost_the_client_its_status(service, up, outwait)
         sock.sendall(body)
         with reply_on(sock) as reply:
             assert reply.status == 400
+
+
+def until(gate, filler):
+    while not gate.is_set():
+        yield filler
+
+
+@pytest.mark.parametrize("mode", ["observe", "guard", "hold"])
+def test_an_upstreams_padding_is_heard_while_its_reply_is_kept_back(waiting, up, mode):
+    gate, ping = Event(), b": thinking\n\n"
+    up.script(Reply(chain(until(gate, ping), [WHOLE]), pause=0.05))
+    with waiting(mode, "retried") as reply:
+        gate.set()
+        assert reply.read().replace(PADDING, b"").replace(ping, b"") == WHOLE
+
+
+@pytest.mark.parametrize("mode", ["guard", "hold"])
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_white_space_before_a_document_is_heard_and_costs_no_retry(waiting, up, mode, is_mended):
+    gate = Event()
+    second = Reply([DOCUMENT], headers=JSON) if is_mended else Reply([], headers=JSON)
+    up.script(Reply(until(gate, b"\n"), headers=JSON, pause=0.05), second)
+    with waiting(mode, "retried", stream=False) as reply:
+        gate.set()
+        body = reply.read().strip()
+    assert body == DOCUMENT if is_mended else body.startswith(b"Lastword: transport_closed")
+
+
+@pytest.mark.parametrize("mode", ["observe", "guard", "hold"])
+def test_a_head_is_not_kept_back_beyond_the_clients_timeout(waiting, up, mode):
+    gate = Event()
+    up.script(Reply([gate, WHOLE]))
+    with waiting(mode, "retried", "x-stainless-timeout: 1"):
+        gate.set()
+
+
+def test_hold_pads_a_long_answer_soon_for_a_client_that_declares_no_timeout(service, up):
+    gate = Event()
+    up.script(Reply(chain(until(gate, WORD), [STOP, DONE]), pause=0.05))
+    url, headers = f"{service.url}/openai{CHAT}", {"x-lastword-mode": "hold"}
+    with httpx.stream("POST", url, json=question(), headers=headers, timeout=15) as reply:
+        gate.set()
+        assert reply.read().startswith(PADDING + WORD)
+
+
+def test_by_default_no_padding_takes_the_place_of_a_late_error_status(ask, up, outwait):
+    def late(request):
+        outwait("long_clock")
+        return Reply(["{}"], 503, JSON)
+
+    up.script(late)
+    assert ask(headers={"x-lastword-mode": "hold", "x-stainless-timeout": "1"}).status == 503

@@ -9,6 +9,7 @@ import pytest
 from tests.e2e.conftest import (
     CHAT,
     DONE,
+    JSON,
     PATHS,
     SHORT,
     WORD,
@@ -19,6 +20,7 @@ from tests.e2e.conftest import (
     record_of,
     unique,
 )
+from tests.e2e.delivery import DOCUMENT
 from tests.e2e.retrying import EFFECTS, GOOD, MODES, PREAMBLE, WHOLE, failure
 from tests.support.drill import drill_request
 from tests.support.service import PATIENCE, Service, eventually
@@ -246,21 +248,29 @@ def test_the_wait_that_a_provider_asks_for_is_kept(ask, up, first):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_the_client_gets_the_last_failure_and_is_told_not_to_retry(ask, up, mode):
+def test_the_client_gets_the_last_failure_and_may_retry_it(ask, up, mode):
     up.script(failure(500), failure(502), failure(503, {"x-should-retry": "true"}, message="last"))
     reply = ask(headers={"x-lastword-mode": mode})
     assert (reply.status, reply.json()["error"], len(up.requests)) == (503, {"message": "last"}, 3)
-    assert reply.headers.get_list("x-should-retry") == ["false"]
-    assert ask("closed", headers={"x-lastword-mode": mode}).headers["x-should-retry"] == "false"
+    assert reply.headers.get_list("x-should-retry") == ["true"]
+    assert "x-should-retry" not in ask("closed", headers={"x-lastword-mode": mode}).headers
 
 
-def test_an_official_sdk_does_not_multiply_the_attempts(up, service):
+def test_no_wait_outlasts_the_timeout_that_the_client_declares(ask, up):
+    up.script(failure(429, {"retry-after": "30"}), GOOD)
+    reply = ask(headers={"x-stainless-timeout": "10"})
+    assert (reply.status, reply.headers["retry-after"], len(up.requests)) == (429, "30", 1)
+
+
+def test_an_official_sdks_retries_follow_ours(up, service):
     openai = pytest.importorskip("openai")
-    up.script(failure(503))
+    up.script(*[failure(503)] * 4, Reply([DOCUMENT], headers=JSON))
     sdk = openai.OpenAI(base_url=f"{service.url}/openai/v1", api_key="mine", max_retries=2)
-    with sdk, pytest.raises(openai.InternalServerError):
-        sdk.chat.completions.create(model="m", messages=[])
-    assert len(up.requests) == 3
+    with sdk:
+        assert (
+            sdk.chat.completions.create(model="m", messages=[]).choices[0].message.content == "Hi"
+        )
+    assert len(up.requests) == 5
 
 
 def test_the_deadline_stops_new_attempts_and_cuts_none(ask, up, service):

@@ -15,7 +15,8 @@ from lastword.net.downstream import ClientRequest
 from lastword.net.errors import HttpError
 from lastword.relay.client import Client
 from lastword.relay.exchange import Exchange
-from lastword.relay.intake import HOLD_KEEP_ALIVE_SECONDS, Intake
+from lastword.relay.intake import Intake
+from lastword.relay.padding import PADDING_SECONDS
 from lastword.runtime.auth.lending import lent
 from lastword.runtime.config import Config
 from lastword.runtime.service import Service
@@ -79,7 +80,7 @@ class _WrittenIntake(Intake):
         return await super().redirect(anew, to, model)
 
     def keep_alive(self, upstream: Upstream) -> float:
-        return upstream.settings.keep_alive or HOLD_KEEP_ALIVE_SECONDS
+        return upstream.settings.keep_alive or PADDING_SECONDS
 
 
 def _written(asked: CompletionRequest, upstream: Upstream, model: str) -> Call:

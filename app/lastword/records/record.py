@@ -59,6 +59,7 @@ class AttemptRecord(AttemptFacts, kw_only=True):
 class Record(RequestFacts, kw_only=True, dict=True):
     attempts: tuple[AttemptRecord, ...]
     blame: Blame
+    delivered: int = -1  # the attempt that the client got
     is_lost: bool = False  # no answer, neither by the client's fault nor by a shutdown
     span: Span | None = None
     evidence: Sequence[Evidence] = ()  # for the captures' sink alone
@@ -102,7 +103,7 @@ class Record(RequestFacts, kw_only=True, dict=True):
             attempts=[each.summary(self.time) for each in self.attempts],
         )
         if self.attempts:
-            last = self.attempts[-1]
+            last = self.attempts[self.delivered]
             summary.kind, summary.request_id = last.kind, last.request_id
             first, gap = last.first_content_seconds, last.longest_gap_seconds
             summary.first_content_seconds = first and rounded(first)

@@ -21,7 +21,6 @@ class Client:
         self.downstream = downstream
         self.status: int | None = None  # once the reply has started
         self.notes: Headers = []  # our own headers, for whichever reply it gets
-        self.may_retry = True  # its SDK may, that is
         self.has_stalled = False
         self._on_gone = on_gone
 
@@ -50,8 +49,6 @@ class Client:
         self.watch()
         if status in _NO_BODY:
             headers = without(headers, b"content-length")
-        if not self.may_retry and status >= 400 and status != 409:  # we never retry a conflict
-            self.notes.append((b"x-should-retry", b"false"))
         if self.notes:
             headers = without(headers, *dict(self.notes))
         self.status = status

@@ -81,7 +81,7 @@ class Exchange:
         result = await self._driver.run(plan, writer)
         if result.ending in _HOLD_LIMITS:
             service.refusals.note(result.ending.value)
-        await writer.finish(result, self._driver.is_stopped)
+        await writer.finish(self._driver.is_stopped)
 
     async def _send_error(self, error: HttpError) -> None:
         self._error_code = error.code
@@ -104,6 +104,7 @@ class Exchange:
             outcome=outcome,
             error_type=error_type,
             is_stream=self._is_stream(error_type),
+            delivered=self._writer.delivered if self._writer else -1,
         )
 
     def _is_stream(self, error_type: str | None) -> bool:
@@ -118,8 +119,9 @@ class Exchange:
         attempts, writer = self._driver.attempts, self._writer
         if not attempts and (code := self._error_code):
             return Outcome.CANCELLED if self._client.has_stalled else Outcome.ERROR, code
-        if attempts and not (self._was_left and writer and writer.is_behind):
-            return attempts[-1].result.outcome, attempts[-1].result.error_type
+        if attempts and writer and not (self._was_left and writer.is_behind):
+            result = attempts[writer.delivered].result
+            return result.outcome, result.error_type
         if self._driver.is_stopped:
             return Outcome.ERROR, Ending.SHUTDOWN.error_type
         return Outcome.CANCELLED, None

@@ -16,7 +16,8 @@ from lastword.net.errors import HttpError
 from lastword.records.origin import origin_of
 from lastword.relay.client import Client
 from lastword.relay.delivery.failure import unaudited_stream
-from lastword.relay.routes import prefix_of, route
+from lastword.relay.locations import URL_HEADERS, Locations
+from lastword.relay.routes import path_to, prefix_of, route
 from lastword.runtime.auth.lending import for_fallback, with_key
 from lastword.runtime.config import Config
 from lastword.settings.schema import MODES
@@ -33,7 +34,7 @@ from lastword_auditor.wire import (
 )
 from lastword_harness.support.long_work import run_work
 
-HOLD_KEEP_ALIVE_SECONDS = 20  # well inside the 60 s after which load balancers cut a silence
+_REWRITTEN = URL_HEADERS | {b"set-cookie"}
 _SECONDS = re.compile(rb"\d{1,9}(\.\d{1,20})?")
 
 
@@ -91,22 +92,24 @@ class Intake:
         return await run_work("relay", call.is_long, for_fallback, call, request, gate, to, model)
 
     def reply_headers(self, call: Call, head: headers.Headers) -> headers.Headers:
-        """No script runs in a browser, and cookies are set only where they will go back."""
+        """No script runs in a browser, and its URLs and cookies lead back to the same upstream."""
         if self._is_browser:
             head = [*head, site.SANDBOX]
-        if b"set-cookie" not in dict(head):
+        if dict(head).keys().isdisjoint(_REWRITTEN):
             return head
-        request, path = self.request, None
-        is_needed = b"cookie" in call.upstream.needed_headers
-        is_own = not (call.on_server_key or self._is_browser)
-        if call.upstream is self.upstream and (is_needed or is_own):
-            path = prefix_of(request, self._path_below, self.config.settings.root_path)
+        request, root, path = self.request, self.config.settings.root_path, None
+        is_asked = call.upstream is self.upstream
+        is_own = is_asked and not call.on_server_key
+        to_path = partial(path_to, request, self._path_below, root)
+        head = Locations(request, call, to_path, is_own).rewrite(head)
+        is_needed = is_asked and b"cookie" in call.upstream.needed_headers
+        if is_needed or (is_own and not self._is_browser):
+            path = prefix_of(request, self._path_below, root)
         return site.with_cookies_below(head, path, request.scheme == "https")
 
     def keep_alive(self, upstream: Upstream) -> float | None:
-        """Seconds between paddings."""
-        default = HOLD_KEEP_ALIVE_SECONDS if self.mode == "hold" else None
-        return upstream.settings.keep_alive or default
+        """Seconds between paddings, if they are asked for."""
+        return upstream.settings.keep_alive
 
     def error_dialect(self) -> Dialect:
         """The format in which this client expects an error."""

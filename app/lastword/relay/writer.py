@@ -3,27 +3,62 @@
 import asyncio
 from collections import deque
 from time import monotonic
+from typing import NamedTuple
 
 from lastword.net.bodies.memory import Share
 from lastword.net.budget import MemoryBudget
+from lastword.net.errors import HttpError
 from lastword.net.headers import Headers
-from lastword.net.timers import keep_alive
 from lastword.relay.client import Client
-from lastword.relay.delivery.base import ClientHas, Commit, Delivery, DeliveryTerms, Fail, Stop
+from lastword.relay.delivery.base import (
+    ClientHas,
+    Commit,
+    Delivery,
+    DeliveryTerms,
+    Fail,
+    Pad,
+    Stop,
+    is_padding,
+)
 from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
+from lastword.relay.padding import Padder
 from lastword.upstream.call import Call, ReceiverStopped
-from lastword_auditor.wire import OWN_ENDINGS, AttemptResult, Audit, Ending, Judged
+from lastword.upstream.plan import is_refusal
+from lastword_auditor.wire import (
+    OWN_ENDINGS,
+    AttemptResult,
+    Audit,
+    Ending,
+    Judged,
+    habits_of,
+    is_accepted,
+    referents_in,
+)
 
 APART_SECONDS = 0.25
+FAILED_DEPENDENCY = 424
+
+
+class _Ended(NamedTuple):
+    """An attempt that could still be delivered."""
+
+    number: int
+    call: Call
+    delivery: Delivery
+    held: Held
+    result: AttemptResult
+    last_event: Judged | None
 
 
 class Writer:
     """The `Receiver` of a relayed request."""
 
     _delivery: Delivery  # of the latest attempt
+    _audit: Audit | None
+    _ended: _Ended
     _is_last_attempt: bool
 
     def __init__(
@@ -35,44 +70,46 @@ class Writer:
         request_memory: Share,
     ) -> None:
         self.is_behind = True  # the client lacks something that came
+        self.delivered = -1  # which attempt
         self._client = client
         self._downstream = client.downstream
         self._asked = self._call = asked
         self._request_memory = request_memory
         self._intake = intake
         self._mode = intake.mode
-        self._held = Held(budget, asked.upstream.settings.max_hold_bytes)
+        self._budget = budget
+        self._held = self._new_held()
+        self._set_aside: _Ended | None = None  # its own upstream's failure, while fallbacks try
         self._backlog: deque[bytes] | None = None  # what was held, while it goes out
         self._attempts = 0
-        self._last_event: Judged | None = None
-        self._written_at = monotonic()
         self._is_finishing = False
-        self._padder: asyncio.Task[None] | None = None
+        self._padder: Padder | None = None
         # A reply that is not streamed gets none: it has no way to fail once its status is out.
         interval = intake.keep_alive(asked.upstream)
         if interval and asked.info.streamed and intake.mode != "observe":
-            padding = keep_alive(interval, lambda: self._written_at, self._pad)
-            self._padder = asyncio.create_task(padding)
+            self._needed_padder().begin(interval)
 
     @property
     def committed(self) -> bool:
-        return self._delivery.committed
+        return self._delivery.committed or self._delivery.leaves_to_client(self._ended.result)
 
     def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
         has = ClientHas.NOTHING
         if self._attempts:
             has = self._delivery.client_has
-            self._held.release()
-        self._tell_client_of(call)
+            self._leave_attempt(for_fallback=call is not self._asked)
+        self._attempts += 1
+        if self._attempts > 1 or call is not self._asked:
+            self._tell_client_of(call)
         if self._call is not self._asked and self._call is not call:
             self._call.drop_body()
-        self._call, self._is_last_attempt = call, not may_retry
+        self._call, self._audit, self._is_last_attempt = call, audit, not may_retry
         terms = DeliveryTerms(
             upstream=call.upstream.name,
             stream_id=self._client.stream_id,
             streamed=call.info.streamed,
             may_stream=call.endpoint is not None and call.endpoint.is_mapped,
-            may_retry=may_retry,
+            may_retry=may_retry or self._set_aside is not None,
             retries_empty=self._asked.upstream.settings.retry_empty,
             refuses_stream=call.refuses_stream,
             request_headers=self._asked.headers,
@@ -89,16 +126,24 @@ class Writer:
         headers = self._intake.reply_headers(self._call, headers)
         if decision := self._delivery.on_head(status, headers):
             self._obey(decision)
+        elif is_accepted(status):
+            self._needed_padder().on_head_held(self._asked.info.streamed)
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bool:
+        if self._call is not self._asked:
+            self._note_referents(events)
         decision = self._delivery.on_chunk(chunk, events)
         if not isinstance(decision, bytes):
             self._obey(decision)
             return False
         if not decision:
+            padder, audit = self._padder, self._audit
+            if padder and padder.is_held and audit and padder.is_to_echo(is_padding(audit, events)):
+                self._write_padding()
+                return False
             return True
         if self._padder is not None:
-            self._written_at = monotonic()
+            self._padder.written_at = monotonic()
         return self._downstream.write(decision)
 
     async def drain(self) -> None:
@@ -108,25 +153,28 @@ class Writer:
         await self._downstream.drain()
 
     async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
-        self._last_event = last_event
+        if last_event and self._call is not self._asked:
+            self._note_referents([last_event])
+        attempt = self._attempts - 1, self._call, self._delivery, self._held
+        self._ended = _Ended(*attempt, result, last_event)
         return result.is_empty and self._asked.upstream.settings.retry_empty
 
     async def on_retry(self) -> None:
         """What is held stays: after a shutdown in the wait, it is what the client gets."""
 
-    async def finish(self, result: AttemptResult, is_shutting_down: bool) -> None:
-        """Deliver the last attempt. Raises `HttpError` if the client is to get that instead."""
+    async def finish(self, is_shutting_down: bool) -> None:
+        """Deliver an attempt. Raises `HttpError` if the client is to get that instead."""
         client, timeouts = self._client, self._asked.upstream.client_timeouts
         self._is_finishing = True
+        self._take_back_own_failure()
+        result = self._ended.result
         if result.ending is Ending.CLIENT_TIMEOUT and result.status is not None:
             return  # it has stopped reading, and has been waited for once already
-        if is_shutting_down or result.ending in OWN_ENDINGS:  # another instance may well succeed
-            client.may_retry = result.ending is not Ending.MAX_HOLD_BYTES
-        elif result.accepted and (result.ending is Ending.END_OF_BODY or self._asked.info.streamed):
-            client.may_retry = False  # its SDK would not have retried this reply
-        decision = self._delivery.on_end(result, self._last_event)
+        decision = self._delivery.on_end(result, self._ended.last_event)
         if isinstance(decision, Fail):
             client.notes += decision.headers
+            if not is_shutting_down:  # or another instance may well succeed
+                self._forbid_retry_if_new(result, decision.error)
             raise decision.error
         if decision.commit:
             self._obey(decision.commit)
@@ -145,9 +193,59 @@ class Writer:
 
     def close(self) -> None:
         self._held.release()
+        if self._set_aside is not None:
+            self._set_aside.held.release()
         if self._padder is not None:
-            self._padder.cancel()
-            self._padder = None  # it refers back to us
+            self._padder.close()
+
+    def _forbid_retry_if_new(self, result: AttemptResult, error: HttpError) -> None:
+        """Only where our error status stands for a reply that the client would not have retried."""
+        habits, ending = habits_of(self._asked.headers), result.ending
+        if ending in OWN_ENDINGS:
+            is_new = ending is Ending.MAX_HOLD_BYTES
+        else:
+            is_half_a_body = ending is not Ending.END_OF_BODY and not self._asked.info.streamed
+            is_new = result.accepted and not (is_half_a_body and habits.retries_half_a_body)
+        if is_new:
+            self._client.notes.append((b"x-should-retry", b"false"))
+            if habits.ignores_should_retry and error.status >= 500:
+                error.status = FAILED_DEPENDENCY
+
+    def _new_held(self) -> Held:
+        return Held(self._budget, self._asked.upstream.settings.max_hold_bytes)
+
+    def _leave_attempt(self, for_fallback: bool) -> None:
+        if self._padder is not None:
+            self._padder.is_held = False
+        result = self._ended.result
+        is_own = for_fallback and self._call is self._asked
+        is_kept = is_own and (result.retryable or result.error.lacks_state)
+        if not is_kept or (result.accepted and self._mode != "observe"):  # our error replaces that
+            self._held.release()
+        if is_kept:
+            self._set_aside, self._held = self._ended, self._new_held()
+
+    def _take_back_own_failure(self) -> None:
+        """The client would have retried that. A fallback's failure stands only if it is alike."""
+        own, last = self._set_aside, self._ended.result
+        if own is None or self._delivery.committed or not last.has_failed:
+            return
+        is_unlike = is_refusal(last) or last.accepted != own.result.accepted
+        # Where its own upstream lacks the state, a fallback that is down may yet have it.
+        if is_unlike if own.result.retryable else not last.retryable:
+            self._held.release()
+            own.delivery.client_has = self._delivery.client_has
+            self._ended, self._delivery, self._held = own, own.delivery, own.held
+            self.delivered = own.number
+            self._tell_client_of(own.call)
+
+    def _note_referents(self, events: list[Judged]) -> None:
+        """The next turn may name them, and must then go where this one went."""
+        call, asked = self._call, self._asked
+        is_same_key = asked.on_server_key or not call.upstream.holds_key
+        if call.as_fallback and not (call.upstream is asked.upstream and is_same_key):
+            for _, _, data in events:
+                asked.upstream.holders.note(referents_in(data), call.as_fallback)
 
     def _obey(self, decision: Commit | Stop) -> None:
         if isinstance(decision, Stop):
@@ -156,7 +254,9 @@ class Writer:
             raise ReceiverStopped(decision.ending)
         if decision.head:
             self._client.start(*decision.head)
-        self._backlog, self._written_at = decision.body, monotonic()
+        self._backlog = decision.body
+        if self._padder is not None:
+            self._padder.on_commit()
         if not decision.body:
             self._end_backlog()
         if not self._is_last_attempt:  # or it has gone already
@@ -170,7 +270,6 @@ class Writer:
     def _write_from_backlog(self) -> bool:
         """False once there is none."""
         if self._backlog:
-            self._written_at = monotonic()
             self._downstream.write(self._backlog.popleft())
             return True
         if self._backlog is not None:
@@ -185,23 +284,31 @@ class Writer:
         if self._backlog:  # a write to a client that has left never waits, so we would not hear
             await asyncio.sleep(0)
 
+    def _needed_padder(self) -> Padder:
+        if self._padder is None:
+            self._padder = Padder(self._pad, self._asked.declared_timeout, self._mode)
+        return self._padder
+
     async def _pad(self) -> None:
+        self._write_padding()
+        await self._downstream.drain()
+
+    def _write_padding(self) -> None:
         if self._is_finishing or self._backlog is not None:  # pieces end anywhere in an event
             return
-        if (padding := self._delivery.on_silence()) is not None:
-            if padding.head:
-                self._client.start(*padding.head)
-            self._downstream.write(padding.data)
-            await self._downstream.drain()
+        match self._delivery.on_silence():
+            case Pad(head, data):
+                if head:
+                    self._client.start(*head)
+                self._downstream.write(data)
+                self._needed_padder().written_at = monotonic()
+            case Commit() as commit:
+                self._obey(commit)
+                while self._write_from_backlog():  # only a stream's opening events
+                    pass
 
     def _tell_client_of(self, call: Call) -> None:
-        """Where we retry, its SDK must not: its tries would multiply ours."""
-        asked, client = self._asked, self._client
-        self._attempts += 1
-        retried = asked.upstream.settings.retries > 0 or self._attempts > 1
-        client.may_retry = not (asked.is_audited and retried)
-        if self._attempts > 1 or call is not asked:
-            client.notes = [
-                (b"x-lastword-upstream", call.upstream.name.encode()),
-                (b"x-lastword-attempts", b"%d" % self._attempts),
-            ]
+        self._client.notes = [
+            (b"x-lastword-upstream", call.upstream.name.encode()),
+            (b"x-lastword-attempts", b"%d" % self._attempts),
+        ]

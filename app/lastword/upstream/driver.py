@@ -42,8 +42,10 @@ class Driver:
                     obstacle = None if has_content else plan.obstacle(call, result)
                     attempt.not_retried = obstacle or NotRetried.COMMITTED
                 return result
-            if (following := await plan.after(call, result, rejected)) is None:
-                attempt.not_retried = plan.refusal if result.has_failed else None
+            following = await plan.after(call, result, rejected)
+            if result.has_failed and (following is None or following.call is not call):
+                attempt.not_retried = plan.refusal
+            if following is None:
                 return result
             await receiver.on_retry()
             await self._wait(following.wait)

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from time import monotonic
 
+from lastword.net.bodies.long_json import is_long
 from lastword.net.errors import HttpError
 from lastword.records.metrics.registry import Metrics
 from lastword.records.summary import NotRetried
+from lastword.settings.fields import Target
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
-from lastword_auditor.wire import AttemptResult, ReplayLimits, ResultKind, retry_wait
+from lastword_auditor.wire import AttemptResult, ReplayLimits, ResultKind, references_in, retry_wait
+from lastword_harness.support.long_work import run_work
 
 # Gives the call for a fallback, and the model that the settings name there, if any. It gives None
 # for a fallback that can't serve the call, and raises `HttpError` if its key may not be used.
@@ -23,6 +26,11 @@ _UNKNOWN_LIMITS = ReplayLimits(has_effects=True, needs_state=True)
 class NextAttempt:
     call: Call
     wait: float = 0
+
+
+def is_refusal(failure: AttemptResult) -> bool:
+    """It concerns one account or model, so a fallback's tells the client nothing."""
+    return not failure.retryable or failure.kind is ResultKind.RATE_LIMITED
 
 
 class Plan:
@@ -42,22 +50,32 @@ class Plan:
         self._metrics = metrics
         self._redirect = redirect
         self._deadline = monotonic() + settings.retry_deadline
+        self._is_skipped = False  # the call's own upstream, which may yet be tried
+        self._references: set[bytes] | None = None
         self._fallbacks = list(settings.fallbacks) if call.is_audited else []
         self.refusal: NotRetried | None = None  # why `after` last gave no retry
         self._retries = 0  # at the upstream whose turn it is
 
     async def first(self) -> Call:
         upstream = self._call.upstream
-        skipped = self._fallbacks and not upstream.breaker.admits()
-        if skipped and (fallback := await self._next_fallback()):
+        if not self._fallbacks:
+            return self._call
+        holders = upstream.holders
+        holder = None if holders.is_empty else holders.holder_of(await self._referred_to())
+        if holder in self._fallbacks and (fallback := await self._call_for(holder)):
+            self._fallbacks = []
+            self._metrics.note_decision(upstream.name, "follow")
+            return fallback
+        if not upstream.breaker.admits() and (fallback := await self._next_fallback()):
+            self._is_skipped = True
             self._metrics.note_decision(upstream.name, "skip")
             return fallback
         return self._call
 
     def may_follow(self, call: Call) -> bool:
         """Whether another attempt is possible once this call has been sent."""
-        in_hand = call.is_audited and (self._has_retries(call) or bool(self._fallbacks))
-        return in_hand and not self._replay_limits.has_effects
+        in_hand = self._has_retries(call) or bool(self._fallbacks) or self._is_skipped
+        return call.is_audited and in_hand and not self._replay_limits.has_effects
 
     def note(self, call: Call, result: AttemptResult, rejected: bool) -> None:
         """Tell the upstream's budget and breaker how an attempt ended."""
@@ -73,9 +91,22 @@ class Plan:
 
     async def after(self, call: Call, result: AttemptResult, rejected: bool) -> NextAttempt | None:
         """What follows an attempt that the receiver is not committed to."""
+        self.refusal = self.obstacle(call, result)
+        if result.error.lacks_state and result.has_failed and await self._referred_to():
+            # A fallback may have it, from an answer that another worker relayed.
+            return await self._fail_over(call, is_search=True)
+        if (found := await self._after_failure(call, result, rejected)) or not self._is_skipped:
+            return found
+        if result.has_failed and is_refusal(result) and self.may_follow(call):
+            self._is_skipped, self._retries, self._fallbacks = False, 0, []
+            return NextAttempt(self._call)
+        return None
+
+    async def _after_failure(
+        self, call: Call, result: AttemptResult, rejected: bool
+    ) -> NextAttempt | None:
         may_retry = (rejected or result.retryable) and self._has_retries(call)
         may_fail_over = result.fails_over and bool(self._fallbacks)
-        self.refusal = self.obstacle(call, result)
         if not (may_retry or may_fail_over) or (result.was_sent and not self.may_follow(call)):
             return None
         if monotonic() > self._deadline:
@@ -109,7 +140,8 @@ class Plan:
         wait = retry_wait(
             self._retries + 1, result.wait, settings.retry_backoff, settings.max_retry_wait
         )
-        if wait is None or monotonic() + wait > self._deadline:
+        # A client that timed out in our wait would never see the failure, or its Retry-After.
+        if wait is None or wait >= call.declared_timeout or monotonic() + wait > self._deadline:
             self._refuse(call, NotRetried.TOO_LATE)
             return None
         if not upstream.budget.allows_retry:
@@ -119,28 +151,42 @@ class Plan:
         self._retries += 1
         return NextAttempt(call, wait)
 
-    async def _fail_over(self, failed: Call) -> NextAttempt | None:
-        if (call := await self._next_fallback()) is None:
+    async def _fail_over(self, failed: Call, is_search: bool = False) -> NextAttempt | None:
+        if (call := await self._next_fallback(is_search)) is None:
             return None
         self._metrics.note_decision(failed.upstream.name, "failover")
         self._retries = 0
         return NextAttempt(call)
 
-    async def _next_fallback(self) -> Call | None:
-        if self._call.method != "POST" or self._replay_limits.needs_state:
+    async def _next_fallback(self, is_search: bool = False) -> Call | None:
+        if self._call.method != "POST":
+            return None
+        if not is_search and (self._replay_limits.needs_state or await self._referred_to()):
             return None
         while self._fallbacks:
-            target = self._fallbacks.pop(0)
-            upstream = self._upstreams[target.upstream]
-            try:
-                call = await self._redirect(upstream, target.model)
-            except HttpError:
-                self._metrics.note_decision(upstream.name, "key_not_lent")
-                continue
+            call = await self._call_for(self._fallbacks.pop(0))
             # Another model at the same upstream is a way out of that upstream's failures.
-            if call and (upstream is self._call.upstream or upstream.breaker.admits()):
+            if call and (call.upstream is self._call.upstream or call.upstream.breaker.admits()):
                 return call
         return None
+
+    async def _call_for(self, target: Target) -> Call | None:
+        try:
+            call = await self._redirect(self._upstreams[target.upstream], target.model)
+        except HttpError:
+            self._metrics.note_decision(target.upstream, "key_not_lent")
+            return None
+        if call:
+            call.as_fallback = target
+        return call
+
+    async def _referred_to(self) -> set[bytes]:
+        """Nothing, for an agent: its request is written anew for each upstream."""
+        if self._references is None:
+            call = self._call
+            body = call.plain_body if call.source == "relay" and self._fallbacks else b""
+            self._references = await run_work("relay", is_long(body), references_in, body)
+        return self._references
 
     @cached_property
     def _replay_limits(self) -> ReplayLimits:

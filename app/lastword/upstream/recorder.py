@@ -51,16 +51,18 @@ class Recorder:
         outcome: Outcome | None,
         error_type: str | None,
         is_stream: bool = False,
+        delivered: int = -1,
     ) -> Record:
         """`status`, `outcome` and `error_type` are what the client or the agent got.
 
-        `is_stream` counts where the call turns out to have no dialect.
+        `is_stream` counts where the call turns out to have no dialect. `delivered` is the attempt
+        that the client got.
         """
         if span := self._origin.span:
             span.stop()
         records = tuple(map(_record_of, attempts))
-        last = attempts[-1].result if attempts else None
-        audit = attempts[-1].audit if attempts else None
+        last = attempts[delivered].result if attempts else None
+        audit = attempts[delivered].audit if attempts else None
         if info.is_foreign or (audit and audit.is_foreign and last and last.report is None):
             endpoint = None
         blame = _blame(last, outcome, status, error_type)
@@ -85,7 +87,8 @@ class Recorder:
             duration_seconds=rounded(time.monotonic() - self._started),
             attempts=records,
             blame=blame,
-            not_retried=attempts[-1].not_retried if attempts else None,
+            delivered=delivered,
+            not_retried=attempts[delivered].not_retried if attempts else None,
             evidence=self._evidence(attempts),
             is_lost=last is not None and _is_lost(last, outcome, blame),
         )

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 
 import httpx
 
-from lastword.net.errors import HttpError
+from lastword.net.errors import HttpError, LimitError
 from lastword.net.headers import Headers
+from lastword.net.shortage import shortage_now
 from lastword.net.timers import TimeoutQueue
 from lastword.net.transport import make_ssl_context, open_transport
 from lastword.records.prices import Prices
 from lastword.settings import UpstreamSettings
-from lastword_auditor.wire import DIALECTS, PROVIDERS, Dialect, Options, Timeouts
+from lastword.upstream.holders import Holders
+from lastword_auditor.wire import DIALECTS, PROVIDERS, Dialect, Ending, Options, Timeouts
 from lastword_harness.models.profile import Profile, credential
 
 if TYPE_CHECKING:
@@ -53,6 +55,7 @@ class Upstream:
         self.prices = Prices(name, settings)
         self.budget = RetryBudget(settings.retry_budget)
         self.breaker = Breaker(settings.skip_after, settings.skip_for)
+        self.holders = Holders()
         self._trust = make_ssl_context(settings.ca_file)
         self.transport = open_transport(self.url, self._trust, settings.pool_idle_timeout)
         is_proxied = self.transport.is_proxied
@@ -170,6 +173,9 @@ class Address:
         if self._lookup is not None and not self._has_answer:
             await asyncio.shield(self._lookup)
         if not self._has_answer:
+            if limit := shortage_now():
+                words = f"this instance's machine has run out of {limit}"
+                raise LimitError(503, Ending.OUT_OF_RESOURCES.value, words, limit)
             raise HttpError(502, "connect_error", "the upstream's address can't be looked up")
         return self._is_private
 

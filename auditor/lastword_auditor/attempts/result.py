@@ -9,7 +9,7 @@ from enum import Enum, StrEnum
 
 import msgspec
 
-from lastword_auditor.attempts.endings import CAPS, NOTHING_SENT, OWN_ENDINGS, Ending
+from lastword_auditor.attempts.endings import CAPS, NOT_CALLED, NOTHING_SENT, OWN_ENDINGS, Ending
 from lastword_auditor.attempts.waits import asked_wait
 from lastword_auditor.audit import Audit
 from lastword_auditor.dialects.provider_errors import NO_ERROR, ProviderError, named_by_head
@@ -103,7 +103,7 @@ class AttemptResult(msgspec.Struct, frozen=True, kw_only=True):
     def fails_over(self) -> bool:
         """One client's bad request or spent quota must not spend a fallback's key."""
         is_upstreams = self.has_failed and self.blame is not Blame.CALLER
-        return is_upstreams or self.ending is Ending.SIGNING_FAILED
+        return is_upstreams or self.ending in NOT_CALLED
 
     @property
     def is_outage(self) -> bool:
@@ -171,7 +171,8 @@ def conclude(
     return AttemptResult(
         kind=kind,
         blame=blame,
-        retryable=failed and _is_retryable(status, headers, error),
+        retryable=(failed and _is_retryable(status, headers, error))
+        or ending is Ending.OUT_OF_RESOURCES,
         wait=asked_wait(headers, error, now) if failed else 0,
         ending=ending,
         status=status,

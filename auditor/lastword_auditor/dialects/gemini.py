@@ -300,6 +300,7 @@ class Gemini(Dialect):
             ),
             offers_tools=has_objects(fields.tools) and dig(calling, "mode") != "NONE",
             resumes=resumes,
+            continues=resumes,
             asks_for_json=names_json(media_type, *(dig(f, "text") for f in formats))
             and not resumes,
         )

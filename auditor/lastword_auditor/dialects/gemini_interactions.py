@@ -272,6 +272,7 @@ class GeminiInteractions(Dialect):
             token_limit=count_of(dig(config, "max_output_tokens")),
             offers_tools=has_objects(fields.tools) and dig(config, "tool_choice") != "none",
             resumes=False,
+            continues=bool(fields.continuation_token),
             # `?alt=sse` alone may ask for a stream too.
             is_form_known=isinstance(fields.stream, bool),
             asks_for_json=names_json(fields.response_mime_type, *formats)

@@ -97,7 +97,7 @@ def test_a_stream_that_fails_unseen_keeps_its_200(mode):
     played.head()
     played.chunk(PREAMBLE)
     decision = played.end()
-    assert not decision.breaks_off
+    assert decision.breaks_off
     assert (decision.commit.head[0], body(decision.commit)) == (200, b"")
     assert b"transport_closed" in decision.data
 
@@ -108,7 +108,7 @@ def test_after_padding_a_failure_is_an_event_and_none_of_the_fragment():
     played.chunk(WORD)
     assert played.delivery.on_silence().data.startswith(b":")
     decision = played.end()
-    assert not decision.breaks_off
+    assert decision.breaks_off
     assert b"transport_closed" in decision.data
     assert b"Hello" not in decision.data
 

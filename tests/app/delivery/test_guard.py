@@ -69,7 +69,7 @@ def test_a_fault_case(mode, case):
 def test_a_cut(mode, half, ending, outcome):
     got = Played(mode).reply([WORD, half], ending=ending)
     assert_fails(got, outcome, mode, after=WORD)
-    assert got.broke == (mode is Guard)
+    assert got.broke
 
 
 @both_modes
@@ -249,7 +249,7 @@ def test_googles_js_sdk_gets_only_bare_json_for_a_stream_that_was_withheld():
     got = Played(Hold, GEMINI, request_headers=FROM_GOOGLES_JS_SDK).reply(
         [b"data: " + candidate("a") + b"\r\n\r\n"]
     )
-    assert (got.status, got.broke, got.json()["error"]["code"]) == (200, False, 424)
+    assert (got.status, got.broke, got.json()["error"]["code"]) == (200, False, 502)
     assert_names(got.json(), "transport_closed", got)
 
 

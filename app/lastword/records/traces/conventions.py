@@ -31,7 +31,7 @@ def send_request(span: Span, record: Record) -> None:
     }
     if dialect := DIALECTS.get(record.dialect or ""):
         name = " ".join(filter(None, (dialect.operation, record.model)))
-        last = record.attempts[-1].report if record.attempts else None
+        last = record.attempts[record.delivered].report if record.attempts else None
         attributes |= {
             "gen_ai.operation.name": dialect.operation,
             "gen_ai.provider.name": dialect.provider,

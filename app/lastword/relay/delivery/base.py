@@ -17,6 +17,7 @@ from lastword_auditor.wire import (
     Audit,
     Ending,
     Judged,
+    Kind,
     Outcome,
     is_accepted,
 )
@@ -119,9 +120,13 @@ class Delivery(ABC):
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bytes | Commit | Stop:
         """`events` are those that ended in this chunk. Bytes are to go out now."""
 
-    def on_silence(self) -> Pad | None:
+    @abstractmethod
+    def on_silence(self) -> Pad | Commit | None:
         """The client has had nothing for a while."""
-        return None
+
+    def leaves_to_client(self, result: AttemptResult) -> bool:
+        """Whether this attempt is to be the last, since its client can mend it better."""
+        return False
 
     @abstractmethod
     def on_end(self, result: AttemptResult, last_event: Judged | None) -> Finish | Fail:
@@ -161,6 +166,12 @@ class Delivery(ABC):
         """We stopped waiting for a reply that had its last word, and promised no length."""
         gave_up = result.ending is Ending.TRAILING_TIMEOUT or result.ending in OWN_ENDINGS
         return gave_up and result.had_last_word and not find(self._headers, b"content-length")
+
+
+def is_padding(audit: Audit, events: list[Judged]) -> bool:
+    """Whether the upstream sent the latest chunk only to show that it is there."""
+    idle = (Kind.PING,) if audit.has_content else (Kind.PING, Kind.FILLER)
+    return (not events or events[-1][0] in idle) and not audit.in_event
 
 
 def has_output(events: list[Judged]) -> bool:

@@ -7,7 +7,8 @@ What the client has only grows. With the kind of the upstream's head, it decides
        ▼                  ▼                       │
     PADDING ── commit ─▶ PADDED_HEAD ── bytes ────┘
 
-A reply that is not streamed is never padded by us. If its upstream pads it, that is WHITE_SPACE.
+A reply that is not streamed is never padded by us. Its upstream's white space is PADDING while
+the reply is held, and else WHITE_SPACE.
 """
 
 from codecs import BOM_UTF8
@@ -35,18 +36,21 @@ from lastword_auditor.wire import (
     OWN_ENDINGS,
     AttemptResult,
     Audit,
+    Cause,
     Ending,
+    Habits,
     Judged,
-    Kind,
+    Outcome,
+    ResultKind,
     WholeEvents,
     error_message,
+    habits_of,
     streams_in_lines,
 )
 
 _AFTER_PADDING = {ClientHas.NOTHING: ClientHas.PADDING, ClientHas.HEAD: ClientHas.PADDED_HEAD}
 _AFTER_COMMIT = {ClientHas.NOTHING: ClientHas.HEAD, ClientHas.PADDING: ClientHas.PADDED_HEAD}
 _BEFORE_BODY = (ClientHas.HEAD, ClientHas.PADDED_HEAD)
-_ERROR_EVENT = Kind.ERROR  # quicker to look up
 
 
 class Guard(Delivery):
@@ -56,7 +60,6 @@ class Guard(Delivery):
         super().__init__(terms, held, client_has)
         self._audit = audit
         self._events = WholeEvents(audit)
-        self._providers_words: str | None = None
 
     def on_head(self, status: int, head: headers.Headers) -> Commit | Stop | None:
         super().on_head(status, head)
@@ -76,7 +79,7 @@ class Guard(Delivery):
         ready = chunk if self._head is ERROR else self._events.take(chunk, events)
         if ready is chunk and self.client_has is BODY:  # plain content
             return chunk
-        self._note_providers_words(events)
+        self._events.note_report(events)
         if self.committed:
             ready, is_kept_back = self._as_body(ready), self._events.doubted_from is not None
             passed_cap = self._held.book(len(chunk)) if is_kept_back else None
@@ -88,32 +91,47 @@ class Guard(Delivery):
 
     def on_silence(self) -> Pad | None:
         """The first padding commits the client to status 200, though not to this attempt."""
-        if self._is_opaque() or (self.committed and self._head is ERROR) or self._may_spoil():
+        if not self.committed and self._is_padded_by_upstream():
+            head = self._new_head(self._status, self._headers)
+            padding = b"".join(self._held.take_all())
+        elif self._is_opaque() or (self.committed and self._head is ERROR) or self._may_spoil():
             return None
-        if not (padding := self._events.padding(self.committed)):
+        elif padding := self._events.padding(self.committed):
+            head = self._new_head(200, self._stream_head())
+        else:
             return None
-        head = self._new_head(200, self._stream_head())
         self.client_has = _AFTER_PADDING.get(self.client_has, self.client_has)
         return Pad(head, padding)
 
     def on_end(self, result: AttemptResult, last_event: Judged | None) -> Finish | Fail:
-        self._note_providers_words([last_event] if last_event else [])
+        self._events.note_report([last_event] if last_event else [])
         if result.is_answer:
             return self._finish(self._events.rest(last_event))
         if self._audit.is_foreign and result.accepted:
             return self._end_as_upstream_did(result)
-        error = failure_of(result, self._terms.upstream, self._providers_words)
+        if self.leaves_to_client(result) and not self.committed:
+            return Finish(self._commit(), breaks_off=True)
+        report = self._events.report
+        error = failure_of(result, self._terms.upstream, report and error_message(report[2]))
         match self.client_has, self._head:
             case has, HeadKind.ERROR if has is not ClientHas.PADDING:
                 return self._end_as_upstream_did(result)  # its own error, which every SDK raises
             case ClientHas.NOTHING, _ if error.status < 500 or not self._replaces_stream(result):
                 return Fail(error, headers.for_own_reply(self._headers))
-            case ClientHas.WHITE_SPACE, _:
+            case has, _ if has is ClientHas.WHITE_SPACE or self._is_padded_document():
                 # No JSON, so that its SDK raises, and retries only as it would.
                 words = format_error(error, self._terms.stream_id).encode()
                 return Finish(data=words, breaks_off=result.ending is not Ending.END_OF_BODY)
             case _:  # it has a 200, or gets one: clients retry a 5xx far more than a broken stream
                 return self._end_in_event(error, result)
+
+    def leaves_to_client(self, result: AttemptResult) -> bool:
+        """A retry would throw away the work up to a checkpoint, which has been paid for."""
+        can_resume = result.accepted and self._events.can_be_resumed(_cause_of(result))
+        return can_resume and self._habits().resumes
+
+    def _habits(self) -> Habits:
+        return habits_of(self._terms.request_headers)
 
     def _commit(self) -> Commit:
         had, commit = self.client_has, super()._commit()
@@ -138,17 +156,8 @@ class Guard(Delivery):
         return Finish(self._commit())
 
     def _end_in_event(self, error: HttpError, result: AttemptResult) -> Finish:
-        # Clients also retry an error that comes before any content.
-        ended_empty = result.ending is Ending.END_OF_BODY and not self._events.has_begun
-        is_final = self._replaces_stream(result) and (ended_empty or not self.committed)
-        ending = self._events.error(
-            error.code,
-            format_error(error, self._terms.stream_id),
-            self.committed,
-            is_final=is_final,
-            is_withheld=is_final and self._head is HeadKind.STREAM and not self.committed,
-            request_headers=self._terms.request_headers,
-        )
+        message, client = format_error(error, self._terms.stream_id), self._habits()
+        ending = self._events.error(error.code, message, self.committed, _cause_of(result), client)
         head = self._new_head(200, self._stream_head())
         commit = Commit(head, deque()) if head else None
         return Finish(commit, ending.data, ending.apart, ending.breaks_off)
@@ -201,10 +210,8 @@ class Guard(Delivery):
         # Under another type, no SDK would raise.
         return self._head is not ERROR and b"json" in headers.find(self._headers, b"content-type")
 
-    def _note_providers_words(self, events: list[Judged]) -> None:
-        for kind, _, data in events:
-            if kind is _ERROR_EVENT and self._providers_words is None:
-                self._providers_words = error_message(data)
+    def _is_padded_document(self) -> bool:
+        return self.client_has is ClientHas.PADDING and not self._terms.streamed
 
     def _overflow(self, cap: Ending) -> Commit | Stop:
         if self.client_has is ClientHas.PADDING and self._head is ERROR:
@@ -226,6 +233,17 @@ class Guard(Delivery):
             if not has_output(events):
                 return b""
         return self._commit() if self._is_due(self._audit, events) else b""
+
+
+def _cause_of(result: AttemptResult) -> Cause:
+    if result.outcome is Outcome.TRANSPORT_CLOSED:
+        return Cause.CUT
+    if result.outcome is Outcome.ERROR and result.kind not in (
+        ResultKind.BROKEN,
+        ResultKind.STOPPED,
+    ):
+        return Cause.REPORTED if result.accepted else Cause.RESET
+    return Cause.RESET if result.outcome in (Outcome.ERROR, Outcome.TIMEOUT) else Cause.INVALID
 
 
 class Hold(Guard):

@@ -9,6 +9,7 @@ from lastword.relay.delivery.base import (
     DeliveryTerms,
     Fail,
     Finish,
+    HeadKind,
     Stop,
 )
 from lastword.relay.delivery.failure import failure_of, unaudited_stream
@@ -38,6 +39,11 @@ class Observe(Delivery):
         if self._held.book(len(chunk)) or (self._audit and self._is_due(self._audit, events)):
             return self._commit()
         return b""
+
+    def on_silence(self) -> Commit | None:
+        """Only the upstream's own bytes may end it."""
+        is_held = self._head is HeadKind.DOCUMENT and not self.committed
+        return self._commit() if is_held else None
 
     def on_end(self, result: AttemptResult, last_event: Judged | None) -> Finish | Fail:
         if result.ending is Ending.UNAUDITED_STREAM:

@@ -1,0 +1,142 @@
+"""Failover never strands a conversation, and never takes a retry from the client."""
+
+import json
+
+import pytest
+
+from tests.e2e.conftest import JSON, PATHS, WORD, event, unique
+from tests.e2e.delivery import tables
+from tests.e2e.retrying import GOOD, MODES, PREAMBLE, WHOLE, failure
+from tests.support.service import Service
+from tests.support.upstream import Reply, Upstream
+
+RESPONSES = PATHS["openai-responses"]
+NOT_FOUND = failure(400, code="previous_response_not_found", message="own")
+
+every_mode = pytest.mark.parametrize("mode", MODES)
+
+
+@pytest.fixture(scope="module")
+def second_provider():
+    with Upstream() as provider:
+        yield provider
+
+
+@pytest.fixture
+def spare(second_provider, up):
+    up.script(failure(503, {"retry-after": "1"}, message="own"))
+    second_provider.requests.clear()
+    return second_provider
+
+
+@pytest.fixture(scope="module")
+def service(provider, second_provider):
+    config = "allow_hold = true\n" + tables(
+        provider.url,
+        main='fallbacks = ["spare"]; skip_after = 1000',
+        shaky='fallbacks = ["spare"]; skip_after = 1; skip_for = 600',
+    )
+    config += tables(second_provider.url, spare="skip_after = 1000")
+    with Service(upstream=provider.url, config=config) as service:
+        yield service
+
+
+def answer(name, streamed=False):
+    thought = {"type": "reasoning", "id": f"rs_{name}", "encrypted_content": name * 40}
+    response = {"id": f"resp_{name}", "object": "response", "status": "completed"}
+    response |= {"output": [thought | {"summary": []}]}
+    if not streamed:
+        return Reply([json.dumps(response)], headers=JSON)
+    steps = ("created", "completed")
+    return Reply([event({"type": f"response.{step}", "response": response}) for step in steps])
+
+
+def built_on(name):
+    return [
+        {"previous_response_id": f"resp_{name}"},
+        {"input": [{"type": "item_reference", "id": f"rs_{name}"}]},
+        {"input": [{"type": "reasoning", "encrypted_content": name * 40}]},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "fields"),
+    [
+        *(("openai-responses", fields) for fields in built_on("unknown")),
+        ("openai-chat", {"messages": [{"content": [{"file": {"file_id": "file-1"}}]}]}),
+        ("anthropic-messages", {"fallback_credit_token": "t1"}),
+        ("gemini", {"continuationToken": "Y2s="}),
+    ],
+)
+@pytest.mark.parametrize("size", [0, 3 << 20])
+def test_one_accounts_state_goes_to_no_other(ask, spare, dialect, fields, size):
+    got = ask("main", path=PATHS[dialect], user="u" * size, **fields)
+    assert (got.status, spare.requests) == (503, [])
+
+
+@every_mode
+@pytest.mark.parametrize("streamed", [True, False])
+def test_the_turn_after_a_rescued_one_follows_it(ask, up, spare, mode, streamed):
+    name, asked = unique(), {"path": RESPONSES, "headers": {"x-lastword-mode": mode}}
+    spare.script(answer(name, streamed))
+    assert ask("main", stream=streamed, **asked).status == 200
+    for fields in built_on(name):
+        got = ask("main", stream=streamed, **asked, **fields)
+        assert (got.status, got.headers["x-lastword-upstream"]) == (200, "spare")
+    assert len(up.requests) == 1
+
+
+@every_mode
+def test_a_conversation_that_another_worker_rescued_is_found(ask, up, spare, mode):
+    up.script(NOT_FOUND)
+    spare.script(answer(unique()))
+    asked = {"path": RESPONSES, "stream": False, "headers": {"x-lastword-mode": mode}}
+    assert ask("main", previous_response_id="resp_1", **asked).status == 200
+
+    spare.script(failure(404, message="the fallback's"))
+    got = ask("main", previous_response_id="resp_1", **asked)
+    assert (got.status, got.json()["error"]["message"]) == (400, "own")
+
+    spare.script(failure(503))
+    assert ask("main", previous_response_id="resp_1", **asked).status == 503
+
+
+def test_any_other_bad_request_goes_nowhere_else(ask, up, spare):
+    up.script(failure(400, code="context_length_exceeded"))
+    got = ask("main", path=RESPONSES, previous_response_id="resp_1")
+    assert (got.status, spare.requests) == (400, [])
+
+
+@every_mode
+@pytest.mark.parametrize(
+    "refusal", [*map(failure, (400, 401, 404, 429)), Reply([PREAMBLE], ending="reset")]
+)
+def test_a_fallbacks_refusal_leaves_the_failure_that_the_client_retries(
+    ask, service, spare, mode, refusal
+):
+    spare.script(refusal)
+    got = ask("main", headers={"x-lastword-mode": mode})
+    assert (got.status, got.json()["error"]["message"]) == (503, "own")
+    assert (got.headers["retry-after"], got.headers.get("x-should-retry")) == ("1", None)
+    record = service.record(got)
+    assert (record["fault"], record["kind"], len(record["attempts"])) == (
+        "upstream",
+        "provider_error",
+        2,
+    )
+
+
+def test_a_broken_stream_is_not_made_a_bad_request(ask, up, spare):
+    up.script(Reply([WORD]))
+    spare.script(failure(400))
+    got = ask("main", headers={"x-lastword-mode": "hold"})
+    assert (got.status, got.broke) == (200, True) and b"transport_closed" in got.body
+
+
+@every_mode
+def test_a_skipped_upstream_is_tried_if_its_fallback_refuses(ask, up, spare, mode):
+    spare.script(GOOD, failure(404))
+    assert ask("shaky").body == WHOLE
+    up.script(GOOD)
+    got = ask("shaky", headers={"x-lastword-mode": mode})
+    assert (got.body, got.headers["x-lastword-attempts"]) == (WHOLE, "2")
