@@ -10,9 +10,9 @@ from lastword.drill.answers import PROSE, STAND_IN_TOOL
 from lastword.drill.dialects import DIALECTS
 from lastword.drill.faults import Fault
 from lastword_auditor import BrokenStreamError, audit_stream, ensure_whole
-from tests.matrix.calls import FURTHER, Call, wishes
-from tests.matrix.python_sdks import make, reply_to
 from tests.support.drill import drill_request, running_drill, takes_tools
+from tests.twin.clients.python_sdks import make, reply_to
+from tests.twin.clients.sdks import FURTHER, Call, wishes
 
 pytestmark = pytest.mark.slow
 

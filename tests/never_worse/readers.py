@@ -10,9 +10,9 @@ import httpx2
 import openai
 from google import genai
 
-from tests.matrix.python_sdks import KEY, MESSAGES, PROMPT, TLS
 from tests.never_worse.healthy import Answer
 from tests.support.service import PATIENCE
+from tests.twin.clients.python_sdks import KEY, MESSAGES, PROMPT, TLS
 
 SCHEMA = {"type": "object", "properties": {"order": {"type": "string"}}}
 FUNCTION = {"name": "refund", "parameters": SCHEMA}

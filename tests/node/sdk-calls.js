@@ -1,4 +1,4 @@
-// Makes many calls at once, each as an application would. See `Call` in tests/matrix/calls.py.
+// Makes many calls at once, each as an application would. See `Call` in tests/twin/clients/sdks.py.
 import { createAnthropic } from "@ai-sdk/anthropic";
 import { createGoogleGenerativeAI } from "@ai-sdk/google";
 import { createOpenAI } from "@ai-sdk/openai";
@@ -7,7 +7,7 @@ import { GoogleGenAI } from "@google/genai";
 import { generateText, streamText } from "ai";
 import OpenAI from "openai";
 
-import { script } from "./script.js";
+import { createInterface } from "node:readline";
 
 const apiKey = "unused";
 const model = "drill";
@@ -27,6 +27,10 @@ const OFFICIAL = {
 
   async *"openai-responses"(call, options) {
     const request = { model, input: prompt, stream: call.streamed };
+    if (call.follow_up) {
+      const first = await openai(call).responses.stream(request, options).finalResponse();
+      Object.assign(request, { input: call.follow_up, previous_response_id: first.id });
+    }
     const reply = await openai(call).responses.create(request, options);
     if (!call.streamed) return yield reply.output_text;
     for await (const event of reply) {
@@ -44,10 +48,10 @@ const OFFICIAL = {
     }
   },
 
-  async *gemini(call, { headers, signal }) {
+  async *gemini(call, { headers }) {
     const httpOptions = { baseUrl: call.url, headers };
     const { models } = new GoogleGenAI({ apiKey, vertexai: false, httpOptions });
-    const request = { model, contents: prompt, config: { abortSignal: signal } };
+    const request = { model, contents: prompt };
     if (!call.streamed) return yield (await models.generateContent(request)).text;
     for await (const chunk of await models.generateContentStream(request)) yield chunk.text;
   },
@@ -60,17 +64,20 @@ const AI_MODELS = {
   gemini: (url) => createGoogleGenerativeAI({ apiKey, baseURL: `${url}/v1beta` })(model),
 };
 
-async function* vercel(call, { headers, signal }, seen) {
+async function* vercel(call, { headers }, seen) {
   const request = {
     model: AI_MODELS[call.client.dialect](call.url),
-    prompt,
+    messages,
     headers,
-    abortSignal: signal,
     maxOutputTokens: 99,
     ...retries(call),
   };
   if (!call.streamed) return yield (await generateText(request)).text;
   const onError = ({ error }) => seen.reported.push(describe(error));
+  if (call.follow_up) {
+    const first = await streamText({ ...request, onError }).response;
+    request.messages = [...messages, ...first.messages, { role: "user", content: call.follow_up }];
+  }
   const result = streamText({ ...request, onError });
   yield* result.textStream;
   await result.text.then(undefined, () => (seen.text_rejected = true));
@@ -81,16 +88,19 @@ const describe = (error) =>
 
 async function make(call) {
   const seen = { text: "", raised: null, reported: [] };
-  const signal = AbortSignal.timeout(call.patience * 1000);
+  const options = { headers: call.headers, ...(call.timeout && { timeout: call.timeout * 1000 }) };
   const loop = call.client.package === "ai" ? vercel : OFFICIAL[call.client.dialect];
   try {
-    for await (const text of loop(call, { headers: call.headers, signal }, seen)) {
+    for await (const text of loop(call, options, seen)) {
       seen.text += text ?? "";
     }
   } catch (error) {
     seen.raised = describe(error);
   }
-  return { ...seen, gave_up: signal.aborted };
+  return seen;
 }
 
-await script((calls) => Promise.all(calls.map(make)));
+for await (const line of createInterface(process.stdin)) {
+  const [, number, call] = line.match(/^(\d+) (.*)/);
+  make(JSON.parse(call)).then((seen) => console.log(number, JSON.stringify(seen)));
+}

@@ -19,7 +19,11 @@ OLDEST = 22
 
 def run(script, payload=None, timeout=120):
     """Gives a script `payload` as JSON on its stdin, and returns the JSON on its stdout."""
-    return json.loads(_output([ready(), script], input=json.dumps(payload), timeout=timeout))
+    return json.loads(output(script, json.dumps(payload), timeout))
+
+
+def output(script, given, timeout=120):
+    return _output([ready(), script], input=given, timeout=timeout)
 
 
 def version(package, folder=FOLDER):

@@ -15,7 +15,7 @@ _SESSION_LOCK = threading.Lock()
 
 def bedrock_client(call, on_request):
     config = Config(
-        read_timeout=call.patience,
+        read_timeout=call.timeout or 60,
         proxies={},
         retries=None if call.sdk_retries else {"total_max_attempts": 1},
     )

@@ -5,7 +5,6 @@ Each function gives what the SDK does: a stream of its events, or its whole repl
 
 import json
 import ssl
-import time
 from contextlib import closing, contextmanager
 
 import anthropic
@@ -18,8 +17,8 @@ from google import genai
 
 from lastword.drill.answers import STAND_IN_TOOL
 from lastword.drill.dialects import DIALECTS
-from tests.matrix import aws
-from tests.matrix.texts import TEXTS, error_in
+from tests.twin.clients import aws
+from tests.twin.clients.texts import TEXTS, error_in
 
 KEY, PROMPT = "unused", "Hello"
 MESSAGES = [{"role": "user", "content": PROMPT}]
@@ -41,10 +40,14 @@ def transport(on_request):
     return {"verify": TLS, "event_hooks": {"request": [on_request]}}
 
 
+def timeout(call, factor=1):
+    return {"timeout": call.timeout * factor} if call.timeout else {}
+
+
 def options(call, on_request):
     return {
         "default_headers": call.headers,
-        "timeout": call.patience,
+        **timeout(call),
         "http_client": httpx2.Client(**transport(on_request)),
         **({} if call.sdk_retries else {"max_retries": 0}),
     }
@@ -61,7 +64,14 @@ def chat(call, on_request):
 
 def responses(call, on_request):
     with gpt(call, on_request) as client:
-        yield client.responses.create(input=PROMPT, **asked(call))
+        turn = {"input": PROMPT}
+        if call.follow_up:
+            with client.responses.stream(model=call.model, **turn) as first:
+                turn = {
+                    "input": call.follow_up,
+                    "previous_response_id": first.get_final_response().id,
+                }
+        yield client.responses.create(**turn, **asked(call))
 
 
 def completions(call, on_request):
@@ -82,7 +92,7 @@ def google(call, on_request, **http):
     http |= {
         "base_url": call.url,
         "headers": call.headers,
-        "timeout": call.patience * 1000,
+        **timeout(call, 1000),
         "client_args": transport(on_request),
         "async_client_args": {"verify": TLS, "ssl": TLS},
     }
@@ -99,7 +109,11 @@ def gemini(call, on_request):
 def interactions(call, on_request):
     retries = {} if call.sdk_retries else {"retry_options": {"attempts": 1}}
     with google(call, on_request, **retries) as client:
-        yield client.interactions.create(input=PROMPT, **asked(call))
+        turn = {"input": PROMPT}
+        if call.follow_up:
+            *_, last = client.interactions.create(**turn, **asked(call))
+            turn = {"input": call.follow_up, "previous_interaction_id": last.interaction.id}
+        yield client.interactions.create(**turn, **asked(call))
 
 
 def converse(call, on_request):
@@ -123,9 +137,7 @@ def invoke(call, on_request):
 
 
 def llama(call, on_request):
-    return ollama.Client(
-        call.url, headers=call.headers, timeout=call.patience, **transport(on_request)
-    )
+    return ollama.Client(call.url, headers=call.headers, **timeout(call), **transport(on_request))
 
 
 def ollama_chat(call, on_request):
@@ -142,7 +154,7 @@ def cohere_chat(call, on_request):
     with cohere.ClientV2(
         KEY,
         base_url=call.url,
-        timeout=call.patience,
+        timeout=call.timeout or 300,
         max_retries=None if call.sdk_retries else 0,
         httpx_client=httpx.Client(headers=call.headers, **transport(on_request)),
     ) as client:
@@ -181,7 +193,7 @@ def reply_to(call, on_request=lambda request: None):
 
 def make(call):
     text_of = TEXTS[call.client.package, call.client.dialect]
-    text, raised, yielded, requests, start = "", None, [], [], time.monotonic()
+    text, raised, yielded, requests = "", None, [], []
     try:
         with reply_to(call, requests.append) as reply:
             for item in reply if call.streamed else [reply]:
@@ -189,6 +201,4 @@ def make(call):
                 yielded += filter(None, [error_in(item)])
     except Exception as error:
         raised = f"{type(error).__name__}: {error}"
-    gave_up = time.monotonic() - start >= call.patience
-    seen = {"text": text, "raised": raised, "gave_up": gave_up}
-    return seen | {"yielded": yielded, "requests": len(requests)}
+    return {"text": text, "raised": raised, "yielded": yielded, "requests": len(requests)}

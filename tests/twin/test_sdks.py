@@ -1,4 +1,4 @@
-"""Under guard and hold, no SDK takes a broken reply for an answer. See docs/sdk-matrix.md."""
+"""What the twin test does not ask of the SDKs: that they get the same objects, and our words."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -10,15 +10,17 @@ import pytest
 from lastword.drill.answers import PROSE
 from lastword.drill.dialects import DIALECTS as SPOKEN
 from lastword.drill.faults import Fault
-from tests.matrix import page
-from tests.matrix.calls import CLIENTS, DIALECTS, FURTHER, OFFICIAL, VERCEL, Call, make_all, wishes
-from tests.matrix.measure import FAULTS, PROTECTED, measure, serving, serving_modes
-from tests.matrix.python_sdks import reply_to
+from tests.e2e.delivery import tables
 from tests.support import node
 from tests.support.drill import drill_request, running_drill, takes_tools
+from tests.support.service import Service
+from tests.twin.clients.python_sdks import reply_to
+from tests.twin.clients.sdks import CLIENTS, DIALECTS, FURTHER, VERCEL, Call, make_all, wishes
 
 pytestmark = pytest.mark.slow
 
+PROTECTED = ("guard", "hold")
+FAULTS = ("cut", "cut-mid-event", "reset", "error-event", "quiet-error", "bad-arguments", "stall")
 OUR_ERROR = re.compile(r"Lastword: (?P<outcome>\w+): .*?\(stream (?P<id>[\w-]+)\)")
 # Besides `error-event`: the faults that are an error of the provider's own, which the SDK raises.
 OWN_ERRORS = {
@@ -34,7 +36,6 @@ both_modes = pytest.mark.parametrize("mode", PROTECTED)
 
 @pytest.fixture(scope="module")
 def drill():
-    """One of its own, since its counts are asserted."""
     node.ready()
     with running_drill() as drill:
         yield drill
@@ -42,27 +43,27 @@ def drill():
 
 @pytest.fixture(scope="module")
 def service(drill):
-    with serving_modes(drill) as service:
+    upstreams = {mode: f'mode = "{mode}"' for mode in ("observe", *PROTECTED)}
+    for mode in PROTECTED:
+        # Only stalls meet the short deadline, so that a busy machine can't change another call.
+        upstreams[f"{mode}-hasty"] = f"{upstreams[mode]}; idle_timeout = 1"
+        padded = "keep_alive = 0.05; retries = 1; retry_backoff = 0.01; retry_budget = 20"
+        upstreams |= {f"padded-{mode}-{d}": f"{upstreams[mode]}; {padded}" for d in DIALECTS}
+    with Service(upstream=drill.url, config=tables(drill.url, **upstreams)) as service:
         yield service
 
 
-@pytest.fixture(scope="module")
-def retrying(drill):
-    """An upstream for each dialect, so that the failing calls never spend a retry budget."""
-    upstreams = {}
-    for mode, dialect in product(PROTECTED, DIALECTS):
-        settings = {"mode": mode, "retries": 2, "retry_backoff": 0.01, "retry_budget": 20}
-        upstreams[f"{mode}-{dialect}"] = settings
-        upstreams[f"padded-{mode}-{dialect}"] = settings | {"retries": 1, "keep_alive": 0.05}
-    with serving(drill, upstreams) as service:
-        yield service
+def measure(service, streamed):
+    def call(client, fault, mode):
+        url = f"{service.url}/{mode}{'-hasty' * (fault == 'stall')}"
+        return Call(client, url, wishes(fault=fault), streamed)
+
+    return make_all({cell: call(*cell) for cell in product(CLIENTS, FAULTS, PROTECTED)})
 
 
 def assert_is_visible(seen, client):
-    if client in VERCEL and not seen.text:  # it throws only once there has been content
-        assert seen.reaction in ("raises", "rejects"), seen
-    else:
-        assert seen.reaction == "raises", seen
+    # `ai` throws only once there has been content.
+    assert seen.raised or (client in VERCEL and not seen.text and seen.text_rejected), seen
 
 
 def providers_words(client, fault):
@@ -81,8 +82,8 @@ def assert_is_named(seen, client, fault, service):
 class TestStreams:
     @pytest.fixture(scope="class")
     @staticmethod
-    def matrix(drill, service):
-        return measure(drill, service)
+    def matrix(service):
+        return measure(service, streamed=True)
 
     @every_client
     @both_modes
@@ -106,22 +107,11 @@ class TestStreams:
                 return  # the provider's event comes first, and is what the SDK raises
         assert_is_named(seen, client, fault, service)
 
-    def test_the_docs_show_what_is_measured(self, matrix):
-        committed = page.PAGE.read_text(encoding="utf-8")
-        assert committed == page.rewritten(matrix), "run: python -m tests.matrix"
-
-
-@pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "unstreamed"])
-def test_a_sound_reply_is_the_same_in_every_mode(drill, service, streamed):
-    routes = ("direct", "observe", *PROTECTED)
-    for cell, seen in measure(drill, service, ["none"], routes, streamed).items():
-        assert (cell, seen.text, seen.errors) == (cell, PROSE, "")
-
 
 @pytest.mark.parametrize("dialect", SPOKEN)
 @pytest.mark.parametrize("streamed", [True, False], ids=["streamed", "unstreamed"])
 def test_the_relay_gives_each_fault_the_drills_outcome(drill, service, dialect, streamed):
-    """Also where the matrix has no SDK. `reset` and the endless faults have no reply to read."""
+    """Also where there is no SDK. `reset` and the endless faults have no reply to read."""
     spoken, url = SPOKEN[dialect], f"{service.url}/observe"
     for fault in set(Fault) - {Fault.RESET, Fault.STALL, Fault.PINGS, Fault.HANG}:
         request = drill_request(url, dialect, streamed=streamed, fault=fault.value)
@@ -155,15 +145,15 @@ def test_an_sdk_gives_the_same_objects_in_every_mode(drill, service, client, str
 class TestUnstreamedCalls:
     @pytest.fixture(scope="class")
     @staticmethod
-    def matrix(drill, service):
-        return measure(drill, service, routes=PROTECTED, streamed=False)
+    def matrix(service):
+        return measure(service, streamed=False)
 
     @every_client
     @both_modes
     def test_every_fault_raises(self, matrix, service, client, mode):
         for fault in FAULTS:
             seen = matrix[client, fault, mode]
-            assert seen.reaction == "raises", fault
+            assert seen.raised, fault
             if fault == "error-event" or (client.package, fault) == ("ollama", "bad-arguments"):
                 assert providers_words(client, fault) in seen.errors  # an HTTP error, passed on
             else:
@@ -184,10 +174,10 @@ class TestKeepAlives:
 
     @pytest.fixture(scope="class")
     @classmethod
-    def padded(cls, retrying):
+    def padded(cls, service):
         calls = {}
         for client, mode in product(CLIENTS, PROTECTED):
-            url = f"{retrying.url}/padded-{mode}-{client.dialect}"
+            url = f"{service.url}/padded-{mode}-{client.dialect}"
             cases = {
                 "none": cls.LATE_AND_SLOW | wishes(id=f"{client}-{mode}"),
                 "cut": cls.SLOW | wishes(fault="cut", after=99),
@@ -197,10 +187,10 @@ class TestKeepAlives:
                 calls[client, fault, mode] = Call(client, url, headers)
         return make_all(calls)
 
-    def test_such_a_reply_is_padded(self, drill, retrying):
+    def test_such_a_reply_is_padded(self, drill, service):
         def check(mode, dialect):
             name = f"padded-{mode}-{dialect}"
-            request = drill_request(f"{retrying.url}/{name}", dialect, id=name)
+            request = drill_request(f"{service.url}/{name}", dialect, id=name)
             request["headers"] |= self.LATE_AND_SLOW
             reply = drill.client.request(**request)
             body, form = reply.text.replace("\r\n", "\n"), reply.headers["content-type"]
@@ -222,66 +212,7 @@ class TestKeepAlives:
     @every_client
     @both_modes
     @pytest.mark.parametrize("fault", ["cut", "rate-limit"])
-    def test_a_failure_after_padding_is_visible(self, padded, retrying, client, fault, mode):
+    def test_a_failure_after_padding_is_visible(self, padded, service, client, fault, mode):
         seen = padded[client, fault, mode]
         assert_is_visible(seen, client)
-        assert_is_named(seen, client, fault, retrying)
-
-
-class TestRetries:
-    """Lastword has two retries, and each SDK those that it has by default."""
-
-    @staticmethod
-    def outage(clients, faults, url, **options):
-        return {
-            (client, fault, mode): Call(
-                client,
-                url(f"{mode}-{client.dialect}"),
-                wishes(fault=fault, after=0, retry_after=0),
-                **options,
-            )
-            for client, fault, mode in product(clients, faults, PROTECTED)
-        }
-
-    @staticmethod
-    def requests_per_call(drill, calls):
-        before = drill.settled_stats()["requests"]
-        for (client, *_), seen in make_all(calls).items():
-            assert_is_visible(seen, client)
-        return (drill.settled_stats()["requests"] - before) / len(calls)
-
-    def test_the_official_sdks_do_not_multiply_ours(self, drill, retrying):
-        faults = ["unavailable", "rate-limit", "cut"]
-        calls = self.outage(OFFICIAL, faults, f"{retrying.url}/{{}}".format, sdk_retries=True)
-        assert self.requests_per_call(drill, calls) == 3
-
-    @pytest.mark.parametrize("fault", ["cut", "reset", "error-event", "quiet-error"])
-    def test_hold_makes_no_sdk_ask_for_a_stream_again(self, drill, service, fault):
-        calls = {
-            (client,): Call(client, f"{service.url}/hold", wishes(fault=fault), sdk_retries=True)
-            for client in CLIENTS
-        }
-        assert self.requests_per_call(drill, calls) == 1
-
-    def test_only_two_further_sdks_multiply_ours_and_only_on_an_http_error(self, retrying):
-        url = f"{retrying.url}/{{}}".format
-        calls = self.outage(FURTHER, ["rate-limit", "cut"], url, sdk_retries=True)
-        for (client, fault, mode), seen in make_all(calls).items():
-            own = {"boto3": 3, "google-genai": 5}.get(client.package, 1)
-            assert_is_visible(seen, client)
-            assert seen.requests == (own if fault == "rate-limit" else 1), (client, fault, mode)
-
-    def test_nor_does_guard_before_it_has_committed(self, drill, retrying):
-        calls = self.outage(VERCEL, ["cut"], f"{retrying.url}/{{}}".format, sdk_retries=True)
-        assert self.requests_per_call(drill, calls) == 3
-
-    def test_their_own_retries_are_on(self, drill):
-        clients = [client for client in OFFICIAL if client.dialect != "gemini"]  # it has none
-        calls = self.outage(clients, ["rate-limit"], lambda _: drill.url, sdk_retries=True)
-        assert self.requests_per_call(drill, calls) == 3
-
-    @pytest.mark.parametrize(("sdk_retries", "requests"), [(True, 9), (False, 3)])
-    def test_ai_multiplies_them_unless_told_not_to(self, drill, retrying, sdk_retries, requests):
-        url = f"{retrying.url}/{{}}".format
-        calls = self.outage(VERCEL, ["rate-limit"], url, sdk_retries=sdk_retries)
-        assert self.requests_per_call(drill, calls) == requests
+        assert_is_named(seen, client, fault, service)

@@ -1,0 +1,211 @@
+"""One account at a provider: it plays the drill's replies, in a trouble, and keeps state."""
+
+import asyncio
+import json
+import math
+import re
+import socket
+from contextlib import suppress
+from dataclasses import replace
+from time import monotonic
+
+import h11
+
+from lastword.drill.answers import OfferedTool, compose
+from lastword.drill.dialects import dialect_at
+from lastword.drill.dialects.base import DrillRequest
+from lastword.drill.dialects.openai_responses import DrillOpenAIResponses
+from lastword.drill.faults import Fault
+from lastword.drill.orders import Order
+from lastword.drill.scripts import Script, json_script, write_script
+from tests.twin.clients.turn import NOTES_TEXT
+from tests.twin.troubles import Trouble
+
+PING_SECONDS = 0.2
+WORDS_BEFORE_CHECKPOINT = 12
+CHECKPOINT = "Y2hlY2twb2ludA=="
+# What only the account that issued it can read.
+_STATE = re.compile(
+    rb'(?:"previous_\w+_id"|"encrypted_content"|"item_reference", ?"id"): ?"[^"]*?acct(\d+)x'
+)
+
+
+class _Reasoning(DrillOpenAIResponses):
+    """Each reply has encrypted reasoning, which clients send back."""
+
+    def whole(self, answer):
+        response = super().whole(answer)
+        return response | {"output": [*response["output"], self._thought()]}
+
+    def closing(self, answer):
+        *events, last = super().closing(answer)
+        item = {"output_index": 1, "item": self._thought()}
+        added, done = (
+            {"type": f"response.output_item.{step}"} | item for step in ("added", "done")
+        )
+        return [*events, added, done, last]
+
+    def _thought(self):
+        secret = f"gAAAA{self.id}".ljust(900, "A")
+        return {
+            "id": f"rs_{self.id}",
+            "type": "reasoning",
+            "summary": [],
+            "encrypted_content": secret,
+        }
+
+
+class Provider:
+    def __init__(self, client, trouble, status=200):
+        """With another `status`, it refuses everything."""
+        self.bodies = []
+        self.unstreamed = 0
+        self.is_built_on_a_break = False  # a first reply broke, and the client went on from it
+        self.first_request = asyncio.Event()
+        self.began = None
+        self._client, self._trouble, self._status = client, trouble, status
+        self._tries = 0  # at the reply that the trouble hits
+        self._was_first_broken = False
+        self._ends = math.inf
+        self._tasks = set()
+        self._server = None
+        # Bound and never listening, it keeps the port while connections are refused.
+        self._keeper = socket.socket()
+        self._keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._keeper.bind(("127.0.0.1", 0))
+        self.port = self._keeper.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    async def open(self, after=0):
+        await asyncio.sleep(after)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
+
+    def close(self):
+        self._drop_all()
+        self._keeper.close()
+
+    def _drop_all(self):
+        self._server.close()
+        for task in self._tasks:
+            task.cancel()
+
+    async def _serve(self, reader, writer):
+        self._tasks.add(asyncio.current_task())
+        http = h11.Connection(h11.SERVER)
+        with suppress(OSError, h11.ProtocolError, asyncio.CancelledError):
+            while request := await _read(http, reader):
+                if not await _play(self._script(*request), http, writer):
+                    break
+                http.start_next_cycle()
+        writer.close()
+
+    def _script(self, method, target, body):
+        path, _, query = target.partition("?")
+        if method == "OPTIONS":
+            return Script(headers={"access-control-allow-headers": "*"})
+        if method != "POST" or not (spoken := dialect_at(path)):
+            return json_script({}, 404)
+        spoken = _Reasoning if spoken is DrillOpenAIResponses else spoken
+        self.bodies.append(body)
+        self.began = self.began or monotonic()
+        self.first_request.set()
+        if self._status != 200:
+            return json_script(spoken.error(self._status, "Not for this account."), self._status)
+        if any(int(account) != self.port for account in _STATE.findall(body)):
+            return json_script(spoken.error(400, "The item was not found."), 400)
+
+        if CHECKPOINT.encode() in body:  # the drill wants a question
+            body = json.dumps({"input": ""} | json.loads(body)).encode()
+        dialect = spoken(DrillRequest(path, query, body))
+        self.unstreamed += not dialect.streamed
+        dialect.id = f"acct{self.port}x{len(self.bodies)}"
+        is_first, tool = NOTES_TEXT.encode() not in body, self._client.tool
+        # The drill would call the first tool on offer, which for a coding agent may be anything.
+        dialect.tool = None
+        if tool and is_first:
+            fixed = {name: {"const": value} for name, value in tool.arguments.items()}
+            dialect.tool = OfferedTool(tool.name, {"properties": fixed, "required": list(fixed)})
+        trouble = self._trouble_now(is_first)
+        self.is_built_on_a_break |= self._was_first_broken and not is_first
+        self._was_first_broken = is_first and trouble.fault in (Fault.CUT, Fault.RESET)
+        if trouble.is_down:
+            self._drop_all()
+            self._tasks = {asyncio.create_task(self.open(after=trouble.seconds))}
+            raise ConnectionError
+        if trouble.has_checkpoint or CHECKPOINT.encode() in body:
+            return _half_of_answer(dialect, trouble)
+        order = Order(trouble.fault, trouble.after, pause=trouble.pause)
+        script, _ = write_script(dialect, order)
+        if not trouble.silence:
+            return script
+        ping = (dialect.ping if dialect.streamed else b"\n") * trouble.is_padded
+        chunks = [ping] * round(trouble.silence / PING_SECONDS)
+        waits = [PING_SECONDS] * len(chunks)
+        chunks += script.chunks
+        headers = {"content-type": script.headers["content-type"]}
+        return replace(script, headers=headers, chunks=chunks, waits=waits + [0] * len(chunks))
+
+    def _trouble_now(self, is_first):
+        trouble = self._trouble
+        has_two = self._client.tool or trouble.needs_two_replies
+        if has_two and is_first != trouble.hits_first:
+            return Trouble()
+        self._tries += 1
+        self._ends = min(self._ends, monotonic() + trouble.seconds)
+        return trouble if self._tries <= trouble.tries and monotonic() < self._ends else Trouble()
+
+
+def _half_of_answer(dialect, trouble):
+    """Up to a checkpoint, where it breaks, or on from there."""
+    whole, _ = write_script(dialect, Order())
+    answer, frames = compose(Fault.NONE, Order().words, None), list(whole.chunks)
+    opening = len(dialect.opening(answer))
+    middle = opening + WORDS_BEFORE_CHECKPOINT
+    if not trouble.has_checkpoint:
+        return replace(whole, chunks=frames[:opening] + frames[middle:])
+    event = json.loads(frames[middle - 1].partition(b"data: ")[2])
+    if "candidates" in event:
+        event = {"candidates": [{"index": 0, "continuationToken": CHECKPOINT}]}
+    else:
+        event = {"event_type": "interaction.status_update", "interaction_id": dialect.id}
+        event |= {"status": "in_progress", "continuation_token": CHECKPOINT}
+    chunks = [*frames[:middle], dialect.frame(event, middle)]
+    return replace(whole, chunks=chunks, end="drop" if trouble.fault is Fault.RESET else "finish")
+
+
+async def _read(http, reader):
+    body = b""
+    while True:
+        match http.next_event():
+            case h11.NEED_DATA:
+                http.receive_data(await reader.read(1 << 20))
+            case h11.Request(method=method, target=target):
+                pass
+            case h11.Data(data=data):
+                body += data
+            case h11.EndOfMessage():
+                return method.decode(), target.decode(), body
+            case _:
+                return None
+
+
+async def _play(script, http, writer):
+    """Whether the connection can carry another request."""
+
+    async def send(event):
+        writer.write(http.send(event))
+        await writer.drain()
+
+    await asyncio.sleep(min(script.delay, 3600))
+    headers = [*script.headers.items(), ("access-control-allow-origin", "*")]
+    await send(h11.Response(status_code=script.status, headers=headers))
+    for index, chunk in enumerate(script.chunks):
+        await asyncio.sleep(script.waits[index] if script.waits else script.pause)
+        if chunk:
+            await send(h11.Data(chunk))
+    while script.end == "stall":
+        await asyncio.sleep(PING_SECONDS if script.ping else 3600)
+        await send(h11.Data(script.ping))
+    if script.end == "finish":
+        await send(h11.EndOfMessage())
+    return script.end == "finish"

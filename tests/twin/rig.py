@@ -1,0 +1,154 @@
+"""Runs cells: a client, then Lastword or nothing, then providers of the cell's own.
+
+`isolation.run` starts it, with the outside programs' paths and a list of cells.
+"""
+
+import asyncio
+import json
+import resource
+import sys
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import asdict
+from time import monotonic
+
+from lastword.drill.answers import PROSE
+from tests.support.service import Service
+from tests.twin.cells import DIRECT, RETRIES, Cell, Seen
+from tests.twin.clients import CLIENTS
+from tests.twin.clients.turn import NOTES_TEXT, Result
+from tests.twin.provider import Provider
+from tests.twin.troubles import DEADLINE, TROUBLES, Trouble
+
+# Some clients would go on without end. They are stopped after this many seconds or requests.
+PATIENCE, MOST_REQUESTS = 40, 12
+START_PATIENCE = 180
+BATCH = 600  # cells for one Lastword
+NOWHERE = "http://127.0.0.1:1"
+
+
+class Trial:
+    def __init__(self, number, cell):
+        self.cell, self.name = cell, f"cell{number}"
+        self.client, self.trouble = CLIENTS[cell.client], TROUBLES[cell.trouble]
+        self.provider = Provider(self.client, self.trouble)
+        self.fallback = Provider(self.client, Trouble(), self.trouble.fallbacks_status)
+
+    def config(self):
+        """An upstream to itself, so that no cell spends another's retry budget."""
+        if self.cell.route == DIRECT:
+            return ""
+        settings = {"base_url": self.provider.url, "mode": self.cell.mode}
+        settings |= {f"{kind}_timeout": DEADLINE for kind in ("first_byte", "idle", "progress")}
+        tables = {self.name: settings}
+        if "retries" in self.cell.route:
+            settings["retries"] = RETRIES
+        if "fallback" in self.cell.route:
+            settings["fallbacks"] = [f"spare-{self.name}"]
+            tables[f"spare-{self.name}"] = {"base_url": self.fallback.url}
+        return "".join(
+            f"[upstreams.{name}]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in table.items())
+            for name, table in tables.items()
+        )
+
+    def url(self, service):
+        return self.provider.url if self.cell.route == DIRECT else f"{service.url}/{self.name}"
+
+    async def run(self, runner, service, log, starting):
+        providers = (self.provider, self.fallback)
+        for provider in providers:
+            await provider.open()
+        async with starting:  # a start is what takes the processor
+            turn = asyncio.create_task(runner.turn(self.client, self.url(service), self.trouble))
+            asked = asyncio.create_task(self.provider.first_request.wait())
+            await asyncio.wait([turn, asked], timeout=START_PATIENCE, return_when="FIRST_COMPLETED")
+        is_started = self.provider.began or self.cell.route != DIRECT
+        assert is_started, f"{self.cell} sent nothing: {turn.done() and turn.result()}"
+        began = self.provider.began or monotonic()
+        limit = began + PATIENCE
+        while not turn.done() and monotonic() < limit and self._requests(log) < MOST_REQUESTS:
+            await asyncio.wait([turn], timeout=0.5)
+        result, seconds = turn.result() if turn.done() else None, monotonic() - began
+        turn.cancel()
+        for provider in providers:
+            provider.close()
+        await asyncio.sleep(1)  # the log is written after each reply
+        bodies = [body for provider in providers for body in provider.bodies]
+        return Seen(
+            reaction=self._reaction(result),
+            text=result.text if result else "",
+            errors=result.errors if result else "",
+            seconds=round(seconds, 2),
+            requests=self._requests(log),
+            attempts=len(bodies),
+            unstreamed=sum(provider.unstreamed for provider in providers),
+            tool_runs=max((body.count(NOTES_TEXT.encode()) for body in bodies), default=0),
+        )
+
+    def _requests(self, log):
+        return len(self.provider.bodies) if self.cell.route == DIRECT else log.count(self.name)
+
+    def _reaction(self, result: Result | None):
+        if result is None:
+            return "waits"
+        if result.has_failed:
+            return "raises"
+        is_whole = PROSE in result.text and not self.provider.is_built_on_a_break
+        return "whole" if self.trouble.is_honest or is_whole else "silent"
+
+
+class Log:
+    """Lastword's own count of the requests that it got."""
+
+    def __init__(self, file):
+        self._file, self._rest, self._counts = file, b"", Counter()
+
+    def count(self, upstream):
+        *lines, self._rest = (self._rest + self._file.read()).split(b"\n")
+        records = map(json.loads, lines)
+        self._counts.update(record["upstream"] for record in records if record.get("dialect"))
+        return self._counts[upstream]
+
+
+async def run_batch(kind, cells, programs):
+    trials = [Trial(*numbered) for numbered in enumerate(cells)]
+    config = "".join(trial.config() for trial in trials)
+    with (
+        Service(upstream=NOWHERE, config=config) as service,
+        (service.folder / "out").open("rb") as out,
+    ):
+        log, at_once, starting = Log(out), asyncio.Semaphore(kind.at_once), asyncio.Semaphore(2)
+        urls = {trial.url(service): trial.client for trial in trials}
+
+        async def run(trial):
+            async with at_once:
+                return trial.cell, await trial.run(runner, service, log, starting)
+
+        async with kind(programs, urls) as runner:
+            seen = dict(await asyncio.gather(*map(run, trials)))
+        service.process.kill()  # it would wait for the clients that were given up
+        return seen
+
+
+async def main(programs, cells):
+    kinds = defaultdict(list)
+    for cell in cells:
+        kinds[CLIENTS[cell.client].runner].append(cell)
+    lanes, seen = asyncio.Semaphore(4), {}
+
+    async def run(kind, cells):
+        for start in range(0, len(cells), BATCH):
+            async with lanes:
+                seen.update(await run_batch(kind, cells[start : start + BATCH], programs))
+
+    await asyncio.gather(*(run(*pair) for pair in kinds.items()))
+    return [asdict(seen[cell]) for cell in cells]
+
+
+if __name__ == "__main__":
+    with suppress(ValueError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+        )
+    given = json.load(sys.stdin)
+    json.dump(asyncio.run(main(given["programs"], [*map(Cell._make, given["cells"])])), sys.stdout)

@@ -1,0 +1,78 @@
+"""What goes wrong at the provider."""
+
+import math
+from dataclasses import dataclass, replace
+
+from lastword.drill.faults import Fault
+
+# Time is scaled down. Lastword's deadlines lie beyond a healthy silence, as its defaults do.
+CLIENT_TIMEOUT, SILENCE, DEADLINE = 3, 5, 8
+HONEST = (Fault.NONE, Fault.TOKEN_LIMIT, Fault.REFUSAL, Fault.EMPTY)
+ENDLESS = (Fault.STALL, Fault.PINGS, Fault.HANG)
+
+
+@dataclass(frozen=True)
+class Trouble:
+    fault: Fault = Fault.NONE
+    tries: float = math.inf  # that it spoils
+    seconds: float = math.inf  # that it lasts, from the first of those
+    after: int | None = None  # events, or else half of them
+    is_down: bool = False  # the first connection is dropped, and further ones are refused
+    silence: float = 0  # after the head, in a sound reply
+    is_padded: bool = False  # that silence
+    pause: float = 0  # between events
+    has_checkpoint: bool = False  # from which a stream can be resumed
+    # A turn of two replies is hit at its second, unless this says otherwise.
+    hits_first: bool = False
+    needs_two_replies: bool = False
+    fallbacks_status: int = 200
+    streamed: bool = True
+
+    @property
+    def is_honest(self):
+        """The provider gives an answer, though perhaps not the whole text."""
+        return self.fault in HONEST and not self.is_down
+
+    @property
+    def client_timeout(self):
+        """For the clients that can be given one."""
+        is_slow = self.fault in ENDLESS or self.is_padded or self.pause
+        return CLIENT_TIMEOUT if is_slow else None
+
+
+def _troubles():
+    yield "healthy", Trouble()
+    for fault in list(Fault)[1:]:
+        yield f"{fault}-once", Trouble(fault, tries=1)
+        yield f"{fault}-lasting", Trouble(fault)
+    for fault in (Fault.CUT, Fault.RESET, Fault.ERROR_EVENT):
+        yield f"{fault}-at-start", Trouble(fault, tries=1, after=0)
+    for seconds in (1, 5):
+        yield f"503-for-{seconds}s", Trouble(Fault.UNAVAILABLE, seconds=seconds)
+        yield f"429-for-{seconds}s", Trouble(Fault.RATE_LIMIT, seconds=seconds)
+        yield f"overload-for-{seconds}s", Trouble(Fault.ERROR_EVENT, seconds=seconds, after=0)
+        yield f"refused-for-{seconds}s", Trouble(is_down=True, seconds=seconds)
+    yield "silence", Trouble(silence=SILENCE)
+    yield "padded-silence", Trouble(silence=SILENCE, is_padded=True)
+    for status in (404, 429):
+        blip = Trouble(Fault.UNAVAILABLE, tries=1, fallbacks_status=status)
+        yield f"503-and-{status}-at-the-fallback", blip
+
+
+def _of_streams():
+    yield "slow-answer", Trouble(pause=0.2)
+    for fault in (Fault.CUT, Fault.RESET):
+        yield f"{fault}-after-checkpoint", Trouble(fault, tries=1, has_checkpoint=True)
+    first = Trouble(tries=1, hits_first=True, needs_two_replies=True)
+    for fault in (Fault.CUT, Fault.RESET):
+        yield f"{fault}-in-first-reply", replace(first, fault=fault)
+    # A fallback rescues the first reply, and the second builds on it.
+    yield "503-in-first-reply", replace(first, fault=Fault.UNAVAILABLE)
+    yield "503-in-second-reply", replace(first, fault=Fault.UNAVAILABLE, hits_first=False)
+
+
+TROUBLES = {
+    **dict(_troubles()),
+    **dict(_of_streams()),
+    **{f"unstreamed-{name}": replace(trouble, streamed=False) for name, trouble in _troubles()},
+}

@@ -1,0 +1,106 @@
+"""Whether a client ended worse off than its twin, and the trade-offs that are made on purpose."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lastword.drill.faults import Fault
+from tests.twin.cells import RETRIES, Cell, Seen
+from tests.twin.clients import CLIENTS
+from tests.twin.clients.agents import CodingAgent
+from tests.twin.troubles import DEADLINE, ENDLESS, TROUBLES
+
+LOST, HIDDEN, MORE, SLOWER = "answer lost", "error hidden", "more requests", "much longer wait"
+CHANGED, TWICE, SILENT = "answer changed", "tool run again", "break unnoticed"
+UNSTREAMED = "streaming given up"  # which a long answer does not survive
+LONGEST_BACKOFF = 1.5  # with the drill's Retry-After
+NO_TIMEOUT_SAID = ("boto3",)
+
+
+def _bearable(direct):
+    return 2 * direct.seconds + 5
+
+
+def harms(cell: Cell, seen: Seen, direct: Seen):
+    trouble, client = TROUBLES[cell.trouble], CLIENTS[cell.client]
+    is_whole, was_whole = (one.reaction == "whole" for one in (seen, direct))
+    # More requests and a longer wait are well spent on an answer that it would not have had.
+    has_no_gain = (was_whole or not is_whole) and direct.reaction != "waits"
+    is_exact = trouble.is_honest and client.runner is not CodingAgent  # those print more
+    found = {
+        LOST: was_whole and not is_whole,
+        CHANGED: is_exact and is_whole and was_whole and seen.text != direct.text,
+        HIDDEN: seen.reaction == "silent" and direct.reaction != "silent",
+        SILENT: seen.reaction == direct.reaction == "silent" and cell.mode != "observe",
+        UNSTREAMED: seen.unstreamed > 0 and direct.unstreamed == 0,
+        TWICE: seen.tool_runs > max(direct.tool_runs, 1),
+        # A provider can't count the connections that it refuses.
+        MORE: has_no_gain and seen.requests > direct.requests and not trouble.is_down,
+        SLOWER: has_no_gain and seen.seconds > _bearable(direct),
+    }
+    return [harm for harm, is_so in found.items() if is_so]
+
+
+class TradeOff(NamedTuple):
+    reason: str
+    harms: tuple[str, ...]
+    covers: Callable[[Cell, Seen, Seen], bool]
+
+
+def _is_our_waiting(cell, seen, direct):
+    ours = seen.attempts - seen.requests
+    if TROUBLES[cell.trouble].is_down:
+        ours = RETRIES * seen.requests * ("retries" in cell.route)
+    each = DEADLINE if TROUBLES[cell.trouble].fault in ENDLESS else LONGEST_BACKOFF
+    return seen.seconds - ours * each <= _bearable(direct)
+
+
+def _gets_no_head(cell, seen, direct):
+    is_stalled = TROUBLES[cell.trouble].fault is Fault.STALL
+    return (
+        is_stalled and cell.route != "observe" and CLIENTS[cell.client].package in NO_TIMEOUT_SAID
+    )
+
+
+TRADE_OFFS = [
+    TradeOff(
+        "Retries and fallbacks take time, and where the trouble outlasts them it was in vain.",
+        (SLOWER,),
+        _is_our_waiting,
+    ),
+    TradeOff(
+        "A reply that is kept back has no head yet. A client that does not declare its timeout "
+        "may run into it, and retries that where it would not have retried a stalled body.",
+        (MORE, SLOWER),
+        _gets_no_head,
+    ),
+    TradeOff(
+        "Gemini CLI uses its own retries on a break that it would have taken for an answer.",
+        (MORE, SLOWER),
+        lambda cell, seen, direct: cell.client == "gemini-cli" and direct.reaction == "silent",
+    ),
+    TradeOff(
+        "Claude Code gets a broken connection for a cut, which it retries for longer. An error "
+        "event would make it give up streaming, and a clean end might pass for an answer.",
+        (MORE, SLOWER),
+        lambda cell, seen, direct: (
+            cell.client == "claude-code"
+            and cell.mode != "observe"
+            and TROUBLES[cell.trouble].fault in (Fault.CUT, Fault.CUT_MID_EVENT)
+        ),
+    ),
+    TradeOff(
+        "boto3 retries half of a Converse reply but not of InvokeModel's, and looks alike in both.",
+        (MORE,),
+        lambda cell, seen, direct: (
+            cell.client == "python/boto3/anthropic-bedrock"
+            and cell.trouble == "unstreamed-reset-lasting"
+        ),
+    ),
+]
+
+
+def unexcused(cell, seen, direct):
+    def is_excused(harm):
+        return any(harm in t.harms and t.covers(cell, seen, direct) for t in TRADE_OFFS)
+
+    return [harm for harm in harms(cell, seen, direct) if not is_excused(harm)]
