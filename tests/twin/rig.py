@@ -23,7 +23,7 @@ from tests.twin.troubles import DEADLINE, TROUBLES, Trouble
 # Some clients would go on without end. They are stopped after this many seconds or requests.
 PATIENCE, MOST_REQUESTS = 40, 12
 START_PATIENCE = 180
-BATCH = 600  # cells for one Lastword
+BATCH = 1200  # cells for one Lastword
 NOWHERE = "http://127.0.0.1:1"
 
 
