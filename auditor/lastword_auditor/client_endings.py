@@ -38,12 +38,17 @@ class ErrorForm(NamedTuple):
     is_providers: bool = False  # the provider's own event, in place of ours
 
 
+class Trait(Flag):
+    NONE = 0
+    RESUMES = auto()  # from a checkpoint, after a break
+    MENDS_CALLS = auto()  # it runs no call whose arguments are not JSON, and tells the model
+    IGNORES_SHOULD_RETRY = auto()  # only a status below 500 keeps it from retrying
+    ENDS_AT_HALF_A_BODY = auto()  # of a reply that is not streamed, which others retry
+
+
 class Habits(NamedTuple):
-    sign: bytes = b""  # a pattern for its `user-agent`
     forms: tuple[tuple[Cause, Stage, ErrorForm], ...] = ()  # the first that fits
-    resumes: bool = False  # from a checkpoint, after a break
-    ignores_should_retry: bool = False  # only a status below 500 keeps it from retrying
-    retries_half_a_body: bool = True  # of a reply that is not streamed
+    traits: Trait = Trait.NONE
 
     def form_for(self, cause: Cause, stage: Stage) -> ErrorForm:
         fitting = (form for causes, stages, form in self.forms if cause & causes and stage & stages)
@@ -63,52 +68,45 @@ _GOOGLE_JS = (
     (Cause.ANY, Stage.ANY, _BARE),
 )
 
-CLIENTS = (
+# Before any content, a provider's error would mean something else to them than it did after.
+_AS_A_BREAK = ((Cause.REPORTED, ~Stage.WITHHELD, _PROVIDERS), (Cause.ANY, Stage.ANY, BREAK))
+
+# By a pattern for the client's `user-agent`. One that is built on another has the habits of both.
+CLIENTS = {
     # After an error event it asks again without streaming, and then gives up on a long answer.
-    Habits(
-        rb"^claude-cli/",
-        ((Cause.BREAK, Stage.ANY, BREAK), (Cause.REPORTED, Stage.ANY, _PROVIDERS)),
-    ),
+    rb"^claude-cli/": Habits(_AS_A_BREAK, Trait.MENDS_CALLS),
     # It shows the message of an event that comes first only if the body then ends cleanly.
-    Habits(rb"^codex[_-]", ((Cause.ANY, Stage.EARLY, _CLEAN),)),
+    rb"^codex[_-]": Habits(((Cause.ANY, Stage.EARLY, _CLEAN),), Trait.MENDS_CALLS),
     # It retries a break, but may give up on an event of ours, whichever it notices first.
-    Habits(
-        rb"^opencode/", ((Cause.REPORTED, Stage.ANY, _PROVIDERS), (Cause.ANY, Stage.ANY, BREAK))
-    ),
-    Habits(rb"^GeminiCLI", _GOOGLE_JS),
-    Habits(rb"google-genai-sdk/.*gl-node/", _GOOGLE_JS, resumes=True),
-    Habits(
-        rb"google-genai-sdk/", resumes=True, ignores_should_retry=True, retries_half_a_body=False
+    rb"^opencode/": Habits(_AS_A_BREAK, Trait.MENDS_CALLS),
+    rb"pydantic-ai/|^Agents/Python": Habits((), Trait.MENDS_CALLS),
+    rb"^GeminiCLI|google-genai-sdk/.*gl-node/": Habits(_GOOGLE_JS),
+    rb"^(?!GeminiCLI).*google-genai-sdk/": Habits((), Trait.RESUMES),
+    rb"google-genai-sdk/.*gl-python/|^cohere/": Habits(
+        (), Trait.IGNORES_SHOULD_RETRY | Trait.ENDS_AT_HALF_A_BODY
     ),
     # Vercel's `ai` retries a break or an error that comes before any content, and no later one.
-    Habits(
-        rb"\bai-sdk[/-](openai|anthropic)",
+    rb"\bai-sdk[/-](openai|anthropic)": Habits(
         (
             (Cause.RESET | Cause.REPORTED, Stage.NO_CONTENT, _CLEAN),
             (Cause.ANY, Stage.EARLY, _CLEAN._replace(is_final=True)),
-        ),
-        ignores_should_retry=True,
+        )
     ),
     # With its other adapters, it would take a clean end for an empty answer.
-    Habits(
-        rb"\bai-sdk[/-]",
-        ((Cause.ANY, Stage.EARLY, ErrorForm(is_final=True)),),
-        ignores_should_retry=True,
+    rb"\bai-sdk[/-]": Habits(
+        ((Cause.ANY, Stage.EARLY, ErrorForm(is_final=True)),), Trait.IGNORES_SHOULD_RETRY
     ),
-    Habits(rb"^OpenAI/JS", retries_half_a_body=False),
-    Habits(rb"^cohere/", ignores_should_retry=True, retries_half_a_body=False),
-    Habits(rb"^Boto3/", ignores_should_retry=True),
-)
-_UNKNOWN = Habits()
-_SIGNS = [(re.compile(habits.sign), habits) for habits in CLIENTS]
+    rb"^OpenAI/JS": Habits((), Trait.ENDS_AT_HALF_A_BODY),
+    rb"^Boto3/": Habits((), Trait.IGNORES_SHOULD_RETRY),
+}
+_NAMES = (b"user-agent", b"x-goog-api-client")  # a browser does not let an SDK set the first
 _LONGEST_NAME = 512
 
 
 def habits_of(request_headers: Sequence[tuple[bytes, bytes]]) -> Habits:
-    headers = dict(request_headers)
-    # A browser does not let Google's SDK set the first.
-    names = (
-        headers.get(name, b"")[:_LONGEST_NAME] for name in (b"user-agent", b"x-goog-api-client")
-    )
-    said = b" ".join(names)
-    return next((habits for sign, habits in _SIGNS if sign.search(said)), _UNKNOWN)
+    headers, known = dict(request_headers), Habits()
+    said = b" ".join(headers.get(name, b"")[:_LONGEST_NAME] for name in _NAMES)
+    for sign, habits in CLIENTS.items():
+        if re.search(sign, said):
+            known = Habits(known.forms + habits.forms, known.traits | habits.traits)
+    return known

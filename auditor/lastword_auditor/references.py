@@ -16,6 +16,7 @@ _SEALED = rb"encrypted_content|continuation_token|continuationToken|fallback_cre
 _KEYS = (
     rb"(?:%b|previous_response_id|previous_interaction_id)%b" % (_SEALED, _IS),
     rb"file_id%b(?=file[-_])" % _IS,
+    rb'file_ids"\s*:\s*\[\s*"(?=file[-_])',
     rb"container%b(?=container_|cntr_)" % _IS,
     rb"(?:fileUri|file_uri|uri)%b(?=files/|https://generativelanguage)" % _IS,
     rb'item_reference"\s*,\s*"id%b' % _IS,
@@ -25,7 +26,7 @@ _KEYS = (
     rb"id%b(?=rs_|audio_)" % _IS,
 )
 _NAMED = re.compile(rb'"(?:%b)%b' % (b"|".join(_KEYS), _VALUE))
-_GIVEN = re.compile(rb'"(?:%b|id|file_id|container_id)%b%b' % (_SEALED, _IS, _VALUE))
+_GIVEN = re.compile(rb'"(?:%b|id|container_id)%b%b' % (_SEALED, _IS, _VALUE))
 
 
 def references_in(request: bytes) -> set[bytes]:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import msgspec
 
 from lastword_auditor.audit import Audit, Judged
-from lastword_auditor.client_endings import BREAK, Cause, Habits, Stage
+from lastword_auditor.client_endings import BREAK, Cause, Habits, Stage, Trait
 from lastword_auditor.dialects.base import OUTPUT, Kind
 from lastword_auditor.framing.json_lines import NDJSON
 from lastword_auditor.framing.sse import SSE, Sse, SseDecoder
+from lastword_auditor.report import Outcome, Report
 from lastword_auditor.values import parse
 
 _ENDINGS = (Kind.LAST_WORD, Kind.DONE)
@@ -90,7 +91,11 @@ class WholeEvents:
         """An end for the reply on which this client raises."""
         audit, tail = self._audit, self._tail if has_gone_out else b""
         form = client.form_for(cause, self._stage(has_gone_out))
-        is_hop = audit.tracker.request.continues and client.resumes and cause & Cause.BREAK
+        is_hop = (
+            audit.tracker.request.continues
+            and Trait.RESUMES in client.traits
+            and cause & Cause.BREAK
+        )
         if self.can_be_resumed(cause) if tail else is_hop:
             form = BREAK  # on an error event its SDK would not resume
         report = self.report if form.is_providers else None
@@ -119,6 +124,13 @@ class WholeEvents:
         audit = self._audit
         is_break = bool(cause & Cause.BREAK) and audit.broken_at is None
         return is_break and audit.tracker.has_checkpoint and not audit.claim
+
+    def is_only_a_bad_call(self, report: Report) -> bool:
+        """The reply is whole, but the model wrote a call that can't be read."""
+        if report.outcome is Outcome.ERROR:
+            return report.stop_reason == "MALFORMED_FUNCTION_CALL" and not self._has_begun
+        errors = {found.code for found in report.diagnostics if found.severity == "error"}
+        return report.outcome is Outcome.INVALID and errors == {"invalid_tool_arguments"}
 
     def _stage(self, has_gone_out: bool) -> Stage:
         if not self._has_begun:

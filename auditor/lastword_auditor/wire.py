@@ -7,7 +7,7 @@ from lastword_auditor.attempts.result import AttemptResult, Blame, ResultKind, c
 from lastword_auditor.attempts.waits import MAX_RETRY_WAIT_SECONDS, retry_wait
 from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.auditor import StreamAuditor
-from lastword_auditor.client_endings import Cause, Habits, habits_of
+from lastword_auditor.client_endings import Cause, Habits, Trait, habits_of
 from lastword_auditor.dialects import DEFAULT_DIALECT, DIALECTS, assumed_dialect
 from lastword_auditor.dialects.base import OUTPUT, PING, Dialect, Kind, has_version
 from lastword_auditor.dialects.openai_responses_events import is_client_call

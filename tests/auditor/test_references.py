@@ -30,6 +30,7 @@ def written(value):
         ({"continuationToken": "Y2s="}, "Y2s="),
         ({"fileData": {"fileUri": FILE}}, FILE),
         ({"id": "msg_1"}, "msg_1"),
+        ({"container": {"type": "auto", "file_ids": ["file-1"]}}, "file-1"),
     ],
 )
 def test_what_only_one_account_can_read(part, name):

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from tests.e2e.conftest import ANSWER, CHAT, JSON, WORD, question, record_of, reply_on, unique
+from tests.e2e.delivery import up_to_the_break
 from tests.support.service import PATIENCE, Service, eventually
 from tests.support.tls import Authority
 from tests.support.upstream import Reply
@@ -77,7 +78,20 @@ def test_a_client_that_half_closes_gets_its_reply(service, up, when):
         assert sock.recv(1) == b""
 
 
-def test_so_do_its_pipelined_requests(service, up):
+def test_it_also_sees_a_break(service, up):
+    gate = threading.Event()
+    up.script(Reply([WORD, gate], ending="reset"))
+    with connect(service) as sock:
+        sock.sendall(post())
+        with reply_on(sock) as reply:
+            assert reply.read(len(WORD)) == WORD
+            half_close(sock)
+            service.catch_up()
+            gate.set()
+            up_to_the_break(reply)
+
+
+def test_its_pipelined_requests_get_theirs(service, up):
     up.script(Reply(ANSWER, pause=0.01))
     with connect(service) as sock:
         sock.sendall(post("expect: 100-continue") * 3 + post()[:-1])

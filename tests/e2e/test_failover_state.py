@@ -30,13 +30,24 @@ def spare(second_provider, up):
 
 
 @pytest.fixture(scope="module")
-def service(provider, second_provider):
-    config = "allow_hold = true\n" + tables(
+def config(provider, second_provider, tmp_path_factory):
+    database = tmp_path_factory.mktemp("replicas") / "lastword.db"
+    config = f'allow_hold = true\ndatabase = "{database}"\n' + tables(
         provider.url,
         main='fallbacks = ["spare"]; skip_after = 1000',
         shaky='fallbacks = ["spare"]; skip_after = 1; skip_for = 600',
     )
-    config += tables(second_provider.url, spare="skip_after = 1000")
+    return config + tables(second_provider.url, spare="skip_after = 1000")
+
+
+@pytest.fixture(scope="module")
+def replica(provider, config):
+    with Service(upstream=provider.url, config=config) as replica:
+        yield replica
+
+
+@pytest.fixture(scope="module")
+def service(provider, config):
     with Service(upstream=provider.url, config=config) as service:
         yield service
 
@@ -87,29 +98,57 @@ def test_the_turn_after_a_rescued_one_follows_it(ask, up, spare, mode, streamed)
 
 
 @every_mode
-def test_a_conversation_that_another_worker_rescued_is_found(ask, up, spare, mode):
+@pytest.mark.parametrize("own", [NOT_FOUND, failure(503)])
+@pytest.mark.parametrize("tools", [[], [{"type": "mcp"}]])
+def test_it_follows_on_another_replica_too(ask, send, replica, up, spare, mode, own, tools):
+    name = unique()
+    spare.script(answer(name))
+    assert ask("main", path=RESPONSES, stream=False).status == 200
+    up.script(own)
+    url, headers = f"{replica.url}/main{RESPONSES}", {"x-lastword-mode": mode}
+    for fields in built_on(name):
+        got = send("POST", url, json={"model": "m", "tools": tools, **fields}, headers=headers)
+        assert got.status == 200
+
+
+def test_the_failure_of_the_fallback_that_has_the_state_stands(ask, send, replica, up, spare):
+    name = unique()
+    spare.script(answer(name), failure(429))
+    assert ask("main", path=RESPONSES, stream=False).status == 200
     up.script(NOT_FOUND)
-    spare.script(answer(unique()))
-    asked = {"path": RESPONSES, "stream": False, "headers": {"x-lastword-mode": mode}}
-    assert ask("main", previous_response_id="resp_1", **asked).status == 200
-
-    spare.script(failure(404, message="the fallback's"))
-    got = ask("main", previous_response_id="resp_1", **asked)
-    assert (got.status, got.json()["error"]["message"]) == (400, "own")
-
-    spare.script(failure(503))
-    assert ask("main", previous_response_id="resp_1", **asked).status == 503
+    asked = {"model": "m", "previous_response_id": f"resp_{name}"}
+    assert send("POST", f"{replica.url}/main{RESPONSES}", json=asked).status == 429
 
 
-def test_any_other_bad_request_goes_nowhere_else(ask, up, spare):
-    up.script(failure(400, code="context_length_exceeded"))
+def test_a_tools_argument_ties_nobody_to_a_fallback(ask, up, spare):
+    call = {"type": "tool_use", "id": "toolu_1", "name": "open", "input": {"file_id": "file_1"}}
+    spare.script(
+        Reply(
+            [json.dumps({"type": "message", "content": [call], "stop_reason": "tool_use"})],
+            headers=JSON,
+        )
+    )
+    path = PATHS["anthropic-messages"]
+    assert ask("main", path=path, stream=False).status == 200
+    ask("main", path=path, stream=False, messages=[{"role": "assistant", "content": [call]}])
+    assert (len(up.requests), len(spare.requests)) == (2, 1)
+
+
+def test_state_that_no_fallback_made_is_sought_at_none(ask, up, spare):
+    up.script(NOT_FOUND)
     got = ask("main", path=RESPONSES, previous_response_id="resp_1")
     assert (got.status, spare.requests) == (400, [])
 
 
 @every_mode
 @pytest.mark.parametrize(
-    "refusal", [*map(failure, (400, 401, 404, 429)), Reply([PREAMBLE], ending="reset")]
+    "refusal",
+    [
+        *map(failure, (400, 401, 404, 429)),
+        failure(308, {"location": "https://example.invalid/"}),
+        Reply([PREAMBLE], ending="reset"),
+        Reply([b": busy\n\n"] * 4, pause=0.2),
+    ],
 )
 def test_a_fallbacks_refusal_leaves_the_failure_that_the_client_retries(
     ask, service, spare, mode, refusal
@@ -124,6 +163,13 @@ def test_a_fallbacks_refusal_leaves_the_failure_that_the_client_retries(
         "provider_error",
         2,
     )
+
+
+def test_a_lost_answer_is_counted_as_the_client_got_it(ask, service, spare):
+    spare.script(Reply([PREAMBLE]))
+    before = service.total("lost_answers_total", silent="true")
+    service.record(ask("main"))
+    assert service.total("lost_answers_total", silent="true") == before
 
 
 def test_a_broken_stream_is_not_made_a_bad_request(ask, up, spare):

@@ -11,6 +11,7 @@ import pytest
 
 from tests.e2e.conftest import CHAT, DONE, JSON, STOP, WORD, chunk, question, reply_on, wire
 from tests.e2e.delivery import DOCUMENT, PADDING, SSE, WHOLE, tables, up_to_the_break
+from tests.e2e.retrying import PREAMBLE
 from tests.support.service import Service
 from tests.support.upstream import Reply
 
@@ -31,6 +32,7 @@ def service(provider, silent_url):
         padded=f"keep_alive = {INTERVAL}",
         again=f"keep_alive = {INTERVAL}; retries = 1; retry_backoff = 0.01; retry_budget = 20",
         retried="retries = 1; retry_backoff = 0.01; retry_budget = 20",
+        patient="retries = 1; retry_backoff = 2",
         slow=f"keep_alive = {LONG_INTERVAL}",
     )
     config += tables(
@@ -192,3 +194,10 @@ def test_by_default_no_padding_takes_the_place_of_a_late_error_status(ask, up, o
 
     up.script(late)
     assert ask(headers={"x-lastword-mode": "hold", "x-stainless-timeout": "1"}).status == 503
+
+
+def test_observe_lets_no_attempt_go_that_has_ended(ask, up):
+    up.script(Reply([PREAMBLE]), Reply([WHOLE]))
+    # The wait is from 1 to 2 s, and the time for padding comes after 1.05 s.
+    got = ask("patient", headers={"x-lastword-mode": "observe", "x-stainless-timeout": "2.1"})
+    assert (got.body, got.broke, up.requests[1].json()) == (WHOLE, False, question())

@@ -22,6 +22,7 @@ from tests.twin.clients.turn import NOTES_TEXT
 from tests.twin.troubles import Trouble
 
 PING_SECONDS = 0.2
+SPOILING = (Fault.CUT, Fault.RESET, Fault.BAD_ARGUMENTS)
 WORDS_BEFORE_CHECKPOINT = 12
 CHECKPOINT = "Y2hlY2twb2ludA=="
 # What only the account that issued it can read.
@@ -127,7 +128,7 @@ class Provider:
             dialect.tool = OfferedTool(tool.name, {"properties": fixed, "required": list(fixed)})
         trouble = self._trouble_now(is_first)
         self.is_built_on_a_break |= self._was_first_broken and not is_first
-        self._was_first_broken = is_first and trouble.fault in (Fault.CUT, Fault.RESET)
+        self._was_first_broken = is_first and trouble.fault in SPOILING
         if trouble.is_down:
             self._drop_all()
             self._tasks = {asyncio.create_task(self.open(after=trouble.seconds))}
@@ -143,7 +144,8 @@ class Provider:
         waits = [PING_SECONDS] * len(chunks)
         chunks += script.chunks
         headers = {"content-type": script.headers["content-type"]}
-        return replace(script, headers=headers, chunks=chunks, waits=waits + [0] * len(chunks))
+        waits += [0] * len(chunks)
+        return replace(script, headers=headers, chunks=chunks, waits=waits, delay=trouble.delay)
 
     def _trouble_now(self, is_first):
         trouble = self._trouble

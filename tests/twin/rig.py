@@ -5,8 +5,10 @@
 
 import asyncio
 import json
+import os
 import resource
 import sys
+import traceback
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import asdict
@@ -141,7 +143,11 @@ async def main(programs, cells):
             async with lanes:
                 seen.update(await run_batch(kind, cells[start : start + BATCH], programs))
 
-    await asyncio.gather(*(run(*pair) for pair in kinds.items()))
+    try:
+        await asyncio.gather(*(run(*pair) for pair in kinds.items()))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)  # which ends all in the namespace, with no wait for any client
     return [asdict(seen[cell]) for cell in cells]
 
 

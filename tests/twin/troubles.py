@@ -18,6 +18,7 @@ class Trouble:
     seconds: float = math.inf  # that it lasts, from the first of those
     after: int | None = None  # events, or else half of them
     is_down: bool = False  # the first connection is dropped, and further ones are refused
+    delay: float = 0  # before the head
     silence: float = 0  # after the head, in a sound reply
     is_padded: bool = False  # that silence
     pause: float = 0  # between events
@@ -36,7 +37,7 @@ class Trouble:
     @property
     def client_timeout(self):
         """For the clients that can be given one."""
-        is_slow = self.fault in ENDLESS or self.is_padded or self.pause
+        is_slow = self.fault in ENDLESS or self.is_padded or self.pause or self.delay
         return CLIENT_TIMEOUT if is_slow else None
 
 
@@ -60,11 +61,12 @@ def _troubles():
 
 
 def _of_streams():
+    yield "late-head", Trouble(delay=2, silence=2)
     yield "slow-answer", Trouble(pause=0.2)
     for fault in (Fault.CUT, Fault.RESET):
         yield f"{fault}-after-checkpoint", Trouble(fault, tries=1, has_checkpoint=True)
     first = Trouble(tries=1, hits_first=True, needs_two_replies=True)
-    for fault in (Fault.CUT, Fault.RESET):
+    for fault in (Fault.CUT, Fault.RESET, Fault.BAD_ARGUMENTS):
         yield f"{fault}-in-first-reply", replace(first, fault=fault)
     # A fallback rescues the first reply, and the second builds on it.
     yield "503-in-first-reply", replace(first, fault=Fault.UNAVAILABLE)

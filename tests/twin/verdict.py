@@ -13,7 +13,6 @@ LOST, HIDDEN, MORE, SLOWER = "answer lost", "error hidden", "more requests", "mu
 CHANGED, TWICE, SILENT = "answer changed", "tool run again", "break unnoticed"
 UNSTREAMED = "streaming given up"  # which a long answer does not survive
 LONGEST_BACKOFF = 1.5  # with the drill's Retry-After
-NO_TIMEOUT_SAID = ("boto3",)
 
 
 def _bearable(direct):
@@ -54,13 +53,6 @@ def _is_our_waiting(cell, seen, direct):
     return seen.seconds - ours * each <= _bearable(direct)
 
 
-def _gets_no_head(cell, seen, direct):
-    is_stalled = TROUBLES[cell.trouble].fault is Fault.STALL
-    return (
-        is_stalled and cell.route != "observe" and CLIENTS[cell.client].package in NO_TIMEOUT_SAID
-    )
-
-
 TRADE_OFFS = [
     TradeOff(
         "Retries and fallbacks take time, and where the trouble outlasts them it was in vain.",
@@ -68,10 +60,51 @@ TRADE_OFFS = [
         _is_our_waiting,
     ),
     TradeOff(
-        "A reply that is kept back has no head yet. A client that does not declare its timeout "
-        "may run into it, and retries that where it would not have retried a stalled body.",
+        "`observe` can add no bytes, so it keeps back the head while it may retry. A client that "
+        "does not declare its timeout may run into it. A reply that is not streamed has no head "
+        "until its verdict, in the other modes too.",
+        (LOST, MORE, SLOWER),
+        lambda cell, seen, direct: (
+            (cell.route.startswith("observe+") and cell.trouble == "late-head")
+            or (cell.client.startswith("python/boto3") and "stall" in cell.trouble)
+        ),
+    ),
+    TradeOff(
+        "Under `hold` a failure comes before any content, where LiteLLM's proxy and OpenCode retry "
+        "more. An error that stopped them would pass for a bad request.",
         (MORE, SLOWER),
-        _gets_no_head,
+        lambda cell, seen, direct: (
+            cell.mode == "hold"
+            and cell.client.startswith(("litellm-proxy", "opencode"))
+            and direct.reaction != "whole"
+        ),
+    ),
+    TradeOff(
+        "`hold`'s wait: Codex heeds no padding and LiteLLM's proxy passes none on, so a timeout "
+        "for a silence becomes one for the whole answer.",
+        (LOST, MORE, SLOWER),
+        lambda cell, seen, direct: (
+            cell.mode == "hold"
+            and cell.client.startswith(("litellm-proxy", "codex"))
+            and cell.trouble == "slow-answer"
+        ),
+    ),
+    TradeOff(
+        "A deadline ends a stall that LiteLLM's proxy would have sat out, and it retries.",
+        (MORE,),
+        lambda cell, seen, direct: (
+            cell.client.startswith("litellm-proxy") and TROUBLES[cell.trouble].fault in ENDLESS
+        ),
+    ),
+    TradeOff(
+        "A cut inside a tool call is an error, even for a framework that would have had the model "
+        "write it again: it can't know of the calls that were to follow.",
+        (LOST,),
+        lambda cell, seen, direct: (
+            cell.mode != "observe"
+            and cell.client.startswith(("pydantic-ai", "openai-agents"))
+            and cell.trouble == "cut-in-first-reply"
+        ),
     ),
     TradeOff(
         "Gemini CLI uses its own retries on a break that it would have taken for an answer.",

@@ -76,8 +76,9 @@ class Exchange:
         service.shutdown.refuse_if_closing()
         call = await intake.to_call(upstream, client, self._share)
 
-        plan = Plan(call, intake.config.upstreams, service.metrics, partial(intake.redirect, call))
-        self._writer = writer = Writer(client, call, intake, service.hold_budget, self._share)
+        upstreams, redirect = intake.config.upstreams, partial(intake.redirect, call)
+        plan = Plan(call, upstreams, service.metrics, redirect, holders=service.holders)
+        self._writer = writer = Writer(client, call, intake, service, self._share)
         result = await self._driver.run(plan, writer)
         if result.ending in _HOLD_LIMITS:
             service.refusals.note(result.ending.value)

@@ -14,44 +14,46 @@ from lastword.net.timers import keep_alive
 
 PADDING_SECONDS = 20  # well inside the 60 s after which load balancers cut a silence
 LONGEST_BRIDGED_SECONDS = 600  # then a client that declared no timeout can use its own
-HASTY_SECONDS = 2  # for a client that declares no timeout. httpx, for one, has 5 s
+HASTY_SECONDS = 2  # for such a client. httpx, for one, gives up after 5 s
 ECHO_SECONDS = 0.5  # a ping among a stream's opening events is no padding yet
 
 
 class Padder:
     def __init__(
-        self, pad: Callable[[], Awaitable[None]], client_timeout: float, mode: str | None
+        self, pad: Callable[[], Awaitable[None]], since: float, timeout: float, mode: str | None
     ) -> None:
-        self.written_at = self._heard_at = monotonic()
-        self.is_held = False  # the latest attempt was accepted, and the client has none of it
+        """The client has waited `since` then, and `timeout` is the one that it declares."""
+        self.written_at = self._head_at = self._heard_at = since
+        self.is_held = False  # the attempt under way was accepted, and the client has none of it
         self._pad = pad
-        self._client_timeout = client_timeout
+        self._timeout = timeout
         self._mode = mode
         self._task: asyncio.Task[None] | None = None
-        self._is_asked_for = False
+        self._is_asked_for = self._is_reluctant = False
 
     def begin(self, interval: float) -> None:
         self._is_asked_for = True
-        self._start(interval)
+        self._task = asyncio.create_task(keep_alive(interval, lambda: self.written_at, self._pad))
 
-    def on_head_held(self, is_stream: bool) -> None:
-        self._heard_at, self.is_held = monotonic(), True
-        if self._task is not None:
+    def on_head_held(self, is_stream: bool, is_reluctant: bool) -> None:
+        """It `is_reluctant` where padding would cost an earlier attempt's status."""
+        self._head_at = self._heard_at = monotonic()
+        self.is_held, self._is_reluctant = True, is_reluctant
+        if self._task is not None or not is_stream:
             return
-        self.written_at = self._heard_at
-        # In `observe` it costs the retry, so it waits until the client is about to give up.
-        longest = math.inf if self._mode == "observe" else PADDING_SECONDS
-        interval = min(longest, max(ECHO_SECONDS, self._client_timeout / 2))
-        if is_stream and interval < math.inf:
-            self._start(interval)
+        interval = max(ECHO_SECONDS, self._timeout / 2)
+        if self._mode != "observe":  # there it costs the retry, so it comes as late as it can
+            interval = min(interval, PADDING_SECONDS)
+        if interval < math.inf:
+            first = HASTY_SECONDS if self._is_hasty() else interval
+            self._task = asyncio.create_task(self._keep_alive(first, interval))
 
     def is_to_echo(self, is_padding: bool) -> bool:
         """Whether a chunk that is kept back calls for padding in its place."""
-        self._heard_at = monotonic()
-        silence = self._heard_at - self.written_at
-        if is_padding:
-            return silence >= ECHO_SECONDS
-        return silence >= HASTY_SECONDS and self._client_timeout == math.inf
+        self._heard_at = now = monotonic()
+        if is_padding and not self._is_reluctant:
+            return now - max(self._head_at, self.written_at) >= ECHO_SECONDS
+        return now - self.written_at >= HASTY_SECONDS and self._is_hasty()
 
     def on_commit(self) -> None:
         self.written_at, self.is_held = monotonic(), False
@@ -62,19 +64,23 @@ class Padder:
         self._stop()
         del self._pad  # it refers back to us
 
-    def _start(self, interval: float) -> None:
-        self._task = asyncio.create_task(
-            keep_alive(interval, lambda: self.written_at, self._on_time)
-        )
+    def _is_hasty(self) -> bool:
+        return self._timeout == math.inf and self._mode != "observe" and not self._is_reluctant
 
     def _stop(self) -> None:
         if self._task is not None:
             self._task.cancel()
             self._task = None
 
+    async def _keep_alive(self, first: float, interval: float) -> None:
+        await asyncio.sleep(self.written_at + first - monotonic())
+        await self._on_time()
+        await keep_alive(interval, lambda: self.written_at, self._on_time)
+
     async def _on_time(self) -> None:
-        # `hold` also bridges the upstream's own silence, for as long as the client would bear it.
-        bridged = min(self._client_timeout, LONGEST_BRIDGED_SECONDS)
-        since = monotonic() - bridged if self._mode == "hold" else self.written_at
-        if self._is_asked_for or self._heard_at >= since:
+        if self._mode == "hold":  # it bridges the upstream's own silence too
+            is_due = monotonic() - self._heard_at <= min(self._timeout, LONGEST_BRIDGED_SECONDS)
+        else:
+            is_due = self.is_held and self._heard_at >= self.written_at
+        if is_due:
             await self._pad()

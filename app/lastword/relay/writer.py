@@ -6,7 +6,6 @@ from time import monotonic
 from typing import NamedTuple
 
 from lastword.net.bodies.memory import Share
-from lastword.net.budget import MemoryBudget
 from lastword.net.errors import HttpError
 from lastword.net.headers import Headers
 from lastword.relay.client import Client
@@ -25,6 +24,7 @@ from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
 from lastword.relay.intake import Intake
 from lastword.relay.padding import Padder
+from lastword.runtime.service import Service
 from lastword.upstream.call import Call, ReceiverStopped
 from lastword.upstream.plan import is_refusal
 from lastword_auditor.wire import (
@@ -33,6 +33,7 @@ from lastword_auditor.wire import (
     Audit,
     Ending,
     Judged,
+    Trait,
     habits_of,
     is_accepted,
     referents_in,
@@ -66,7 +67,7 @@ class Writer:
         client: Client,
         asked: Call,
         intake: Intake,
-        budget: MemoryBudget,
+        service: Service,
         request_memory: Share,
     ) -> None:
         self.is_behind = True  # the client lacks something that came
@@ -77,11 +78,13 @@ class Writer:
         self._request_memory = request_memory
         self._intake = intake
         self._mode = intake.mode
-        self._budget = budget
+        self._service = service
         self._held = self._new_held()
         self._set_aside: _Ended | None = None  # its own upstream's failure, while fallbacks try
         self._backlog: deque[bytes] | None = None  # what was held, while it goes out
         self._attempts = 0
+        self._has_status_to_lose = False  # of a failure that the client could retry
+        self._asked_at = monotonic()
         self._is_finishing = False
         self._padder: Padder | None = None
         # A reply that is not streamed gets none: it has no way to fail once its status is out.
@@ -97,7 +100,7 @@ class Writer:
         has = ClientHas.NOTHING
         if self._attempts:
             has = self._delivery.client_has
-            self._leave_attempt(for_fallback=call is not self._asked)
+            self._leave_attempt(for_fallback=call is not self._asked and not call.holds_state)
         self._attempts += 1
         if self._attempts > 1 or call is not self._asked:
             self._tell_client_of(call)
@@ -127,7 +130,7 @@ class Writer:
         if decision := self._delivery.on_head(status, headers):
             self._obey(decision)
         elif is_accepted(status):
-            self._needed_padder().on_head_held(self._asked.info.streamed)
+            self._needed_padder().on_head_held(self._asked.info.streamed, self._has_status_to_lose)
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bool:
         if self._call is not self._asked:
@@ -153,8 +156,11 @@ class Writer:
         await self._downstream.drain()
 
     async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
-        if last_event and self._call is not self._asked:
-            self._note_referents([last_event])
+        if self._padder is not None:
+            self._padder.is_held = False
+        if self._call is not self._asked:
+            self._note_referents([last_event] if last_event else [])
+            await self._service.holders.catch_up()
         attempt = self._attempts - 1, self._call, self._delivery, self._held
         self._ended = _Ended(*attempt, result, last_event)
         return result.is_empty and self._asked.upstream.settings.retry_empty
@@ -200,26 +206,25 @@ class Writer:
 
     def _forbid_retry_if_new(self, result: AttemptResult, error: HttpError) -> None:
         """Only where our error status stands for a reply that the client would not have retried."""
-        habits, ending = habits_of(self._asked.headers), result.ending
+        traits, ending = habits_of(self._asked.headers).traits, result.ending
         if ending in OWN_ENDINGS:
             is_new = ending is Ending.MAX_HOLD_BYTES
         else:
             is_half_a_body = ending is not Ending.END_OF_BODY and not self._asked.info.streamed
-            is_new = result.accepted and not (is_half_a_body and habits.retries_half_a_body)
+            is_new = result.accepted and (not is_half_a_body or Trait.ENDS_AT_HALF_A_BODY in traits)
         if is_new:
             self._client.notes.append((b"x-should-retry", b"false"))
-            if habits.ignores_should_retry and error.status >= 500:
+            if Trait.IGNORES_SHOULD_RETRY in traits and error.status >= 500:
                 error.status = FAILED_DEPENDENCY
 
     def _new_held(self) -> Held:
-        return Held(self._budget, self._asked.upstream.settings.max_hold_bytes)
+        return Held(self._service.hold_budget, self._asked.upstream.settings.max_hold_bytes)
 
     def _leave_attempt(self, for_fallback: bool) -> None:
-        if self._padder is not None:
-            self._padder.is_held = False
         result = self._ended.result
+        self._has_status_to_lose |= not result.accepted
         is_own = for_fallback and self._call is self._asked
-        is_kept = is_own and (result.retryable or result.error.lacks_state)
+        is_kept = is_own and result.retryable
         if not is_kept or (result.accepted and self._mode != "observe"):  # our error replaces that
             self._held.release()
         if is_kept:
@@ -230,9 +235,7 @@ class Writer:
         own, last = self._set_aside, self._ended.result
         if own is None or self._delivery.committed or not last.has_failed:
             return
-        is_unlike = is_refusal(last) or last.accepted != own.result.accepted
-        # Where its own upstream lacks the state, a fallback that is down may yet have it.
-        if is_unlike if own.result.retryable else not last.retryable:
+        if is_refusal(last) or last.accepted != own.result.accepted:
             self._held.release()
             own.delivery.client_has = self._delivery.client_has
             self._ended, self._delivery, self._held = own, own.delivery, own.held
@@ -244,8 +247,9 @@ class Writer:
         call, asked = self._call, self._asked
         is_same_key = asked.on_server_key or not call.upstream.holds_key
         if call.as_fallback and not (call.upstream is asked.upstream and is_same_key):
-            for _, _, data in events:
-                asked.upstream.holders.note(referents_in(data), call.as_fallback)
+            referents = (name for _, _, data in events for name in referents_in(data))
+            stream = self._client.stream_id
+            self._service.holders.note(asked.upstream.name, referents, call.as_fallback, stream)
 
     def _obey(self, decision: Commit | Stop) -> None:
         if isinstance(decision, Stop):
@@ -286,7 +290,9 @@ class Writer:
 
     def _needed_padder(self) -> Padder:
         if self._padder is None:
-            self._padder = Padder(self._pad, self._asked.declared_timeout, self._mode)
+            self._padder = Padder(
+                self._pad, self._asked_at, self._asked.declared_timeout, self._mode
+            )
         return self._padder
 
     async def _pad(self) -> None:

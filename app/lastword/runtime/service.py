@@ -17,6 +17,7 @@ from lastword.records.origin import Kind, Origin
 from lastword.records.record import Record
 from lastword.records.standard_output import log_descriptor
 from lastword.records.stream_log.capture_log import CaptureLog
+from lastword.records.stream_log.holders import Holders
 from lastword.records.stream_log.writer import StreamLog
 from lastword.records.traces.variables import wants_traces
 from lastword.runtime.config import Config
@@ -47,6 +48,7 @@ class Service:
         self.own_requests: set[object] = set()  # those that are not relayed
         self.refusals = Refusals(metrics)
         self.stream_log = StreamLog(settings, metrics) if settings.stream_log else None
+        self.holders = Holders(self.stream_log.database if self.stream_log else None)
         log = ReplyLog(log_descriptor(), metrics.dropped_records("log").inc)
         self._traces = _open_traces(metrics) if wants_traces(os.environ) else None
         self._sinks = list(filter(None, (log, self.stream_log, CostMeter(metrics), self._traces)))

@@ -210,6 +210,7 @@ class Attempt:
             self._status,
             self.headers,
             on_server_key=self.call.on_server_key,
+            is_fallback=self.call.as_fallback is not None,
             now=time(),
             details=self._details,
             in_silence=is_left and self.deadlines.client_left(now, self._long_silence()),

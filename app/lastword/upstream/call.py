@@ -9,7 +9,6 @@ from msgspec import Struct
 from lastword.net.bodies.long_json import is_long
 from lastword.net.headers import Headers, find
 from lastword.net.transport.base import IncomingReply, OutgoingRequest, RequestBody
-from lastword.settings.fields import Target
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (
     AttemptResult,
@@ -44,7 +43,8 @@ class Call(Struct, kw_only=True):
     is_client_signed: bool = False  # for AWS, which checks the host and the path
     stops_at_loop: bool = True  # where `fail_on` rejects one. `observe` reads on
     refuses_stream: bool = False  # unless it is audited
-    as_fallback: Target | None = None
+    as_fallback: str | None = None  # as the settings name it
+    holds_state: bool = False  # which the request refers to, so that no other upstream will do
 
     @property
     def dialect(self) -> Dialect | None:

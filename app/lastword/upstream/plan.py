@@ -8,6 +8,7 @@ from time import monotonic
 from lastword.net.bodies.long_json import is_long
 from lastword.net.errors import HttpError
 from lastword.records.metrics.registry import Metrics
+from lastword.records.stream_log.holders import Holders
 from lastword.records.summary import NotRetried
 from lastword.settings.fields import Target
 from lastword.upstream.call import Call
@@ -41,10 +42,15 @@ class Plan:
         metrics: Metrics,
         redirect: Redirect,
         retries: int | None = None,
+        holders: Holders | None = None,
     ) -> None:
-        """`retries` is an agent's own number, in place of each upstream's."""
+        """`retries` is an agent's own number, in place of each upstream's.
+
+        An agent has no `holders`, since its request is written anew for each upstream.
+        """
         settings = call.upstream.settings
         self._own_retries = retries
+        self._holders = holders
         self._call = call
         self._upstreams = upstreams
         self._metrics = metrics
@@ -60,12 +66,9 @@ class Plan:
         upstream = self._call.upstream
         if not self._fallbacks:
             return self._call
-        holders = upstream.holders
-        holder = None if holders.is_empty else holders.holder_of(await self._referred_to())
-        if holder in self._fallbacks and (fallback := await self._call_for(holder)):
-            self._fallbacks = []
-            self._metrics.note_decision(upstream.name, "follow")
-            return fallback
+        # One with effects gets no second attempt.
+        if holder := await self._holder(asks_database=self._replay_limits.has_effects):
+            return holder
         if not upstream.breaker.admits() and (fallback := await self._next_fallback()):
             self._is_skipped = True
             self._metrics.note_decision(upstream.name, "skip")
@@ -92,9 +95,9 @@ class Plan:
     async def after(self, call: Call, result: AttemptResult, rejected: bool) -> NextAttempt | None:
         """What follows an attempt that the receiver is not committed to."""
         self.refusal = self.obstacle(call, result)
-        if result.error.lacks_state and result.has_failed and await self._referred_to():
-            # A fallback may have it, from an answer that another worker relayed.
-            return await self._fail_over(call, is_search=True)
+        is_own_failure = result.has_failed and call is self._call and self._retries == 0
+        if is_own_failure and self.may_follow(call) and (holder := await self._holder(True)):
+            return NextAttempt(holder)
         if (found := await self._after_failure(call, result, rejected)) or not self._is_skipped:
             return found
         if result.has_failed and is_refusal(result) and self.may_follow(call):
@@ -151,17 +154,17 @@ class Plan:
         self._retries += 1
         return NextAttempt(call, wait)
 
-    async def _fail_over(self, failed: Call, is_search: bool = False) -> NextAttempt | None:
-        if (call := await self._next_fallback(is_search)) is None:
+    async def _fail_over(self, failed: Call) -> NextAttempt | None:
+        if (call := await self._next_fallback()) is None:
             return None
         self._metrics.note_decision(failed.upstream.name, "failover")
         self._retries = 0
         return NextAttempt(call)
 
-    async def _next_fallback(self, is_search: bool = False) -> Call | None:
+    async def _next_fallback(self) -> Call | None:
         if self._call.method != "POST":
             return None
-        if not is_search and (self._replay_limits.needs_state or await self._referred_to()):
+        if self._replay_limits.needs_state or await self._referred_to():
             return None
         while self._fallbacks:
             call = await self._call_for(self._fallbacks.pop(0))
@@ -177,14 +180,27 @@ class Plan:
             self._metrics.note_decision(target.upstream, "key_not_lent")
             return None
         if call:
-            call.as_fallback = target
+            call.as_fallback = str(target)
+        return call
+
+    async def _holder(self, asks_database: bool) -> Call | None:
+        """The call for the fallback whose earlier answer it builds on, if there is one."""
+        holders, name = self._holders, self._call.upstream.name
+        if holders is None or not (asks_database or holders.remembers_any):
+            return None
+        references = await self._referred_to()
+        holder = holders.remembered(name, references)
+        if holder is None and asks_database:
+            holder = await holders.stored(name, references)
+        target = next((each for each in self._fallbacks if str(each) == holder), None)
+        if call := await self._call_for(target) if target else None:
+            self._fallbacks, call.holds_state = [], True
+            self._metrics.note_decision(name, "follow")
         return call
 
     async def _referred_to(self) -> set[bytes]:
-        """Nothing, for an agent: its request is written anew for each upstream."""
         if self._references is None:
-            call = self._call
-            body = call.plain_body if call.source == "relay" and self._fallbacks else b""
+            body = self._call.plain_body if self._holders and self._fallbacks else b""
             self._references = await run_work("relay", is_long(body), references_in, body)
         return self._references
 

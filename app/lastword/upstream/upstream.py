@@ -17,7 +17,6 @@ from lastword.net.timers import TimeoutQueue
 from lastword.net.transport import make_ssl_context, open_transport
 from lastword.records.prices import Prices
 from lastword.settings import UpstreamSettings
-from lastword.upstream.holders import Holders
 from lastword_auditor.wire import DIALECTS, PROVIDERS, Dialect, Ending, Options, Timeouts
 from lastword_harness.models.profile import Profile, credential
 
@@ -55,7 +54,6 @@ class Upstream:
         self.prices = Prices(name, settings)
         self.budget = RetryBudget(settings.retry_budget)
         self.breaker = Breaker(settings.skip_after, settings.skip_for)
-        self.holders = Holders()
         self._trust = make_ssl_context(settings.ca_file)
         self.transport = open_transport(self.url, self._trust, settings.pool_idle_timeout)
         is_proxied = self.transport.is_proxied

@@ -148,12 +148,18 @@ def conclude(
     now: float,
     details: str = "",
     in_silence: bool = False,
+    is_fallback: bool = False,
 ) -> AttemptResult:
     """`report` is the audit's. Header names are in lower case, and `now` is the Unix time.
 
-    `in_silence` says that the provider had long sent nothing.
+    `in_silence` says that the provider had long sent nothing. No client can follow a fallback's
+    redirect.
     """
-    if audit is None or report is None or _is_no_answer(audit, status, headers):
+    if (
+        audit is None
+        or report is None
+        or _is_no_answer(audit, status, () if is_fallback else headers)
+    ):
         kind = ResultKind.STOPPED if ending in OWN_ENDINGS else ResultKind.UNJUDGED
         blame = Blame.LASTWORD if ending in OWN_ENDINGS else _blame_by_http(ending, status)
         return AttemptResult(

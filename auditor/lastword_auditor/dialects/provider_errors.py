@@ -61,12 +61,6 @@ _REQUEST_WORDS = _saying(
     r"not a chat model|only supported in|no endpoints found that support",
     r"flagged|moderation|content policy",
 )
-_STATE = re.compile(r"previous_response_not_found|invalid_encrypted_content")
-_STATE_WORDS = _beginning(
-    r"(the )?(previous )?(item|response|interaction|container|file)\b.{0,200}not found",
-    r"requested entity was not found",  # Google
-    r"the encrypted content",
-)
 _MODELS_SLIP = "tool_use_failed"  # Groq's 400 for a call that the model wrote badly
 _KEY_STATUSES = (401, 402, 403, 404)
 # The provider's own passing failure: it timed out, Bedrock's model failed, Groq's flex tier is
@@ -98,7 +92,6 @@ class ProviderError:
     rate_limited: bool = False
     key_refused: bool = False
     blames_request: bool = False  # its words say that the request is at fault, not the key
-    lacks_state: bool = False  # the request names something that this account can't read
     is_models_slip: bool = False  # another try may well be right, whatever the status says
     names_connector: bool = False
     is_oversize: bool = False  # over a rate limit on its own, so no wait would do
@@ -153,7 +146,6 @@ def read_error(error: Any) -> ProviderError:
         key_refused=names_key or bool(_KEY_WORDS.match(words)),
         blames_request=status != 401 and bool(_REQUEST_WORDS.match(words)),
         names_connector=names_connector,
-        lacks_state=bool(_STATE.search(every_name) or _STATE_WORDS.match(words)),
         is_oversize=bool(_OVERSIZE_WORDS.match(words)),
         retry_after=_retry_delay(error),
     )

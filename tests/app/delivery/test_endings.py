@@ -6,7 +6,7 @@ import pytest
 
 from lastword.relay.delivery.guard import Guard, Hold
 from tests.app.delivery.rig import Played
-from tests.e2e.conftest import CHAT, PATHS, WORD, event
+from tests.e2e.conftest import CHAT, DONE, PATHS, WORD, chunk, event
 from tests.e2e.delivery import before_the_error, candidate
 
 MESSAGES, RESPONSES, GEMINI = (
@@ -79,3 +79,17 @@ def test_hold_gives_any_other_client_none_of_that():
 def test_a_resumed_stream_that_breaks_at_once_is_left_to_the_sdk(mode):
     got = played(mode, GEMINI, GOOGLES_SDK, continuationToken="Y2s=").reply([], ending="reset")
     assert (got.status, got.body, got.broke) == (200, b"", True)
+
+
+def bad_call(ending):
+    call = {"index": 0, "id": "c", "function": {"name": "pay", "arguments": '{"to'}}
+    return event({"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]}) + ending
+
+
+@both_modes
+@pytest.mark.parametrize("client", ["pydantic-ai/2.85.0", "Agents/Python 0.30.0", "OpenAI/Python"])
+@pytest.mark.parametrize("ending", [chunk(finish="tool_calls") + DONE, b""])
+def test_only_a_client_that_mends_calls_gets_a_whole_reply_with_a_bad_one(mode, client, ending):
+    got = played(mode, CHAT, client).reply([bad_call(ending)])
+    is_passed = bool(ending) and client != "OpenAI/Python"
+    assert (got.body == bad_call(ending), got.broke) == (is_passed, not is_passed)

@@ -85,6 +85,11 @@ class Cycle:
             self._transport.write(b"0")
         return not self.has_replied or self._owed is None
 
+    def spoil_probes(self) -> None:
+        """Before a break, which a client could otherwise read as a last chunk, of size zero."""
+        if self.has_replied and self._owed is None:
+            self._transport.write(b"1")
+
     def write_head(self, data: bytes) -> None:
         ahead, self._sent_ahead = self._sent_ahead, 0
         self._transport.write(data[ahead:])

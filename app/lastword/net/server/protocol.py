@@ -293,6 +293,8 @@ class HttpProtocol(asyncio.Protocol):
             if not (cycle.is_over or self.transport.is_closing()):
                 if not cycle.has_replied:
                     cycle.write_head(refusal(500, "internal_error", "it failed: see the log"))
+                elif self._has_ended:
+                    cycle.spoil_probes()
                 self._break_off(cycle)
 
     def _probe(self, sent: int) -> None:

@@ -238,7 +238,7 @@ class Metrics:
         self._start_deliveries(upstream, model, caller)
         self._deliveries(upstream, model, caller, record.outcome, _flag(record.rescued)).inc(1)
         if record.is_lost:
-            silent = _flag(record.attempts[-1].accepted)
+            silent = _flag(record.attempts[record.delivered].accepted)
             self._lost_answers(upstream, model, record.outcome, silent).inc(1)
 
     def known_model(self, upstream: str, model: str | None) -> str:

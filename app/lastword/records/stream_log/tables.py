@@ -1,9 +1,14 @@
 """The stream log's tables, as the migrations leave them."""
 
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     Index,
     Integer,
@@ -100,3 +105,27 @@ captures = Table(
     Column("attempt", Integer, primary_key=True, autoincrement=False),  # from 1
     Column("body", LargeBinary, nullable=False),  # its file, in zlib
 )
+holders = Table(
+    "lastword_holders",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("stream", Id, nullable=False),
+    Column("fallback", Text, nullable=False),
+    Index("lastword_holders_stream", "stream"),
+)
+
+
+def insert_rows(
+    connection: Connection,
+    table: Table,
+    rows: Sequence[tuple[Any, ...]],
+    on_conflict: str = "ON CONFLICT DO NOTHING",
+) -> int:
+    """One statement: for each row of many, this thread would take the GIL from the relay."""
+    if not rows:
+        return 0
+    mark = "?" if connection.dialect.name == "sqlite" else "%s"
+    values = ", ".join([f"({', '.join([mark] * len(table.columns))})"] * len(rows))
+    statement = f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES {values}"
+    flat = tuple(chain.from_iterable(rows))
+    return connection.exec_driver_sql(f"{statement} {on_conflict}", flat).rowcount

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from lastword.records.stream_log.tables import (
     SUMS,
     caller_tallies,
     earlier_requests,
+    holders,
+    insert_rows,
     streams,
     tallies,
 )
@@ -71,10 +73,10 @@ class StreamLog(Sink):
         ]
 
         def insert(connection: sql.Connection) -> None:
-            if _insert(connection, streams, rows):  # or an earlier try did get through
-                _insert(connection, earlier_requests, earlier)
-                _insert(connection, tallies, tallied.rows, _adding_up(tallies))
-                _insert(
+            if insert_rows(connection, streams, rows):  # or an earlier try did get through
+                insert_rows(connection, earlier_requests, earlier)
+                insert_rows(connection, tallies, tallied.rows, _adding_up(tallies))
+                insert_rows(
                     connection, caller_tallies, tallied.callers_rows, _adding_up(caller_tallies)
                 )
 
@@ -111,6 +113,7 @@ class StreamLog(Sink):
         cutoff = max(last or "", first_id_at(now - self._max_age))
         old: list[tuple[sql.Table, sql.ColumnElement[bool]]] = [
             (earlier_requests, earlier_requests.c.stream <= cutoff),
+            (holders, holders.c.stream <= cutoff),
             (streams, streams.c.id <= cutoff),
         ]
         for span, age in ((MINUTE, min(DAY, self._max_age)), (HOUR, self._max_age)):
@@ -144,19 +147,3 @@ def _adding_up(table: sql.Table) -> str:
     sums = (f"{c.name} = {table.name}.{c.name} + excluded.{c.name}" for c in SUMS)
     key = ", ".join(table.primary_key.columns.keys())
     return f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(sums)}"
-
-
-def _insert(
-    connection: sql.Connection,
-    table: sql.Table,
-    rows: Sequence[tuple[Any, ...]],
-    on_conflict: str = "ON CONFLICT DO NOTHING",
-) -> int:
-    """One statement: for each row of many, this thread would take the GIL from the relay."""
-    if not rows:
-        return 0
-    mark = "?" if connection.dialect.name == "sqlite" else "%s"
-    values = ", ".join([f"({', '.join([mark] * len(table.columns))})"] * len(rows))
-    statement = f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES {values}"
-    flat = tuple(chain.from_iterable(rows))
-    return connection.exec_driver_sql(f"{statement} {on_conflict}", flat).rowcount

@@ -42,6 +42,7 @@ from lastword_auditor.wire import (
     Judged,
     Outcome,
     ResultKind,
+    Trait,
     WholeEvents,
     error_message,
     habits_of,
@@ -105,7 +106,7 @@ class Guard(Delivery):
 
     def on_end(self, result: AttemptResult, last_event: Judged | None) -> Finish | Fail:
         self._events.note_report([last_event] if last_event else [])
-        if result.is_answer:
+        if result.is_answer or self._is_mended_by_client(result):
             return self._finish(self._events.rest(last_event))
         if self._audit.is_foreign and result.accepted:
             return self._end_as_upstream_did(result)
@@ -128,7 +129,11 @@ class Guard(Delivery):
     def leaves_to_client(self, result: AttemptResult) -> bool:
         """A retry would throw away the work up to a checkpoint, which has been paid for."""
         can_resume = result.accepted and self._events.can_be_resumed(_cause_of(result))
-        return can_resume and self._habits().resumes
+        return can_resume and Trait.RESUMES in self._habits().traits
+
+    def _is_mended_by_client(self, result: AttemptResult) -> bool:
+        is_bad_call = result.report is not None and self._events.is_only_a_bad_call(result.report)
+        return is_bad_call and Trait.MENDS_CALLS in self._habits().traits
 
     def _habits(self) -> Habits:
         return habits_of(self._terms.request_headers)
