@@ -196,6 +196,11 @@ class Audit:
         return self.body.decoder.in_event
 
     @property
+    def is_between_events(self) -> bool:
+        """White space before the first has begun none."""
+        return self.framing is None or not self.in_event
+
+    @property
     def is_for_agent(self) -> bool:
         return self._listener is not None
 

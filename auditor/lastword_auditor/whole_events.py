@@ -159,7 +159,9 @@ class WholeEvents:
             return self.given + len(self.waiting)
         if not audit.in_doubt:
             self.doubted_from = None
-            return settled
+            # Ollama pads with spaces, which stand before a line and are no part of it.
+            is_padded = audit.body.expected is NDJSON and audit.is_between_events
+            return self.given + len(self.waiting) if is_padded else settled
         # The reply may yet end in a token limit or a refusal, and then all of this goes out.
         if self.doubted_from is None:
             starts = (self.given, *(end for _, end, _ in events))

@@ -55,13 +55,16 @@ def rewritten(service, send, up):
         ("/llm/openai/v1/a", "https://cdn.test/b?", "https://cdn.test/b?"),
         ("/llm/openai/v1/a", "//cdn.test/b", "http://cdn.test/b"),
         ("/llm/openai/v1/a", "http://[", None),
-        # A fallback's: the client's key is for the upstream that it called.
-        (f"/llm/down{CHAT}", "/base/b", "/llm/down/b"),
-        (f"/llm/down{CHAT}", "/b", None),
     ],
 )
 def test_a_reference(rewritten, name, path, sent, got):
     assert rewritten(path, name, sent) == got
+
+
+def test_a_fallbacks_redirect_is_a_failure(send, service, up):
+    up.script(Reply([], 307, {"location": "/base/b"}))
+    got = send("POST", f"{service.origin}/llm/down{CHAT}", json={"model": "m"})
+    assert (got.status, got.headers.get("location"), len(up.requests)) == (502, None, 1)
 
 
 def test_links(rewritten):

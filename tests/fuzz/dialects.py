@@ -8,6 +8,7 @@ from functools import partial
 
 from lastword_auditor import FinishCause
 from lastword_auditor.audit import Audit
+from lastword_auditor.client_endings import Cause, Habits
 from lastword_auditor.endpoints import ENDPOINTS
 from lastword_auditor.findings import MAX_EVENT_TYPES
 from lastword_auditor.options import Options
@@ -113,7 +114,7 @@ def follow(start, options, chunks, is_read=True):
             assert again.finish(FinishCause.ITERATOR_END).successful, "guard spoilt an answer"
     elif report.outcome not in ANSWERS and audit.tracker.request.streamed:
         again = start()
-        again.feed(given + guard.error("code", "It broke.", has_gone_out=True).data)
+        again.feed(given + guard.error("code", "It broke.", True, Cause.INVALID, Habits()).data)
         assert not again.finish(FinishCause.ITERATOR_END).successful, "guard's error is lost"
     return report, reading and assembled(reading, result_of(audit, report))
 

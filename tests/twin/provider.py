@@ -61,12 +61,11 @@ class Provider:
         """With another `status`, it refuses everything."""
         self.bodies = []
         self.unstreamed = 0
-        self.is_built_on_a_break = False  # a first reply broke, and the client went on from it
+        self.played = []  # for each reply: when, whether it was a first one, and whether it broke
         self.first_request = asyncio.Event()
         self.began = None
         self._client, self._trouble, self._status = client, trouble, status
         self._tries = 0  # at the reply that the trouble hits
-        self._was_first_broken = False
         self._ends = math.inf
         self._tasks = set()
         self._server = None
@@ -87,7 +86,7 @@ class Provider:
 
     def _drop_all(self):
         self._server.close()
-        for task in self._tasks:
+        for task in self._tasks - {asyncio.current_task()}:
             task.cancel()
 
     async def _serve(self, reader, writer):
@@ -127,8 +126,7 @@ class Provider:
             fixed = {name: {"const": value} for name, value in tool.arguments.items()}
             dialect.tool = OfferedTool(tool.name, {"properties": fixed, "required": list(fixed)})
         trouble = self._trouble_now(is_first)
-        self.is_built_on_a_break |= self._was_first_broken and not is_first
-        self._was_first_broken = is_first and trouble.fault in SPOILING
+        self.played.append((monotonic(), is_first, trouble.fault in SPOILING))
         if trouble.is_down:
             self._drop_all()
             self._tasks = {asyncio.create_task(self.open(after=trouble.seconds))}

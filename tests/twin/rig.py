@@ -10,8 +10,9 @@ import resource
 import sys
 import traceback
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict
+from itertools import pairwise
 from time import monotonic
 
 from lastword.drill.answers import PROSE
@@ -95,7 +96,9 @@ class Trial:
             return "waits"
         if result.has_failed:
             return "raises"
-        is_whole = PROSE in result.text and not self.provider.is_built_on_a_break
+        played = pairwise(sorted(self.provider.played + self.fallback.played))
+        went_on = any(first and broke and not again for (_, first, broke), (_, again, _) in played)
+        is_whole = PROSE in result.text and not went_on  # from a first reply that broke
         return "whole" if self.trouble.is_honest or is_whole else "silent"
 
 
@@ -115,10 +118,11 @@ class Log:
 async def run_batch(kind, cells, programs):
     trials = [Trial(*numbered) for numbered in enumerate(cells)]
     config = "".join(trial.config() for trial in trials)
-    with (
-        Service(upstream=NOWHERE, config=config) as service,
-        (service.folder / "out").open("rb") as out,
-    ):
+    async with AsyncExitStack() as stack:
+        # In a thread, or its start would hold up the providers of the other batches.
+        service = await asyncio.to_thread(Service(upstream=NOWHERE, config=config).__enter__)
+        stack.push_async_callback(asyncio.to_thread, service.__exit__)
+        out = stack.enter_context((service.folder / "out").open("rb"))
         log, at_once, starting = Log(out), asyncio.Semaphore(kind.at_once), asyncio.Semaphore(2)
         urls = {trial.url(service): trial.client for trial in trials}
 

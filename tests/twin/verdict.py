@@ -70,12 +70,12 @@ TRADE_OFFS = [
         ),
     ),
     TradeOff(
-        "Under `hold` a failure comes before any content, where LiteLLM's proxy and OpenCode retry "
-        "more. An error that stopped them would pass for a bad request.",
+        "Under `hold` a failure comes before any content, where LiteLLM's proxy, OpenCode and "
+        "Claude Code retry more. An error that stopped them would pass for a bad request.",
         (MORE, SLOWER),
         lambda cell, seen, direct: (
             cell.mode == "hold"
-            and cell.client.startswith(("litellm-proxy", "opencode"))
+            and cell.client.startswith(("litellm-proxy", "opencode", "claude-code"))
             and direct.reaction != "whole"
         ),
     ),
@@ -107,9 +107,11 @@ TRADE_OFFS = [
         ),
     ),
     TradeOff(
-        "Gemini CLI uses its own retries on a break that it would have taken for an answer.",
+        "Gemini CLI and LiteLLM's proxy retry a break that they would have taken for an answer.",
         (MORE, SLOWER),
-        lambda cell, seen, direct: cell.client == "gemini-cli" and direct.reaction == "silent",
+        lambda cell, seen, direct: (
+            cell.client.startswith(("gemini-cli", "litellm-proxy")) and direct.reaction == "silent"
+        ),
     ),
     TradeOff(
         "Claude Code gets a broken connection for a cut, which it retries for longer. An error "

@@ -19,7 +19,8 @@ class JsonLines(Framing):
 
     def wrap(self, events: Sequence[OwnEvent], after: bytes, mid_event: bool) -> bytes:
         lines = b"".join([msgspec.json.encode(data) + b"\n" for _, data in events])
-        return b"\n" + lines if after and not after.endswith(b"\n") else lines
+        is_line_open = after[-1:] not in (b"", b"\n") if mid_event else after[-1:].strip()
+        return b"\n" + lines if is_line_open else lines
 
 
 NDJSON = JsonLines(padding=b" ")  # Ollama's Python client raises on a blank line

@@ -146,3 +146,13 @@ def test_a_padded_json_array_stays_json(mode):
     assert (got.status, got.headers["content-type"], got.broke) == (200, "application/json", True)
     (error,) = got.json()
     assert "transport_closed" in error["error"]["message"]
+
+
+@pytest.mark.parametrize("before", [b"", b'{"message":{"content":"Hi"},"done":false}\n'])
+def test_ollamas_own_padding_goes_out_at_once_and_spoils_no_error(before):
+    lines = {"content-type": "application/x-ndjson"}
+    played = Played(Guard, "/api/chat")
+    played.head(headers=lines)
+    assert [played.chunk(chunk) for chunk in (before + b" ", b" ")] == [before + b" ", b" "]
+    got = Played(Guard, "/api/chat").reply([before + b" ", b" "], headers=lines)
+    assert "transport_closed" in [json.loads(line) for line in got.body.splitlines()][-1]["error"]

@@ -121,8 +121,10 @@ class Plain(Worker):
     def result(self, answer):
         status, broke, encoded = answer.rstrip("\n").split(" ")
         body = base64.b64decode(encoded).decode()
-        events = [line.removeprefix("data: ") for line in body.splitlines()]
-        text = "".join(re.findall(r'"content":"(.*?)"', "".join(filter(parses, events))))
+        events = [
+            line for line in body.splitlines() if parses(line.removeprefix("data: ").encode())
+        ]
+        text = "".join(re.findall(r'"content":"(.*?)"', "".join(events)))
         return Result(text, body[-300:], status != "200" or broke == "1")
 
 

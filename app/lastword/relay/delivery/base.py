@@ -171,7 +171,7 @@ class Delivery(ABC):
 def is_padding(audit: Audit, events: list[Judged]) -> bool:
     """Whether the upstream sent the latest chunk only to show that it is there."""
     idle = (Kind.PING,) if audit.has_content else (Kind.PING, Kind.FILLER)
-    return (not events or events[-1][0] in idle) and not audit.in_event
+    return (not events or events[-1][0] in idle) and audit.is_between_events
 
 
 def has_output(events: list[Judged]) -> bool:
