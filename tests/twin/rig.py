@@ -9,9 +9,10 @@ import os
 import resource
 import sys
 import traceback
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict
+from datetime import UTC, datetime
 from itertools import pairwise
 from time import monotonic
 
@@ -34,6 +35,7 @@ class Trial:
     def __init__(self, number, cell):
         self.cell, self.name = cell, f"cell{number}"
         self.client, self.trouble = CLIENTS[cell.client], TROUBLES[cell.trouble]
+        self._ended = datetime.max.replace(tzinfo=UTC)
         self.provider = Provider(self.client, self.trouble)
         self.fallback = Provider(self.client, Trouble(), self.trouble.fallbacks_status)
 
@@ -72,6 +74,7 @@ class Trial:
         while not turn.done() and monotonic() < limit and self._requests(log) < MOST_REQUESTS:
             await asyncio.wait([turn], timeout=0.5)
         result, seconds = turn.result() if turn.done() else None, monotonic() - began
+        self._ended = datetime.now(UTC)
         turn.cancel()
         for provider in providers:
             provider.close()
@@ -89,7 +92,11 @@ class Trial:
         )
 
     def _requests(self, log):
-        return len(self.provider.bodies) if self.cell.route == DIRECT else log.count(self.name)
+        return (
+            len(self.provider.bodies)
+            if self.cell.route == DIRECT
+            else log.count(self.name, self._ended)
+        )
 
     def _reaction(self, result: Result | None):
         if result is None:
@@ -106,13 +113,15 @@ class Log:
     """Lastword's own count of the requests that it got."""
 
     def __init__(self, file):
-        self._file, self._rest, self._counts = file, b"", Counter()
+        self._file, self._rest, self._times = file, b"", defaultdict(list)
 
-    def count(self, upstream):
+    def count(self, upstream, until):
+        """A gateway may ask again once the providers are closed, which no provider counts."""
         *lines, self._rest = (self._rest + self._file.read()).split(b"\n")
-        records = map(json.loads, lines)
-        self._counts.update(record["upstream"] for record in records if record.get("dialect"))
-        return self._counts[upstream]
+        for record in map(json.loads, lines):
+            if record.get("dialect"):
+                self._times[record["upstream"]].append(datetime.fromisoformat(record["time"]))
+        return sum(time <= until for time in self._times[upstream])
 
 
 async def run_batch(kind, cells, programs):

@@ -61,12 +61,10 @@ TRADE_OFFS = [
     ),
     TradeOff(
         "`observe` can add no bytes, so it keeps back the head while it may retry. A client that "
-        "does not declare its timeout may run into it. A reply that is not streamed has no head "
-        "until its verdict, in the other modes too.",
+        "does not declare its timeout may run into it.",
         (LOST, MORE, SLOWER),
         lambda cell, seen, direct: (
-            (cell.route.startswith("observe+") and cell.trouble == "late-head")
-            or (cell.client.startswith("python/boto3") and "stall" in cell.trouble)
+            cell.route.startswith("observe+") and cell.trouble == "late-head"
         ),
     ),
     TradeOff(
@@ -128,7 +126,7 @@ TRADE_OFFS = [
         (MORE,),
         lambda cell, seen, direct: (
             cell.client == "python/boto3/anthropic-bedrock"
-            and cell.trouble == "unstreamed-reset-lasting"
+            and cell.trouble in ("unstreamed-reset-lasting", "unstreamed-stall-lasting")
         ),
     ),
 ]
