@@ -50,7 +50,10 @@ def workers_count_on_while_tmpdir_is_full(disk, up):
         with paused(second):
             answer(service, "a")
         os.kill(first, signal.SIGKILL)
-        with paused(second):  # so the replacement starts, and answers
+        eventually(
+            lambda: "is replaced" in service.stderr
+        )  # its parent would wait for a paused one
+        with paused(second):  # so the replacement answers
             answer(service, "b")
         assert totals(service, "outcomes_total", "model") == {"a": 1, "b": 1}
 

@@ -158,6 +158,7 @@ def test_a_fallbacks_refusal_leaves_the_failure_that_the_client_retries(
     assert (got.status, got.json()["error"]["message"]) == (503, "own")
     assert (got.headers["retry-after"], got.headers.get("x-should-retry")) == ("1", None)
     record = service.record(got)
+    assert record["delivered_attempt"] == 1
     assert (record["fault"], record["kind"], len(record["attempts"])) == (
         "upstream",
         "provider_error",

@@ -215,7 +215,9 @@ def test_each_kind_of_ending_is_explained(browser, site, call, up):
         call(Reply([b"{}"], status=503)): "answered HTTP 503.*act: the provider",
         call(upstream="closed"): "No reply had come.*can reach its base URL",
         call(CUT * 20, upstream="capped"): "Lastword ended.*runs Lastword.*Raise max_hold_bytes",
-        call(Reply([b"{}"], status=402), upstream="backed"): "runs Lastword.*key that it holds",
+        call(
+            Reply([b"{}"], status=402), upstream="backed"
+        ): "No reply had come.*fallback openai failed too.*Check the key.*behind backed",
         call([event({"error": {"code": 400}})]): "error inside its reply.*act: the caller",
         call(upstream="nowhere"): "No provider was asked.*act: the caller",
         call([], ANSWER, upstream="retrying"): "after a rescue.*“Cut off”.*2 attempts.*for now",

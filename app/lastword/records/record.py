@@ -104,6 +104,7 @@ class Record(RequestFacts, kw_only=True, dict=True):
         )
         if self.attempts:
             last = self.attempts[self.delivered]
+            summary.delivered_attempt = self.delivered + 1 or None
             summary.kind, summary.request_id = last.kind, last.request_id
             first, gap = last.first_content_seconds, last.longest_gap_seconds
             summary.first_content_seconds = first and rounded(first)

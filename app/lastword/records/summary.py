@@ -66,7 +66,7 @@ class AttemptSummary(AttemptFacts, kw_only=True, gc=False):
 
 
 class Stream(RequestFacts, kw_only=True, gc=False):
-    """One client request. From `kind` to `left_in_silence` it tells of the last attempt."""
+    """One client request. From `kind` to `left_in_silence` it tells of the delivered attempt."""
 
     unaudited: bool = False
     rescued: bool
@@ -91,4 +91,5 @@ class Stream(RequestFacts, kw_only=True, gc=False):
     cost_dollars: float | None = None
     estimated: bool = False
     unpriced: bool = False
+    delivered_attempt: int | None = None  # from 1, where that is not the last
     attempts: list[AttemptSummary]

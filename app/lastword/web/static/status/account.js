@@ -20,9 +20,13 @@ export function labelOf({ unaudited, left_in_silence: left, outcome, error_type:
   return outcome === "error" && type === "connection_reset" ? "Connection broke" : describe(outcome).label;
 }
 
+/** The index of the attempt that the client got. That is the last, unless a fallback refused. */
+export const deliveredAt = (stream) => (stream.delivered_attempt ?? stream.attempts.length) - 1;
+const delivered = (stream) => stream.attempts[deliveredAt(stream)];
+
 export function whatHappened(stream) {
   const { attempts, status, outcome } = stream;
-  const last = attempts.at(-1);
+  const [last, refused] = [delivered(stream), stream.delivered_attempt && attempts.at(-1)];
   const kind = stream.source === "agent" ? "agent" : "client";
   const asker = `The ${kind}${stream.caller ? ` “${stream.caller}”` : ""}`;
   const target = stream.upstream ?? "an unknown upstream";
@@ -41,13 +45,15 @@ export function whatHappened(stream) {
     wasSilent && `The provider's HTTP status was ${last.status} all the same.`,
     wasSilent && isSuccess(status) && delivery(stream),
     NOT_RETRIED[stream.not_retried],
+    refused && `The fallback ${refused.upstream} failed too${code(refused.error_type)}.`,
+    refused?.kind === "key_refused" && "Check the key that Lastword holds for that.",
   ].filter(Boolean);
 }
 
 /** Who, and the advice for them. The server has decided who. */
 export function whoMustAct(stream) {
   const party = stream.must_act ?? partyOfOlder(stream);
-  if (party === "provider") return [`the provider behind ${stream.attempts.at(-1).upstream}`, providersPart(stream)];
+  if (party === "provider") return [`the provider behind ${delivered(stream).upstream}`, providersPart(stream)];
   if (stream.unaudited && party !== "caller") return [WHO.operator, "If the path speaks a known dialect, name it in the upstream's setting paths."];
   if (party === "nobody") return nobodysPart(stream);
   return [WHO[party], party === "caller" ? callersPart(stream) : operatorsPart(stream)];
@@ -69,8 +75,8 @@ function nobodysPart({ outcome, diagnostics, rescued, upstream }) {
   return ["nobody", outcome ? "The client got a whole answer." : "There is no verdict to act on."];
 }
 
-function callersPart({ attempts, kind, outcome, error_type: type }) {
-  const last = attempts.at(-1);
+function callersPart(stream) {
+  const [{ kind, outcome, error_type: type }, last] = [stream, delivered(stream)];
   if (!last) return "The request was refused or left unfinished. Check its URL, token and body.";
   if (kind === "rate_limited") return "Its key is over a rate limit. Slow down, or raise the limit.";
   if (kind === "key_refused") return "The provider refused its key: it is wrong, not allowed, or out of quota.";
@@ -79,8 +85,8 @@ function callersPart({ attempts, kind, outcome, error_type: type }) {
   return `${outcome === "cancelled" ? "It" : "It probably"} left. If nobody pressed stop, check its timeout and those of any proxy on the way.`;
 }
 
-function operatorsPart({ attempts, kind, error_type: type }) {
-  const last = attempts.at(-1);
+function operatorsPart(stream) {
+  const [{ kind, error_type: type }, last] = [stream, delivered(stream)];
   if (type === "shutdown") return "It shut down before the reply ended. The client can ask again.";
   if (!last) return "It could not take the request. See its log.";
   if (["key_refused", "rate_limited"].includes(kind)) return `Check the key that it holds for ${last.upstream}, and that key's limits.`;
@@ -89,9 +95,9 @@ function operatorsPart({ attempts, kind, error_type: type }) {
   return "It could not take this reply. The error's type says why.";
 }
 
-function providersPart({ attempts, left_in_silence: left }) {
-  const { status, error_type: type } = attempts.at(-1);
-  if (left) return "To have such a reply tried again, set first_byte_timeout and idle_timeout below the client's own timeout.";
+function providersPart(stream) {
+  const { status, error_type: type } = delivered(stream);
+  if (stream.left_in_silence) return "To have such a reply tried again, set first_byte_timeout and idle_timeout below the client's own timeout.";
   if (type?.startsWith("connect_")) return "Check that it is up, and that Lastword can reach its base URL.";
   return `The client can ask again. If it recurs, send the provider the text below${status ? "" : ", and check the network on the way"}.`;
 }

@@ -1,7 +1,7 @@
 // One stream: its account, its facts, its attempts and its diagnostics.
 
 import { h } from "../shared/view.js";
-import { labelOf, whatHappened, whoMustAct } from "./account.js";
+import { deliveredAt, labelOf, whatHappened, whoMustAct } from "./account.js";
 import { advise } from "./diagnostics.js";
 import { badge, copyable, count, dollars, duration, moment, plural, table } from "./format.js";
 import { href, value } from "./place.js";
@@ -77,17 +77,17 @@ function attemptTable({ id, attempts }, captures) {
   return table("Attempts", ["Outcome", "Upstream and model", "HTTP", "Took", "Provider's request id", ...(captures.length ? ["Capture"] : [])], rows);
 }
 
-/** Of the earlier attempts, a record keeps only the codes. One that got no reply has nothing to tell. */
-function diagnostics({ attempts, diagnostics: found, dropped_diagnostics: dropped }) {
+/** Of the other attempts, a record keeps only the codes. One that got no reply has nothing to tell. */
+function diagnostics(stream) {
+  const { attempts, diagnostics: found, dropped_diagnostics: dropped } = stream;
+  const given = deliveredAt(stream);
   const attempt = (at) => attempts.length > 1 && `attempt ${at + 1}`;
-  const earlier = attempts
-    .slice(0, -1)
-    .flatMap((each, at) => (each.status ? each.diagnostic_codes : []).map((code) => diagnostic(code, [attempt(at)])));
-  const last = ((attempts.at(-1)?.status && found) || []).map(({ code, severity, index, event_type: type, details }) =>
-    diagnostic(code, [severity, attempt(attempts.length - 1), index !== null && `event ${index + 1}`, type], details),
+  const others = attempts.flatMap((each, at) => (each.status && at !== given ? each.diagnostic_codes : []).map((code) => diagnostic(code, [attempt(at)])));
+  const own = ((attempts[given]?.status && found) || []).map(({ code, severity, index, event_type: type, details }) =>
+    diagnostic(code, [severity, attempt(given), index !== null && `event ${index + 1}`, type], details),
   );
   const rest = dropped ? [h("li", { class: "muted" }, `Not kept: ${plural(dropped, "more diagnostic")}.`)] : [];
-  return [...earlier, ...last, ...rest];
+  return [...others, ...own, ...rest];
 }
 
 function diagnostic(code, where, details) {
@@ -115,17 +115,17 @@ const PROVIDERS_FAILURES = ["broken", "provider_error", "provider_cancelled", "n
  */
 function tickets(stream, captures) {
   const numbered = stream.attempts.map((attempt, at) => ({ ...attempt, number: at + 1 }));
-  const isLast = (attempt) => attempt.number === numbered.length;
+  const isDelivered = (attempt) => attempt.number === deliveredAt(stream) + 1;
   const failed = numbered.filter((attempt) =>
-    isLast(attempt) && stream.must_act ? stream.must_act === "provider" : attempt.kind ? PROVIDERS_FAILURES.includes(attempt.kind) : attempt.fault === "upstream",
+    isDelivered(attempt) && stream.must_act ? stream.must_act === "provider" : attempt.kind ? PROVIDERS_FAILURES.includes(attempt.kind) : attempt.fault === "upstream",
   );
   const about = (attempt) => [
     "",
     `Request id: ${attempt.request_id ?? "none was given"}`,
     attempt.model && `Model: ${attempt.model}`,
     `HTTP status: ${attempt.status ?? "no reply came"}`,
-    `What happened: after ${duration(attempt.duration_seconds)}, ${ending(attempt, isLast(attempt) && stream)}`,
-    isLast(attempt) && stream.event_count && `Events received: ${stream.event_count}`,
+    `What happened: after ${duration(attempt.duration_seconds)}, ${ending(attempt, isDelivered(attempt) && stream)}`,
+    isDelivered(attempt) && stream.event_count && `Events received: ${stream.event_count}`,
     attempt.status && attempt.diagnostic_codes.length && `Our checks found: ${attempt.diagnostic_codes.join(", ")}`,
     captures.includes(attempt.number) && "We have the reply's bytes, with their timing.",
   ];
