@@ -139,6 +139,12 @@ def provider():
         yield provider
 
 
+@pytest.fixture(scope="module")
+def second_provider():
+    with Upstream() as provider:
+        yield provider
+
+
 @pytest.fixture
 def up(provider):
     provider.requests.clear()

@@ -9,7 +9,7 @@ import pytest
 from tests.e2e.conftest import CHAT, PATHS, event, question
 from tests.e2e.retrying import EFFECTS, GOOD, MODES, PREAMBLE, WHOLE, failure
 from tests.support.service import Service
-from tests.support.upstream import Reply, Upstream
+from tests.support.upstream import Reply
 
 KEY, MINE = "sk-of-the-backup", "sk-of-the-client"
 HELD = 'api_key_env = "BACKUP_KEY"\n'
@@ -37,12 +37,6 @@ FALLBACKS = {
     "claude": 'dialect = "anthropic-messages"',
     "responses": 'dialect = "openai-responses"',
 }
-
-
-@pytest.fixture(scope="module")
-def second_provider():
-    with Upstream() as provider:
-        yield provider
 
 
 @pytest.fixture

@@ -8,18 +8,12 @@ from tests.e2e.conftest import JSON, PATHS, WORD, event, unique
 from tests.e2e.delivery import tables
 from tests.e2e.retrying import GOOD, MODES, PREAMBLE, WHOLE, failure
 from tests.support.service import Service
-from tests.support.upstream import Reply, Upstream
+from tests.support.upstream import Reply
 
 RESPONSES = PATHS["openai-responses"]
 NOT_FOUND = failure(400, code="previous_response_not_found", message="own")
 
 every_mode = pytest.mark.parametrize("mode", MODES)
-
-
-@pytest.fixture(scope="module")
-def second_provider():
-    with Upstream() as provider:
-        yield provider
 
 
 @pytest.fixture

@@ -152,14 +152,9 @@ def conclude(
 ) -> AttemptResult:
     """`report` is the audit's. Header names are in lower case, and `now` is the Unix time.
 
-    `in_silence` says that the provider had long sent nothing. No client can follow a fallback's
-    redirect.
+    `in_silence` says that the provider had long sent nothing.
     """
-    if (
-        audit is None
-        or report is None
-        or _is_no_answer(audit, status, () if is_fallback else headers)
-    ):
+    if audit is None or report is None or _is_no_answer(audit, status, headers, is_fallback):
         kind = ResultKind.STOPPED if ending in OWN_ENDINGS else ResultKind.UNJUDGED
         blame = Blame.LASTWORD if ending in OWN_ENDINGS else _blame_by_http(ending, status)
         return AttemptResult(
@@ -190,10 +185,13 @@ def conclude(
     )
 
 
-def _is_no_answer(audit: Audit, status: int | None, headers: Sequence[tuple[bytes, bytes]]) -> bool:
-    """Nor a failure. A client follows a redirect, and gets its answer there. An agent does not."""
+def _is_no_answer(
+    audit: Audit, status: int | None, headers: Sequence[tuple[bytes, bytes]], is_fallback: bool
+) -> bool:
+    """Nor a failure. A client follows its own upstream's redirect. An agent follows none."""
     if status in _REDIRECTS:
-        return not audit.is_for_agent and any(name == b"location" for name, _ in headers)
+        may_follow = not (audit.is_for_agent or is_fallback)
+        return may_follow and any(name == b"location" for name, _ in headers)
     return (audit.is_receipt or audit.is_foreign) and is_accepted(status)
 
 

@@ -154,8 +154,10 @@ def read_error(error: Any) -> ProviderError:
 def named_by_head(error: ProviderError, headers: Sequence[tuple[bytes, bytes]]) -> ProviderError:
     """AWS's body has only words. A header has the type, perhaps as `namespace#Type:URL`."""
     said = next((value for name, value in headers if name == b"x-amzn-errortype"), b"")
+    if error.type or not said:
+        return error
     named = read_error({"type": said.partition(b":")[0].rpartition(b"#")[2].decode("latin-1")})
-    if error.type or not named.type:
+    if not named.type:
         return error
     return replace(
         error,

@@ -13,7 +13,7 @@ _SESSION = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION)
 _SESSION_LOCK = threading.Lock()
 
 
-def bedrock_client(call, on_request):
+def bedrock_client(call):
     config = Config(
         read_timeout=call.timeout or 60,
         proxies={},
@@ -24,7 +24,6 @@ def bedrock_client(call, on_request):
 
     def before_send(request, **_):
         request.headers.update(call.headers)
-        on_request(request)
 
     client.meta.events.register("before-send", before_send)
     return client

@@ -36,34 +36,30 @@ def asked(call):
     return {"model": call.model, "stream": call.streamed, **tools(call)}
 
 
-def transport(on_request):
-    return {"verify": TLS, "event_hooks": {"request": [on_request]}}
-
-
 def timeout(call, factor=1):
     return {"timeout": call.timeout * factor} if call.timeout else {}
 
 
-def options(call, on_request):
+def options(call):
     return {
         "default_headers": call.headers,
         **timeout(call),
-        "http_client": httpx2.Client(**transport(on_request)),
+        "http_client": httpx2.Client(verify=TLS),
         **({} if call.sdk_retries else {"max_retries": 0}),
     }
 
 
-def gpt(call, on_request):
-    return openai.OpenAI(base_url=f"{call.url}/v1", api_key=KEY, **options(call, on_request))
+def gpt(call):
+    return openai.OpenAI(base_url=f"{call.url}/v1", api_key=KEY, **options(call))
 
 
-def chat(call, on_request):
-    with gpt(call, on_request) as client:
+def chat(call):
+    with gpt(call) as client:
         yield client.chat.completions.create(messages=MESSAGES, **asked(call))
 
 
-def responses(call, on_request):
-    with gpt(call, on_request) as client:
+def responses(call):
+    with gpt(call) as client:
         turn = {"input": PROMPT}
         if call.follow_up:
             with client.responses.stream(model=call.model, **turn) as first:
@@ -74,41 +70,41 @@ def responses(call, on_request):
         yield client.responses.create(**turn, **asked(call))
 
 
-def completions(call, on_request):
-    with gpt(call, on_request) as client:
+def completions(call):
+    with gpt(call) as client:
         yield client.completions.create(prompt=PROMPT, suffix="Goodbye", **asked(call))
 
 
 def claude(kind, base_path="", **credentials):
-    def messages(call, on_request):
+    def messages(call):
         url = call.url + base_path
-        with kind(base_url=url, **credentials, **options(call, on_request)) as client:
+        with kind(base_url=url, **credentials, **options(call)) as client:
             yield client.messages.create(messages=MESSAGES, max_tokens=99, **asked(call))
 
     return messages
 
 
-def google(call, on_request, **http):
+def google(call, **http):
     http |= {
         "base_url": call.url,
         "headers": call.headers,
         **timeout(call, 1000),
-        "client_args": transport(on_request),
+        "client_args": {"verify": TLS},
         "async_client_args": {"verify": TLS, "ssl": TLS},
     }
     return genai.Client(api_key=KEY, vertexai=False, http_options=http)
 
 
-def gemini(call, on_request):
-    with google(call, on_request) as client:
+def gemini(call):
+    with google(call) as client:
         models = client.models
         generate = models.generate_content_stream if call.streamed else models.generate_content
         yield generate(model=call.model, contents=PROMPT, config=tools(call) or None)
 
 
-def interactions(call, on_request):
+def interactions(call):
     retries = {} if call.sdk_retries else {"retry_options": {"attempts": 1}}
-    with google(call, on_request, **retries) as client:
+    with google(call, **retries) as client:
         turn = {"input": PROMPT}
         if call.follow_up:
             *_, last = client.interactions.create(**turn, **asked(call))
@@ -116,8 +112,8 @@ def interactions(call, on_request):
         yield client.interactions.create(**turn, **asked(call))
 
 
-def converse(call, on_request):
-    with closing(aws.bedrock_client(call, on_request)) as client:
+def converse(call):
+    with closing(aws.bedrock_client(call)) as client:
         messages = [{"role": "user", "content": [{"text": PROMPT}]}]
         request = {"modelId": call.model, "messages": messages, **tools(call)}
         if call.streamed:
@@ -126,8 +122,8 @@ def converse(call, on_request):
             yield client.converse(**request)
 
 
-def invoke(call, on_request):
-    with closing(aws.bedrock_client(call, on_request)) as client:
+def invoke(call):
+    with closing(aws.bedrock_client(call)) as client:
         body = {"anthropic_version": "bedrock-2023-05-31", "messages": MESSAGES, "max_tokens": 99}
         request = {"modelId": call.model, "body": json.dumps(body | tools(call))}
         if call.streamed:
@@ -136,27 +132,27 @@ def invoke(call, on_request):
             yield json.load(client.invoke_model(**request)["body"])
 
 
-def llama(call, on_request):
-    return ollama.Client(call.url, headers=call.headers, **timeout(call), **transport(on_request))
+def llama(call):
+    return ollama.Client(call.url, headers=call.headers, **timeout(call), verify=TLS)
 
 
-def ollama_chat(call, on_request):
-    with llama(call, on_request) as client:
+def ollama_chat(call):
+    with llama(call) as client:
         yield client.chat(messages=MESSAGES, **asked(call))
 
 
-def ollama_generate(call, on_request):
-    with llama(call, on_request) as client:
+def ollama_generate(call):
+    with llama(call) as client:
         yield client.generate(prompt=PROMPT, **asked(call))
 
 
-def cohere_chat(call, on_request):
+def cohere_chat(call):
     with cohere.ClientV2(
         KEY,
         base_url=call.url,
         timeout=call.timeout or 300,
         max_retries=None if call.sdk_retries else 0,
-        httpx_client=httpx.Client(headers=call.headers, **transport(on_request)),
+        httpx_client=httpx.Client(headers=call.headers, verify=TLS),
     ) as client:
         ask = client.chat_stream if call.streamed else client.chat
         yield ask(model=call.model, messages=MESSAGES, **tools(call))
@@ -186,19 +182,19 @@ ASKERS = {
 }
 
 
-def reply_to(call, on_request=lambda request: None):
+def reply_to(call):
     """A context in which the SDK's reply can be read."""
-    return contextmanager(ASKERS[call.client.package, call.client.dialect])(call, on_request)
+    return contextmanager(ASKERS[call.client.package, call.client.dialect])(call)
 
 
 def make(call):
     text_of = TEXTS[call.client.package, call.client.dialect]
-    text, raised, yielded, requests = "", None, [], []
+    text, raised, yielded = "", None, []
     try:
-        with reply_to(call, requests.append) as reply:
+        with reply_to(call) as reply:
             for item in reply if call.streamed else [reply]:
                 text += text_of(item, call.streamed) or ""
                 yielded += filter(None, [error_in(item)])
     except Exception as error:
         raised = f"{type(error).__name__}: {error}"
-    return {"text": text, "raised": raised, "yielded": yielded, "requests": len(requests)}
+    return {"text": text, "raised": raised, "yielded": yielded}

@@ -59,9 +59,8 @@ class Seen:
     # Only `ai` has these: what its `onError` was given, and whether `await result.text` threw.
     reported: list = field(default_factory=list)
     text_rejected: bool = False
-    # Only the Python SDKs have these: errors that came as ordinary events, and the requests sent.
+    # Only the Python SDKs have this: errors that came as ordinary events.
     yielded: list = field(default_factory=list)
-    requests: int | None = None
 
     @property
     def errors(self):

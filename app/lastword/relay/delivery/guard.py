@@ -243,11 +243,9 @@ class Guard(Delivery):
 def _cause_of(result: AttemptResult) -> Cause:
     if result.outcome is Outcome.TRANSPORT_CLOSED:
         return Cause.CUT
-    if result.outcome is Outcome.ERROR and result.kind not in (
-        ResultKind.BROKEN,
-        ResultKind.STOPPED,
-    ):
-        return Cause.REPORTED if result.accepted else Cause.RESET
+    is_break = result.kind in (ResultKind.BROKEN, ResultKind.STOPPED)
+    if result.outcome is Outcome.ERROR and result.accepted and not is_break:
+        return Cause.REPORTED
     return Cause.RESET if result.outcome in (Outcome.ERROR, Outcome.TIMEOUT) else Cause.INVALID
 
 
