@@ -50,7 +50,10 @@ class Endpoint:
         if self.streamed is None:
             return replace(info, is_form_known=False) if self.is_mapped else info
         resumes = self.resumes or bool(info.resumes)
-        return replace(info, streamed=self.streamed, is_form_known=True, resumes=resumes)
+        is_kept = info.in_background or self.method == "GET"
+        return replace(
+            info, streamed=self.streamed, is_form_known=True, resumes=resumes, in_background=is_kept
+        )
 
     def framing_for(self, info: RequestInfo) -> Framing:
         return self.framing if info.streamed else JSON

@@ -30,6 +30,9 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     asks_for_json: bool = False
     continues: bool = False  # from a checkpoint of an earlier reply
     asks_nothing: bool = False  # it has no prompt, and only has a server load or unload its model
+    is_repeatable: bool = False  # by a temperature of 0, or a seed
+    in_background: bool = False  # the provider keeps the generation, whoever is listening
+    names_effects: bool = False  # outside its tools. `Dialect.replay_limits` reads those too
 
 
 UNKNOWN_REQUEST = RequestInfo(None, False)
@@ -58,6 +61,13 @@ class RequestFields(msgspec.Struct, gc=False):
     text: Any = None
     output_config: Any = None
     output_format: Any = None
+    temperature: Any = None
+    seed: Any = None
+    random_seed: Any = None
+    background: Any = None
+    conversation: Any = None
+    container: Any = None
+    mcp_servers: Any = None
     tools: msgspec.Raw = msgspec.Raw()  # schemas are large, and are not parsed
     functions: msgspec.Raw = msgspec.Raw()
 
@@ -91,6 +101,15 @@ def names_json(*formats: Any) -> bool:
         if isinstance(form, str) and form in _JSON_FORMATS:
             return True
     return False
+
+
+def repeats(temperature: Any, seed: Any) -> bool:
+    """Some servers take a negative seed for a random one."""
+    return (temperature == 0 and temperature is not False) or (type(seed) is int and seed >= 0)
+
+
+def repeats_by(settings: Any) -> bool:
+    return isinstance(settings, dict) and repeats(settings.get("temperature"), settings.get("seed"))
 
 
 def first_few(value: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from lastword_auditor.values import parse
 
 _ENDINGS = (Kind.LAST_WORD, Kind.DONE)
 _ERROR = Kind.ERROR  # quicker to look up
-_TAIL_BYTES = 4
+TAIL_BYTES = 4
 
 
 class ErrorEnding(NamedTuple):
@@ -43,14 +43,14 @@ class WholeEvents:
             return chunk
         self._has_begun = self._has_begun or any(event[0] in OUTPUT for event in events)
         if is_settled and chunk and not audit.in_doubt:
-            self.given, self._tail, self.doubted_from = until, chunk[-_TAIL_BYTES:], None
+            self.given, self._tail, self.doubted_from = until, chunk[-TAIL_BYTES:], None
             return chunk
         self.waiting += chunk
         self.given = until = max(given, self._sound_until(events))
         ready = bytes(memoryview(self.waiting)[: until - given])
         del self.waiting[: until - given]
         if ready:
-            self._tail = ready[-_TAIL_BYTES:]
+            self._tail = ready[-TAIL_BYTES:]
         return ready
 
     def note_report(self, events: list[Judged]) -> None:

@@ -36,6 +36,22 @@ from lastword_auditor.report import (
     Usage,
 )
 from lastword_auditor.requests import ReplayLimits, RequestInfo
+from lastword_auditor.rescue.gate import OPENING_SECONDS, Gate, Wait
+from lastword_auditor.rescue.gated_events import GatedEvents
+from lastword_auditor.rescue.joins import (
+    AfterReasoning,
+    Continuation,
+    Join,
+    Reconnection,
+    Replay,
+    prefix_of,
+)
+from lastword_auditor.rescue.prefill import PREFILLS, Prefill, continued, probe
+from lastword_auditor.rescue.prospects import Prospects, could_be_tried, is_break, prospects_of
+from lastword_auditor.rescue.seams import seam_of
+from lastword_auditor.rescue.seams.base import Json
+from lastword_auditor.rescue.shown import Shown
+from lastword_auditor.rescue.terms import NotRetried, Rescue
 from lastword_auditor.stream_signs import StreamSigns, is_stream_type, may_be_answered
 from lastword_auditor.units import parses
 from lastword_auditor.values import MAX_NAME_LENGTH, dig, parse

@@ -62,7 +62,7 @@ class _WrittenIntake(Intake):
 
     def route(self) -> Upstream:
         self.upstream = upstream = self._call.upstream
-        self.mode = "hold" if upstream.settings.mode == "hold" else "guard"
+        self.mode = "guard" if upstream.settings.mode == "observe" else upstream.settings.mode
         return upstream
 
     async def to_call(self, upstream: Upstream, client: Client, share: Share) -> Call:

@@ -8,6 +8,7 @@ import asyncio
 from dataclasses import replace
 
 from lastword.chat.calls import Written, write_call
+from lastword.chat.draft import Draft
 from lastword.net.headers import Headers
 from lastword.records.origin import Origin
 from lastword.runtime.config import Config
@@ -17,6 +18,7 @@ from lastword.upstream.call import Call, ReceiverStopped
 from lastword.upstream.driver import Driver
 from lastword.upstream.plan import Plan
 from lastword.upstream.recorder import Recorder
+from lastword.upstream.rescuer import Rescuer
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (
     DEFAULT_DIALECT,
@@ -24,6 +26,7 @@ from lastword_auditor.wire import (
     Audit,
     Dialect,
     Ending,
+    Gate,
     Judged,
     Outcome,
     ResultKind,
@@ -33,7 +36,7 @@ from lastword_auditor.wire import (
 from lastword_harness import HarnessError
 from lastword_harness.models import windows
 from lastword_harness.models.answers import judged
-from lastword_harness.models.base import DeltaKind, Model, ModelRequest, OnDelta, Reply
+from lastword_harness.models.base import Model, ModelRequest, OnDelta, Reply
 from lastword_harness.models.codecs import CODECS, dialect_for_agents
 from lastword_harness.models.codecs.attachments import FileRefused
 from lastword_harness.models.reading import Reading, without_keys
@@ -96,14 +99,18 @@ class UpstreamModel(Model):
         recorder = Recorder("agent", self._agent, origin, call.method, path)
         outcome, under_way = Outcome.CANCELLED, self._service.shutdown.under_way
         under_way.add(driver)
+        is_rescued = upstream.settings.mode == "rescue"
+        rescuer = Rescuer(this, call, self._service.rescue_budget) if is_rescued else None
         try:
-            result = await driver.run(plan, this)
+            result = await driver.run(plan, this, rescuer)
             outcome = this.reply.outcome
         finally:
             under_way.discard(driver)
+            if rescuer:
+                rescuer.close()
             if driver.is_stopped and outcome is Outcome.CANCELLED:
                 outcome = Outcome.ERROR
-            last = driver.attempts[-1].result if driver.attempts else None
+            last = driver.attempts[driver.delivered].as_received if driver.attempts else None
             record = recorder.record(
                 driver.attempts,
                 upstream=upstream.name,
@@ -113,6 +120,7 @@ class UpstreamModel(Model):
                 status=last.status if last else None,
                 outcome=outcome,
                 error_type=last.error_type if last else None,
+                delivered=driver.delivered,
             )
             self._service.publish(record)
         usage = sum((each.tokens for each in record.attempts if each.tokens), Tokens())
@@ -124,6 +132,7 @@ class _Round:
 
     reply: Reply  # of the latest attempt
     _reading: Reading
+    _joined_reading: Reading
     _sent: Written
     _call: Call
     has_learnt = False  # what to leave out, so the request is worth writing again
@@ -137,7 +146,7 @@ class _Round:
         self._dialect = dialect_for_agents(upstream.dialect or DEFAULT_DIALECT)
         self._on_delta = on_delta
         self._written: dict[str, Written] = {}  # by source
-        self._deltas: list[tuple[DeltaKind, str]] = []
+        self._draft = Draft(on_delta)
 
     async def first_call(self) -> Call:
         return await self._write(self._upstream, self._model, self._dialect)
@@ -149,31 +158,40 @@ class _Round:
         except HarnessError:  # its dialect has no codec, or it can't take an option or a file
             return None
 
-    def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
+    def on_attempt(
+        self, call: Call, audit: Audit | None, may_retry: bool, gate: Gate | None
+    ) -> None:
         assert audit is not None, "a round is generation"
         source = str(Target(call.upstream.name, call.info.model))
         self._call = call
-        self._sent = sent = self._written[source]
-        self._reading = Reading(audit, sent.wire, call.info.choices, self._request.max_reply_values)
+        self._sent = self._written[source]
+        self._reading = self._reading_of(audit)
+        self._draft.begin(gate)
+
+    def on_rescue(self, audit: Audit) -> None:
+        self._joined_reading = self._reading_of(audit)
+
+    def on_join(self, gate: Gate) -> None:
+        self._reading = self._joined_reading
+        self._draft.go_on(gate, self._reading.take_deltas())
 
     def on_head(self, status: int, headers: Headers) -> None:
         pass
 
     def on_chunk(self, chunk: bytes, events: list[Judged]) -> bool:
-        self._deltas += self._reading.take_deltas()
+        if events:
+            self._draft.add(self._reading.take_deltas(), events[-1][1])
         if self._reading.is_too_large:
             raise ReceiverStopped(Ending.REPLY_TOO_LARGE)
-        return not self._deltas
+        return not self._draft.has_news
 
     async def drain(self) -> None:
-        while self._deltas:
-            deltas, self._deltas = self._deltas, []
-            for kind, text in deltas:
-                await self._on_delta(kind, text)
+        await self._draft.show()
+
+    on_release = drain
 
     async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
-        self._deltas += self._reading.take_deltas()
-        await self.drain()
+        await self._draft.end(self._reading.take_deltas(), result.is_answer)
         reply = self._reading.reply(result, result.ending.error_type or "")
         tolerate = self._call.upstream.audit_options.tolerate
         self.reply = reply = judged(reply, result, self._request, tolerate, self._sent.has_effects)
@@ -205,6 +223,10 @@ class _Round:
         return replace(
             reply, failure=replace(failure, message=message, retryable=False, lasting=lasting)
         )
+
+    def _reading_of(self, audit: Audit) -> Reading:
+        most = self._request.max_reply_values
+        return Reading(audit, self._sent.wire, self._call.info.choices, most)
 
     async def _write(self, upstream: Upstream, model: str, dialect: Dialect) -> Call:
         request = self._request

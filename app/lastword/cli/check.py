@@ -33,7 +33,8 @@ def _upstreams(settings: Settings) -> list[str]:
     for name in settings.upstreams:
         upstream = settings.upstream(name)
         base_url = origin + settings.base_path(name)
-        rows.append((name, base_url, upstream.base_url, upstream.mode, str(upstream.retries)))
+        retries = upstream.retries_in(upstream.mode)
+        rows.append((name, base_url, upstream.base_url, upstream.mode, str(retries)))
     return [*_table(rows), *_proxies(settings), *_guessed_versions(settings)]
 
 

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long an upstream may be silent (default: 600)",
     )
-    add("--retries", metavar="N", help="how often a failed reply is tried again (default: 0)")
+    add("--retries", metavar="N", help="further tries (default: 2 in rescue and hold, else 0)")
     add("--model", metavar="UPSTREAM/MODEL", help="host a plain agent on this model at /api/chat")
     add("--database", metavar="URL", help="sqlite:///FILE or postgresql://… (default: lastword.db)")
     add(

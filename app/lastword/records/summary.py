@@ -2,23 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from enum import StrEnum
 
 import msgspec
 
-from lastword_auditor.wire import Diagnostic, FinishCause, Outcome, ResultKind, Tokens, Usage
-
-
-class NotRetried(StrEnum):
-    """Why no attempt followed one that failed."""
-
-    COMMITTED = "committed"  # the client had part of it already
-    NO_RETRIES = "no_retries"
-    RETRIES_USED = "retries_used"
-    PERMANENT = "permanent"
-    HAS_EFFECTS = "has_effects"
-    TOO_LATE = "too_late"
-    OVER_BUDGET = "over_budget"
+from lastword_auditor.wire import (
+    Diagnostic,
+    FinishCause,
+    NotRetried,
+    Outcome,
+    Rescue,
+    ResultKind,
+    Tokens,
+    Usage,
+)
 
 
 class AttemptFacts(msgspec.Struct):
@@ -33,6 +29,8 @@ class AttemptFacts(msgspec.Struct):
     kind: ResultKind | None = None
     tokens: Tokens | None = None  # None if there is nothing to bill
     estimated: bool = False
+    rescue: Rescue | None = None  # how it tried to take over. None for the first
+    shown_bytes: int = 0  # of the reply, that the client had by then
 
 
 class RequestFacts(msgspec.Struct):
@@ -56,6 +54,7 @@ class RequestFacts(msgspec.Struct):
     not_retried: NotRetried | None = None
     client: str | None = None  # the program
     trace_id: str | None = None
+    rescuable: bool = False  # it was lost in `observe` or `guard`, and `rescue` could have tried
 
 
 class AttemptSummary(AttemptFacts, kw_only=True, gc=False):

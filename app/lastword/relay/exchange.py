@@ -16,6 +16,7 @@ from lastword.runtime.shutdown import shutting_down
 from lastword.upstream.driver import Driver
 from lastword.upstream.plan import Plan
 from lastword.upstream.recorder import Recorder
+from lastword.upstream.rescuer import Rescuer
 from lastword_auditor.wire import Ending, Outcome, is_stream_type
 
 _TIMEOUT = Ending.CLIENT_TIMEOUT.value
@@ -36,6 +37,7 @@ class Exchange:
         self._driver = Driver(service.metrics, service.capture_budget, origin.span)
         self._interrupt = Interrupt()
         self._writer: Writer | None = None
+        self._rescuer: Rescuer | None = None
         self._error_code: str | None = None
         self._was_left = False
 
@@ -58,6 +60,8 @@ class Exchange:
             service.shutdown.under_way.discard(self)
             client.close()
             self._share.release()
+            if self._rescuer:
+                self._rescuer.close()
             if self._writer:
                 self._writer.close()
             service.publish(self._record())
@@ -77,9 +81,11 @@ class Exchange:
         call = await intake.to_call(upstream, client, self._share)
 
         upstreams, redirect = intake.config.upstreams, partial(intake.redirect, call)
-        plan = Plan(call, upstreams, service.metrics, redirect, holders=service.holders)
+        plan = Plan(call, upstreams, service.metrics, redirect, None, service.holders, intake.mode)
         self._writer = writer = Writer(client, call, intake, service, self._share)
-        result = await self._driver.run(plan, writer)
+        if intake.mode == "rescue" and call.info.streamed:
+            self._rescuer = Rescuer(writer, call, service.rescue_budget)
+        result = await self._driver.run(plan, writer, self._rescuer)
         if result.ending in _HOLD_LIMITS:
             service.refusals.note(result.ending.value)
         await writer.finish(self._driver.is_stopped)
@@ -105,8 +111,12 @@ class Exchange:
             outcome=outcome,
             error_type=error_type,
             is_stream=self._is_stream(error_type),
-            delivered=self._writer.delivered if self._writer else -1,
+            delivered=self._delivered(),
         )
+
+    def _delivered(self) -> int:
+        set_aside = self._writer.delivered if self._writer else -1
+        return self._driver.delivered if set_aside == -1 else set_aside
 
     def _is_stream(self, error_type: str | None) -> bool:
         """Whether one was asked for, or came. Not if we refused it for another cause."""
@@ -121,7 +131,7 @@ class Exchange:
         if not attempts and (code := self._error_code):
             return Outcome.CANCELLED if self._client.has_stalled else Outcome.ERROR, code
         if attempts and writer and not (self._was_left and writer.is_behind):
-            result = attempts[writer.delivered].result
+            result = attempts[self._delivered()].as_received
             return result.outcome, result.error_type
         if self._driver.is_stopped:
             return Outcome.ERROR, Ending.SHUTDOWN.error_type

@@ -29,6 +29,7 @@ class Padder:
         self._timeout = timeout
         self._mode = mode
         self._task: asyncio.Task[None] | None = None
+        self._bridge: asyncio.Task[None] | None = None
         self._is_asked_for = self._is_reluctant = False
 
     def begin(self, interval: float) -> None:
@@ -39,6 +40,7 @@ class Padder:
         """It `is_reluctant` where padding would cost an earlier attempt's status."""
         self._head_at = self._heard_at = monotonic()
         self.is_held, self._is_reluctant = True, is_reluctant
+        self._end_bridge()
         if self._task is not None or not is_stream:
             return
         interval = max(ECHO_SECONDS, self._timeout / 2)
@@ -55,13 +57,20 @@ class Padder:
             return now - max(self._head_at, self.written_at) >= ECHO_SECONDS
         return now - self.written_at >= HASTY_SECONDS and self._is_hasty()
 
-    def on_commit(self) -> None:
-        self.written_at, self.is_held = monotonic(), False
-        if not self._is_asked_for:
+    def on_commit(self, may_keep_more: bool) -> None:
+        self.written_at, self.is_held = monotonic(), may_keep_more
+        if not (self._is_asked_for or may_keep_more):
             self._stop()
+
+    def bridge(self) -> None:
+        """Until the next head is held. The client is in mid-reply, and expects no long silence."""
+        if self._bridge is None:
+            interval = max(ECHO_SECONDS, min(HASTY_SECONDS, self._timeout / 2))
+            self._bridge = asyncio.create_task(self._bridge_gap(interval))
 
     def close(self) -> None:
         self._stop()
+        self._end_bridge()
         del self._pad  # it refers back to us
 
     def _is_hasty(self) -> bool:
@@ -71,6 +80,16 @@ class Padder:
         if self._task is not None:
             self._task.cancel()
             self._task = None
+
+    def _end_bridge(self) -> None:
+        if self._bridge is not None:
+            self._bridge.cancel()
+            self._bridge = None
+
+    async def _bridge_gap(self, interval: float) -> None:
+        if monotonic() - self.written_at >= ECHO_SECONDS:
+            await self._pad()
+        await keep_alive(interval, lambda: self.written_at, self._pad)
 
     async def _keep_alive(self, first: float, interval: float) -> None:
         await asyncio.sleep(self.written_at + first - monotonic())

@@ -22,6 +22,7 @@ from lastword.relay.delivery.base import (
 from lastword.relay.delivery.guard import Guard, Hold
 from lastword.relay.delivery.held import Held
 from lastword.relay.delivery.observe import Observe
+from lastword.relay.delivery.rescue import Rescuing
 from lastword.relay.intake import Intake
 from lastword.relay.padding import Padder
 from lastword.runtime.service import Service
@@ -32,6 +33,7 @@ from lastword_auditor.wire import (
     AttemptResult,
     Audit,
     Ending,
+    Gate,
     Judged,
     Trait,
     habits_of,
@@ -59,6 +61,7 @@ class Writer:
 
     _delivery: Delivery  # of the latest attempt
     _audit: Audit | None
+    _gate: Gate | None = None
     _ended: _Ended
     _is_last_attempt: bool
 
@@ -96,7 +99,9 @@ class Writer:
     def committed(self) -> bool:
         return self._delivery.committed or self._delivery.leaves_to_client(self._ended.result)
 
-    def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
+    def on_attempt(
+        self, call: Call, audit: Audit | None, may_retry: bool, gate: Gate | None
+    ) -> None:
         has = ClientHas.NOTHING
         if self._attempts:
             has = self._delivery.client_has
@@ -107,6 +112,7 @@ class Writer:
         if self._call is not self._asked and self._call is not call:
             self._call.drop_body()
         self._call, self._audit, self._is_last_attempt = call, audit, not may_retry
+        self._gate = gate
         terms = DeliveryTerms(
             upstream=call.upstream.name,
             stream_id=self._client.stream_id,
@@ -119,6 +125,8 @@ class Writer:
         )
         if audit is None or self._mode == "observe":
             self._delivery = Observe(audit, terms, self._held, has)
+        elif gate is not None:
+            self._delivery = Rescuing(gate, terms, self._held, has)
         else:
             guard = Hold if self._mode == "hold" else Guard
             self._delivery = guard(audit, terms, self._held, has)
@@ -167,6 +175,20 @@ class Writer:
 
     async def on_retry(self) -> None:
         """What is held stays: after a shutdown in the wait, it is what the client gets."""
+
+    async def on_release(self) -> None:
+        self.on_chunk(b"", [])
+        while self._write_from_backlog():  # at once, or the next chunk could overtake it
+            pass
+
+    def on_rescue(self, audit: Audit) -> None:
+        self._needed_padder().bridge()
+
+    def on_join(self, gate: Gate) -> None:
+        assert isinstance(self._delivery, Rescuing), "only it has a gate"
+        self._delivery.go_on(gate)
+        self._gate, self._audit = gate, gate.audit
+        self._needed_padder().on_head_held(is_stream=True, is_reluctant=False)
 
     async def finish(self, is_shutting_down: bool) -> None:
         """Deliver an attempt. Raises `HttpError` if the client is to get that instead."""
@@ -259,11 +281,12 @@ class Writer:
         if decision.head:
             self._client.start(*decision.head)
         self._backlog = decision.body
+        may_go_on = self._gate is not None and not self._gate.is_open
         if self._padder is not None:
-            self._padder.on_commit()
+            self._padder.on_commit(may_go_on)
         if not decision.body:
             self._end_backlog()
-        if not self._is_last_attempt:  # or it has gone already
+        if not (self._is_last_attempt or may_go_on):  # in the first case it has gone already
             self._drop_request()
 
     def _drop_request(self) -> None:

@@ -43,6 +43,7 @@ class Service:
         self.metrics = metrics
         self.shutdown = Shutdown(settings.shutdown_delay, settings.shutdown_grace)
         self.hold_budget = MemoryBudget(settings.max_hold_total_bytes)
+        self.rescue_budget = MemoryBudget(settings.max_hold_total_bytes // 2)
         self.capture_budget = MemoryBudget(MAX_RECORDING_BYTES)
         self.request_memory = RequestMemory(settings.max_request_total_bytes)
         self.own_requests: set[object] = set()  # those that are not relayed

@@ -22,7 +22,7 @@ from pydantic import (
 
 from lastword.net.headers import TOKEN, can_cross
 from lastword.settings.text_files import expand_home
-from lastword_auditor.wire import DIALECTS, SAYABLE, mistake_in
+from lastword_auditor.wire import DIALECTS, PREFILLS, SAYABLE, mistake_in
 
 # The first path segments of the service's own routes.
 OWN_SEGMENTS = frozenset(
@@ -59,6 +59,11 @@ def _word(value: Any, words: Iterable[str]) -> str:
     if word is None or word not in words:
         raise ValueError(f"expected one of {', '.join(words)}, not {value!r}")
     return word
+
+
+def _continuation(value: Any) -> bool | str:
+    word = _word(str(value), ("true", "false", *PREFILLS))
+    return word if word in PREFILLS else word == "true"
 
 
 def _code(value: Any, info: ValidationInfo) -> Any:
@@ -250,6 +255,7 @@ Listed = BeforeValidator(_as_list)
 Number = BeforeValidator(_not_a_boolean)
 Trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 Switch = Annotated[bool, Trimmed]
+Continuation = Annotated[bool | str, BeforeValidator(_continuation)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 Days = Seconds
 Count = Annotated[int, Field(ge=1), Number]

@@ -18,6 +18,7 @@ from lastword.settings.fields import (
     BaseUrl,
     CaFile,
     Codes,
+    Continuation,
     Count,
     DatabaseUrl,
     Days,
@@ -60,7 +61,8 @@ from lastword_auditor.wire import (
 if TYPE_CHECKING:
     from lastword_harness.models.profile import Profile
 
-MODES = ("observe", "guard", "hold")
+MODES = ("observe", "guard", "rescue", "hold")
+MENDING_RETRIES = 2  # in `rescue` and `hold`, which are for nothing else
 LOG_LEVELS = ("debug", "info", "warning", "error")
 DEFAULT_UPSTREAM = DEFAULT_AGENT = "default"
 BUILT_IN_UPSTREAMS = {
@@ -77,6 +79,7 @@ class Policy(Section):
     mode: Annotated[str, one_of(MODES)] = "guard"
     allow_hold: Switch = False
     keep_alive: Seconds | None = None
+    keep_back_timeout: Seconds = 90  # LangChain gives up after 120 s with no event
     max_hold_bytes: Size = ByteSize(128 << 20)
 
     strict: Switch = False
@@ -97,7 +100,7 @@ class Policy(Section):
     silence_threshold: Seconds = 10
     ca_file: CaFile | None = None
 
-    retries: Annotated[int, Field(ge=0, le=20), Number] = 0
+    retries: Annotated[int, Field(ge=0, le=20), Number] | None = None
     retry_empty: Switch = False
     retry_backoff: Seconds = 0.25
     max_retry_wait: Seconds = MAX_RETRY_WAIT_SECONDS
@@ -105,6 +108,11 @@ class Policy(Section):
     retry_budget: Annotated[float, Field(gt=0, le=20), Number] = 0.2
     skip_after: Count = 5
     skip_for: Seconds = 30
+
+    def retries_in(self, mode: str | None) -> int:
+        if self.retries is not None:
+            return self.retries
+        return MENDING_RETRIES if mode in ("rescue", "hold") else 0
 
 
 class Price(Section):
@@ -124,6 +132,7 @@ class UpstreamSettings(Policy):
     public: Switch = False
     forward_headers: Annotated[tuple[HeaderName, ...], Listed] = ()
     trust_done: Switch = False
+    continuation: Continuation = False
     stop_reasons: dict[str, SaidOutcome] = {}
     api_key_env: VariableName | None = None
     api_key_file: SecretFile | None = None

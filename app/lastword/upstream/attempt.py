@@ -23,9 +23,8 @@ from lastword.net.transport.base import (
 from lastword.records.captures.recording import Recording
 from lastword.records.metrics.registry import Metrics
 from lastword.records.origin import Span
-from lastword.records.summary import NotRetried
 from lastword.upstream.aws.failures import SigningError, hint_at_signing
-from lastword.upstream.call import Call, Receiver, ReceiverStopped
+from lastword.upstream.call import Call, ReceiverStopped, ReplyReader
 from lastword.upstream.own_troubles import note_own_trouble
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import (
@@ -33,7 +32,10 @@ from lastword_auditor.wire import (
     Deadlines,
     Ending,
     Judged,
+    NotRetried,
     Outcome,
+    Report,
+    Rescue,
     conclude,
     is_accepted,
     prompt_tokens,
@@ -49,7 +51,11 @@ class Attempt:
     # Once `run` has returned, or been cancelled.
     result: AttemptResult
     duration: float
-    not_retried: NotRetried | None = None  # the driver says
+    # The driver says.
+    as_received: AttemptResult  # of the whole reply, if this one was joined to it
+    not_retried: NotRetried | None = None
+    rescue: Rescue | None = None
+    shown_bytes = 0
 
     def __init__(
         self, call: Call, metrics: Metrics, capture_budget: MemoryBudget, parent: Span | None
@@ -72,7 +78,7 @@ class Attempt:
         self._interrupt = Interrupt()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def run(self, receiver: Receiver) -> AttemptResult:
+    async def run(self, receiver: ReplyReader) -> AttemptResult:
         """An upstream's failure is data, in the result. Only cancellation propagates."""
         in_flight = self._metrics.in_flight(self.call.upstream.name)
         if self.tap:
@@ -105,7 +111,7 @@ class Attempt:
                 self._timer.cancel()
             if self.tap:
                 in_flight.inc(-1)
-            self.result = self._conclude()
+            self.result = self.as_received = self._conclude()
             if self.tap and self.tap.recording and not self._is_evidence():
                 self.tap.recording.close()
                 self.tap.recording = None
@@ -115,6 +121,11 @@ class Attempt:
         """End it from outside, if it is running."""
         if self._interrupt.fire():
             self._ending = ending
+
+    def result_by(self, tap: Tap, ending: Ending) -> AttemptResult:
+        """Of a reply that it was the last part of."""
+        report = tap.finish(ending.cause, self._status)
+        return self._result(tap, report, ending, self.result.left_in_silence)
 
     async def _sign(self) -> headers.Headers:
         """Anew for each attempt, since a signature expires, and so do credentials."""
@@ -130,7 +141,7 @@ class Attempt:
         body = self.call.body
         return body if isinstance(body, bytes) else _timed(body, self.deadlines)
 
-    async def _read(self, reply: IncomingReply, receiver: Receiver) -> None:
+    async def _read(self, reply: IncomingReply, receiver: ReplyReader) -> None:
         deadlines, tap = self.deadlines, self.tap
         body, hear = self._take_head(reply)
 
@@ -203,17 +214,23 @@ class Attempt:
             self.deadlines.stalled(now)
         self.duration = now - self.deadlines.started_at
         is_left = report is not None and report.terminal_event is None and self._ending in _LEAVING
+        in_silence = is_left and self.deadlines.client_left(now, self._long_silence())
+        return self._result(tap, report, self._ending, in_silence)
+
+    def _result(
+        self, tap: Tap | None, report: Report | None, ending: Ending, in_silence: bool
+    ) -> AttemptResult:
         return conclude(
             tap.audit if tap else None,
             report,
-            self._ending,
+            ending,
             self._status,
             self.headers,
             on_server_key=self.call.on_server_key,
             is_fallback=self.call.as_fallback is not None,
             now=time(),
             details=self._details,
-            in_silence=is_left and self.deadlines.client_left(now, self._long_silence()),
+            in_silence=in_silence,
         )
 
     def _long_silence(self) -> float:

@@ -16,6 +16,7 @@ from lastword_auditor.wire import (
     Dialect,
     Ending,
     Endpoint,
+    Gate,
     Judged,
     RequestInfo,
     parse,
@@ -115,11 +116,8 @@ class ReceiverStopped(Exception):
         self.ending = ending
 
 
-class Receiver(Protocol):
-    """Whoever a call is for. For each attempt, its methods are called from top to bottom."""
-
-    def on_attempt(self, call: Call, audit: Audit | None, may_retry: bool) -> None:
-        """`may_retry` says whether another attempt could follow this one."""
+class ReplyReader(Protocol):
+    """Whom an attempt gives its reply."""
 
     def on_head(self, status: int, headers: Headers) -> None: ...
 
@@ -128,6 +126,18 @@ class Receiver(Protocol):
 
     async def drain(self) -> None:
         """The upstream is not read meanwhile, and its deadlines stand still."""
+
+
+class Receiver(ReplyReader, Protocol):
+    """Whoever a call is for."""
+
+    def on_attempt(
+        self, call: Call, audit: Audit | None, may_retry: bool, gate: Gate | None
+    ) -> None:
+        """`may_retry` says whether another attempt could follow. It shows what a `gate` allows."""
+
+    async def on_release(self) -> None:
+        """The gate has let more through, though no chunk came."""
 
     async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
         """Whether it rejects a reply that the audit passed. `last_event` came with the end."""
@@ -138,3 +148,9 @@ class Receiver(Protocol):
 
     async def on_retry(self) -> None:
         """Another attempt will follow, after a wait."""
+
+    def on_rescue(self, audit: Audit) -> None:
+        """Its reply broke, and may go on. This audit is about to hear what the gate let through."""
+
+    def on_join(self, gate: Gate) -> None:
+        """It goes on, with that audit. What the last gate kept back is void."""

@@ -9,11 +9,18 @@ from lastword.net.bodies.long_json import is_long
 from lastword.net.errors import HttpError
 from lastword.records.metrics.registry import Metrics
 from lastword.records.stream_log.holders import Holders
-from lastword.records.summary import NotRetried
 from lastword.settings.fields import Target
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
-from lastword_auditor.wire import AttemptResult, ReplayLimits, ResultKind, references_in, retry_wait
+from lastword_auditor.wire import (
+    AttemptResult,
+    NotRetried,
+    ReplayLimits,
+    ResultKind,
+    is_break,
+    references_in,
+    retry_wait,
+)
 from lastword_harness.support.long_work import run_work
 
 # Gives the call for a fallback, and the model that the settings name there, if any. It gives None
@@ -21,6 +28,7 @@ from lastword_harness.support.long_work import run_work
 Redirect = Callable[[Upstream, str | None], Awaitable[Call | None]]
 # The provider may well read a body that we can't, such as one in an encoding that we lack.
 _UNKNOWN_LIMITS = ReplayLimits(has_effects=True, needs_state=True)
+MAX_RECONNECTED_BREAKS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,7 @@ class Plan:
         redirect: Redirect,
         retries: int | None = None,
         holders: Holders | None = None,
+        mode: str | None = None,
     ) -> None:
         """`retries` is an agent's own number, in place of each upstream's.
 
@@ -51,6 +60,7 @@ class Plan:
         settings = call.upstream.settings
         self._own_retries = retries
         self._holders = holders
+        self._mode = mode
         self._call = call
         self._upstreams = upstreams
         self._metrics = metrics
@@ -61,6 +71,7 @@ class Plan:
         self._fallbacks = list(settings.fallbacks) if call.is_audited else []
         self.refusal: NotRetried | None = None  # why `after` last gave no retry
         self._retries = 0  # at the upstream whose turn it is
+        self._positions: set[int] = set()  # from which a reply was reconnected
 
     async def first(self) -> Call:
         upstream = self._call.upstream
@@ -118,7 +129,7 @@ class Plan:
         is_down = may_fail_over and call.upstream.breaker.is_open
         if is_down and (found := await self._fail_over(call)):
             return found
-        if may_retry and (found := self._retry(call, result)):
+        if may_retry and (found := self.retry(call, result)):
             return found
         return await self._fail_over(call) if may_fail_over else None
 
@@ -130,15 +141,38 @@ class Plan:
             return NotRetried.RETRIES_USED if self._retries else NotRetried.NO_RETRIES
         return NotRetried.HAS_EFFECTS if result.was_sent and not self.may_follow(call) else None
 
+    def obstacle_to_join(
+        self, call: Call, result: AttemptResult, position: int | None
+    ) -> NotRetried | None:
+        """`position` is how far a reply has got that the provider keeps.
+
+        Reconnecting repeats nothing, so each break after some progress has retries of its own.
+        """
+        if position is None:
+            return self.obstacle(call, result)
+        if position not in self._positions and len(self._positions) < MAX_RECONNECTED_BREAKS:
+            self._positions.add(position)
+            self._retries = 0
+            self._deadline = monotonic() + call.upstream.settings.retry_deadline
+        obstacle = self.obstacle(call, result)
+        is_alive = not result.accepted or is_break(result)
+        return None if obstacle is NotRetried.HAS_EFFECTS and is_alive else obstacle
+
+    def refund(self) -> None:
+        """A join was refused. An agent can still withdraw its draft, and ask anew."""
+        self._retries -= 1
+
     def _refuse(self, call: Call, why: NotRetried) -> None:
         self.refusal = why
         self._metrics.note_decision(call.upstream.name, why)
 
     def _has_retries(self, call: Call) -> bool:
         own = self._own_retries
-        return self._retries < (call.upstream.settings.retries if own is None else own)
+        return self._retries < (
+            call.upstream.settings.retries_in(self._mode) if own is None else own
+        )
 
-    def _retry(self, call: Call, result: AttemptResult) -> NextAttempt | None:
+    def retry(self, call: Call, result: AttemptResult) -> NextAttempt | None:
         upstream, settings = call.upstream, call.upstream.settings
         wait = retry_wait(
             self._retries + 1, result.wait, settings.retry_backoff, settings.max_retry_wait

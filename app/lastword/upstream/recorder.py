@@ -19,12 +19,17 @@ from lastword_auditor.wire import (
     Blame,
     Ending,
     Endpoint,
+    NotRetried,
     Outcome,
     RequestInfo,
+    Rescue,
     billed_tokens,
+    could_be_tried,
 )
 
 MAX_RECORDED_PATH = 300
+_UNMENDED = ("observe", "guard")
+_IN_VAIN = (NotRetried.RETRIES_USED, NotRetried.HAS_EFFECTS, NotRetried.OVER_BUDGET)
 
 
 class Recorder:
@@ -60,12 +65,13 @@ class Recorder:
         """
         if span := self._origin.span:
             span.stop()
-        records = tuple(map(_record_of, attempts))
-        last = attempts[delivered].result if attempts else None
+        records = _records_of(attempts)
+        last = attempts[delivered].as_received if attempts else None
         audit = attempts[delivered].audit if attempts else None
         if info.is_foreign or (audit and audit.is_foreign and last and last.report is None):
             endpoint = None
         blame = _blame(last, outcome, status, error_type)
+        is_lost = last is not None and _is_lost(last, outcome, blame)
         return Record(
             id=self.id,
             time=datetime.fromtimestamp(self._started_at, UTC),
@@ -90,7 +96,8 @@ class Recorder:
             delivered=delivered,
             not_retried=attempts[delivered].not_retried if attempts else None,
             evidence=self._evidence(attempts),
-            is_lost=last is not None and _is_lost(last, outcome, blame),
+            is_lost=is_lost,
+            rescuable=is_lost and mode in _UNMENDED and _is_rescuable(attempts[delivered]),
         )
 
     def _evidence(self, attempts: Sequence[Attempt]) -> Sequence[Evidence]:
@@ -125,6 +132,24 @@ def _is_lost(last: AttemptResult, outcome: Outcome | None, blame: Blame) -> bool
     return last.loses_answer and last.outcome is outcome
 
 
+def _is_rescuable(attempt: Attempt) -> bool:
+    if attempt.audit is None or attempt.not_retried in _IN_VAIN:
+        return False
+    has_prefill = bool(attempt.call.upstream.settings.continuation)
+    return could_be_tried(attempt.audit, attempt.result, has_prefill)
+
+
+def _records_of(attempts: Sequence[Attempt]) -> tuple[AttemptRecord, ...]:
+    """A generation that was reconnected is billed once, by the usage at its end."""
+    records = tuple(map(_record_of, attempts))
+    if records and (last := records[-1]).rescue is Rescue.RECONNECT and not last.estimated:
+        for record in reversed(records[:-1] if last.tokens else ()):
+            record.tokens, record.estimated = None, False
+            if record.rescue is not Rescue.RECONNECT:
+                break
+    return records
+
+
 def _record_of(attempt: Attempt) -> AttemptRecord:
     call, result, report = attempt.call, attempt.result, attempt.result.report
     tokens, is_estimate = None, False
@@ -145,6 +170,8 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
         left_in_silence=result.left_in_silence,
         tokens=tokens,
         estimated=is_estimate,
+        rescue=attempt.rescue,
+        shown_bytes=attempt.shown_bytes,
         prices=call.upstream.prices,
         asked_model=call.info.model,
         span=attempt.span,

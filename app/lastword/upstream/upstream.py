@@ -17,7 +17,7 @@ from lastword.net.timers import TimeoutQueue
 from lastword.net.transport import make_ssl_context, open_transport
 from lastword.records.prices import Prices
 from lastword.settings import UpstreamSettings
-from lastword_auditor.wire import DIALECTS, PROVIDERS, Dialect, Ending, Options, Timeouts
+from lastword_auditor.wire import DIALECTS, PROVIDERS, Dialect, Ending, Options, Prefill, Timeouts
 from lastword_harness.models.profile import Profile, credential
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class Upstream:
         self.key = settings.key_in(environ)
         self._any_model = settings.profile("", settings.dialect or "")
         self.learnt = Profile()  # from its refusals
+        # By dialect and model: until when a probe holds, and whether it found out, and what.
+        self.prefills: dict[object, tuple[float, asyncio.Task[tuple[bool, Prefill | None]]]] = {}
         self.signer = self._make_signer()
         self.holds_key = self.key is not None or self.signer is not None
         self.client_timeouts = TimeoutQueue(settings.client_timeout)

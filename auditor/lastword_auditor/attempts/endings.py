@@ -22,6 +22,7 @@ class Ending(StrEnum):
     TRAILING_TIMEOUT = "trailing_timeout"
 
     REPETITION = "repetition"  # `fail_on` rejects the loop that the answer is in
+    NOT_JOINED = "not_joined"  # it was to go on from an earlier attempt, and can't
 
     SHUTDOWN = "shutdown"
     MAX_HOLD_BYTES = "max_hold_bytes"
@@ -55,6 +56,7 @@ _CAUSES = {
     Ending.END_OF_BODY: FinishCause.ITERATOR_END,
     Ending.CLIENT_LEFT: FinishCause.CANCELLED,
     Ending.CLIENT_TIMEOUT: FinishCause.CANCELLED,
+    Ending.NOT_JOINED: FinishCause.CANCELLED,
     Ending.REPETITION: FinishCause.CANCELLED,
     Ending.CONNECT_TIMEOUT: FinishCause.TIMEOUT,
     Ending.FIRST_BYTE_TIMEOUT: FinishCause.TIMEOUT,

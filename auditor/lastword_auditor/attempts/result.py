@@ -34,6 +34,7 @@ class ResultKind(StrEnum):
     ANSWER = "answer"  # the provider's honest words, a token limit or a refusal included
     UNJUDGED = "unjudged"  # there was nothing to audit, or the auditor fell short
     STOPPED = "stopped"  # by Lastword: a cap, a shutdown, or a request that it can't sign
+    DROPPED = "dropped"  # by a rescue, since it was not the answer that the client has begun to get
     CLIENT_LEFT = "client_left"
     PROVIDER_CANCELLED = "provider_cancelled"
     BAD_REQUEST = "bad_request"
@@ -55,6 +56,7 @@ _BLAME = {
     ResultKind.ANSWER: Blame.NOBODY,
     ResultKind.UNJUDGED: Blame.LASTWORD,
     ResultKind.STOPPED: Blame.LASTWORD,
+    ResultKind.DROPPED: Blame.NOBODY,
     ResultKind.CLIENT_LEFT: Blame.CALLER,
     ResultKind.BAD_REQUEST: Blame.CALLER,
 }
@@ -210,6 +212,8 @@ def _kind(
     audit: Audit, report: Report, ending: Ending, status: int | None, error: ProviderError
 ) -> ResultKind:
     outcome, had_last_word = report.outcome, report.terminal_event is not None
+    if ending is Ending.NOT_JOINED:
+        return ResultKind.DROPPED
     is_own_ending = ending in CAPS or (ending in OWN_ENDINGS and not had_last_word)
     if is_own_ending and (status is None or is_accepted(status)):
         return ResultKind.STOPPED

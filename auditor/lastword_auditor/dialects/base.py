@@ -32,6 +32,7 @@ from lastword_auditor.requests import (
     count_of,
     has_objects,
     names_json,
+    repeats,
     request_fields,
     without_model,
 )
@@ -460,4 +461,7 @@ class Dialect(ABC):
                 dig(fields.text, "format"),
                 dig(fields.output_config, "format"),
             ),
+            is_repeatable=repeats(fields.temperature, fields.random_seed or fields.seed),
+            in_background=fields.background is True,
+            names_effects=bool(fields.conversation or fields.container or fields.mcp_servers),
         )

@@ -14,7 +14,7 @@ import msgspec
 from lastword_auditor.dialects.base import FILLER, PREAMBLE, Dialect, Kind, LastWord, Wire
 from lastword_auditor.dialects.blocks import BlocksTracker
 from lastword_auditor.dialects.hosts import BedrockDialect
-from lastword_auditor.requests import RequestInfo, count_of, has_objects, names_json
+from lastword_auditor.requests import RequestInfo, count_of, has_objects, names_json, repeats_by
 from lastword_auditor.units import Key
 from lastword_auditor.values import dig
 
@@ -221,6 +221,7 @@ class BedrockConverse(BedrockDialect):
             token_limit=count_of(dig(fields.inference_config, "maxTokens")),
             offers_tools=has_objects(fields.tool_config),
             resumes=False,
+            is_repeatable=repeats_by(fields.inference_config),
             asks_for_json=names_json(dig(fields.output_config, "textFormat")),
         )
 

@@ -34,6 +34,7 @@ from lastword_auditor.requests import (
     first_few,
     has_objects,
     names_json,
+    repeats_by,
     tools_of,
     without_model,
 )
@@ -301,6 +302,7 @@ class Gemini(Dialect):
             offers_tools=has_objects(fields.tools) and dig(calling, "mode") != "NONE",
             resumes=resumes,
             continues=resumes,
+            is_repeatable=repeats_by(config),
             asks_for_json=names_json(media_type, *(dig(f, "text") for f in formats))
             and not resumes,
         )

@@ -25,6 +25,7 @@ from lastword_auditor.requests import (
     first_few,
     has_objects,
     names_json,
+    repeats_by,
     tools_of,
 )
 from lastword_auditor.units import Key
@@ -247,6 +248,7 @@ class _InteractionRequest(Wire):
     response_format: Any = None
     response_mime_type: Any = None
     continuation_token: Any = None
+    background: Any = None
     tools: msgspec.Raw = msgspec.Raw()
 
 
@@ -273,6 +275,9 @@ class GeminiInteractions(Dialect):
             offers_tools=has_objects(fields.tools) and dig(config, "tool_choice") != "none",
             resumes=False,
             continues=bool(fields.continuation_token),
+            is_repeatable=repeats_by(config),
+            in_background=fields.background is True,
+            names_effects=bool(fields.agent),
             # `?alt=sse` alone may ask for a stream too.
             is_form_known=isinstance(fields.stream, bool),
             asks_for_json=names_json(fields.response_mime_type, *formats)

@@ -12,7 +12,7 @@ from lastword_auditor.dialects.stream_errors import FlatError
 from lastword_auditor.findings import Findings
 from lastword_auditor.options import Options
 from lastword_auditor.report import Outcome
-from lastword_auditor.requests import RequestInfo, count_of, has_objects, request_fields
+from lastword_auditor.requests import RequestInfo, count_of, has_objects, repeats_by, request_fields
 from lastword_auditor.unknowns import is_unknown
 from lastword_auditor.values import dig, model_name, text_of
 
@@ -153,6 +153,7 @@ class Ollama(Dialect):
             resumes=False,
             is_form_known=isinstance(fields.stream, bool | None),
             asks_for_json=fields.format == "json" or isinstance(fields.format, dict),
+            is_repeatable=repeats_by(fields.options),
             asks_nothing=not any(map(_SAYS.match, (fields.messages, fields.prompt, fields.system))),
         )
 

@@ -50,6 +50,12 @@ class AwsEventStream(Framing):
         headers = {b":message-type": b"exception", b":exception-type": b"modelStreamErrorException"}
         return b"".join(_message(headers, msgspec.json.encode(data)) for _, data in events)
 
+    def following(self, name: bytes, data: bytes) -> bytes:
+        if name == b"error":
+            return self.wrap([(name, dig(parse(data), "error") or {})], b"", False)
+        payload = data if name else msgspec.json.encode(_WrappedEvent(data))
+        return _message({b":message-type": b"event", b":event-type": name or b"chunk"}, payload)
+
 
 # The SDKs skip an event of a type that they don't know.
 AWS_EVENT_STREAM = AwsEventStream(

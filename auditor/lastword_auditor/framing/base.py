@@ -51,3 +51,7 @@ class Framing(ABC):
     @abstractmethod
     def wrap(self, events: Sequence[OwnEvent], after: bytes, mid_event: bool) -> bytes:
         """Events that end a body. `after` is the end of what the client has of it, if anything."""
+
+    @abstractmethod
+    def following(self, name: bytes, data: bytes) -> bytes:
+        """A provider's event, for a body that has had others."""

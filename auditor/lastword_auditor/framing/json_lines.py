@@ -22,6 +22,9 @@ class JsonLines(Framing):
         is_line_open = after[-1:] not in (b"", b"\n") if mid_event else after[-1:].strip()
         return b"\n" + lines if is_line_open else lines
 
+    def following(self, name: bytes, data: bytes) -> bytes:
+        return data + b"\n"
+
 
 NDJSON = JsonLines(padding=b" ")  # Ollama's Python client raises on a blank line
 

@@ -37,6 +37,9 @@ class JsonArray(JsonDocument):
         lead = b"," if mid_event or after.endswith(b"}") else b"["
         return lead + b",".join([msgspec.json.encode(data) for _, data in events]) + b"]"
 
+    def following(self, name: bytes, data: bytes) -> bytes:
+        return b",\r\n" + data
+
 
 JSON, JSON_ARRAY = JsonDocument(), JsonArray()
 

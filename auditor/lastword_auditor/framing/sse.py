@@ -35,10 +35,12 @@ class Sse(Framing):
         # A comment, or Gemini's bare JSON error, has no blank line after it.
         lacks_blank_line = bool(after) and not after.endswith(_BLANK_LINES)
         pieces = [b"\n\n" if mid_event else b"\n" if lacks_blank_line else b""]
-        for name, data in events:
-            head = b"event: %s\n" % name if name else b""
-            pieces.append(b"%sdata: %s\n\n" % (head, msgspec.json.encode(data)))
+        pieces += [self.following(name, msgspec.json.encode(data)) for name, data in events]
         return b"".join(pieces)
+
+    def following(self, name: bytes, data: bytes) -> bytes:
+        head = b"event: %s\n" % name if name else b""
+        return b"%sdata: %s\n\n" % (head, data.rstrip().replace(b"\n", b"\ndata: "))
 
 
 SSE = Sse(padding=b": keep-alive\n\n")

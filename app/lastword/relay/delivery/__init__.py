@@ -6,5 +6,6 @@ about a reply that broke:
 
     observe   commits at once; with a retry in hand, at the first content. A break is relayed.
     guard     the same, in whole events. A reply that is not sound ends in an error.
+    rescue    guard, behind a gate: it commits only to what a later attempt could go on from.
     hold      guard, but it commits only when the verdict is in.
 """

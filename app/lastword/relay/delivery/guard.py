@@ -56,11 +56,16 @@ _BEFORE_BODY = (ClientHas.HEAD, ClientHas.PADDED_HEAD)
 
 class Guard(Delivery):
     def __init__(
-        self, audit: Audit, terms: DeliveryTerms, held: Held, client_has: ClientHas
+        self,
+        audit: Audit,
+        terms: DeliveryTerms,
+        held: Held,
+        client_has: ClientHas,
+        events: WholeEvents | None = None,
     ) -> None:
         super().__init__(terms, held, client_has)
         self._audit = audit
-        self._events = WholeEvents(audit)
+        self._events = events or WholeEvents(audit)
 
     def on_head(self, status: int, head: headers.Headers) -> Commit | Stop | None:
         super().on_head(status, head)

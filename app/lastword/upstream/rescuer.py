@@ -1,0 +1,190 @@
+"""Stands between a call's attempts and its receiver, who gets them as one reply.
+
+attempt ─▶ join, after a break ─▶ audit of the whole ─▶ gate ─▶ receiver
+"""
+
+import asyncio
+import math
+from time import monotonic
+
+from lastword.net.budget import MemoryBudget
+from lastword.net.headers import Headers
+from lastword.upstream.attempt import Attempt
+from lastword.upstream.call import Call, Receiver, ReceiverStopped
+from lastword.upstream.prefills import has_prefill
+from lastword.upstream.tap import Tap
+from lastword_auditor.wire import (
+    OPENING_SECONDS,
+    AttemptResult,
+    Audit,
+    Ending,
+    Gate,
+    Join,
+    Judged,
+    NotRetried,
+    Prospects,
+    Shown,
+    Wait,
+    is_accepted,
+    prospects_of,
+    seam_of,
+)
+
+STEP_BYTES = 32 << 10  # of memory that is booked, and of a reply that is read again in one turn
+
+
+class Rescuer:
+    """The `ReplyReader` of each attempt of one streamed call."""
+
+    gate: Gate | None = None  # None if nothing could be rescued
+    prospects: Prospects
+    _whole: Tap  # the audit of the joined reply
+
+    def __init__(self, receiver: Receiver, call: Call, budget: MemoryBudget) -> None:
+        self._receiver = receiver
+        self._settings = call.upstream.settings
+        self._budget = budget
+        self._booked = 0
+        self._join: Join | None = None
+        self._is_joined = False  # the receiver is getting that join's attempt
+        self._has_text = False  # the receiver, when that join began
+        self._is_accepted = False
+        self._until, self._shown_at = 0, monotonic()
+        self._waits: Wait | None = None
+        self._due = math.inf
+        self._timer: asyncio.TimerHandle | None = None
+        self._release: asyncio.Task[None] | None = None
+
+    def gate_for(self, call: Call, audit: Audit | None, may_retry: bool) -> Gate | None:
+        """For an attempt whose receiver has nothing."""
+        self._give_back()
+        self.gate, self._join, self._until = None, None, 0
+        if audit and (may_retry or call.info.in_background):
+            can_prefill = has_prefill(call)
+            self.prospects = prospects_of(audit.dialect, call.info, can_prefill, call.read_outline)
+            self.gate = (
+                Gate(audit, self.prospects) if may_retry or self.prospects.reconnects else None
+            )
+        return self.gate
+
+    async def read_shown(self, call: Call) -> tuple[Shown, Audit]:
+        """What the receiver has, and an audit that has had just that."""
+        audit, gate = call.new_audit(), self.gate
+        assert audit and gate, "it has been shown something"
+        self._receiver.on_rescue(audit)
+        self._whole, shown = Tap(audit), Shown(seam_of(audit.dialect))
+        for at in range(0, gate.until, STEP_BYTES):
+            shown.take(self._whole.hear(bytes(gate.body[at : min(at + STEP_BYTES, gate.until)])))
+            await asyncio.sleep(0)
+        self._has_text = not shown.is_only_reasoning
+        return shown, audit
+
+    def begin(self, join: Join) -> None:
+        self._join, self._is_joined = join, False
+
+    def on_head(self, status: int, headers: Headers) -> None:
+        self._is_accepted = is_accepted(status)
+        if self._join is None:
+            self._receiver.on_head(status, headers)
+
+    def on_chunk(self, chunk: bytes, events: list[Judged]) -> bool:
+        if self._join is not None:
+            return self._pass_joined(self._join.take(chunk, events)) if self._is_accepted else True
+        if (gate := self.gate) is not None and not gate.is_open and self._is_accepted:
+            self._follow(gate, chunk, events)
+        return self._receiver.on_chunk(chunk, events)
+
+    async def drain(self) -> None:
+        await self._receiver.drain()
+
+    async def on_end(self, attempt: Attempt) -> tuple[AttemptResult, Judged | None] | None:
+        """How the receiver's reply ended. None if it has had nothing of this attempt."""
+        result, last_event = attempt.result, attempt.tap.last_event if attempt.tap else None
+        if (join := self._join) is not None and self._is_accepted and not join.refusal:
+            self._pass_on(join.close(last_event))
+        self._stop_timer()
+        if self._release is not None:
+            await self._release
+        if join is None:
+            return result, last_event
+        if not self._is_joined:
+            return None
+        await self._receiver.drain()
+        # To its receiver, a join that is refused late is the break that it failed to mend.
+        ending = Ending.END_OF_BODY if join.refusal else result.ending
+        return attempt.result_by(self._whole, ending), self._whole.last_event
+
+    def close(self) -> None:
+        self._stop_timer()
+        self._give_back()
+        if self._release is not None:
+            self._release.cancel()
+
+    def _pass_joined(self, chunk: bytes) -> bool:
+        is_ready = self._pass_on(chunk)
+        if self._join and self._join.refusal:
+            raise ReceiverStopped(Ending.NOT_JOINED)
+        return is_ready
+
+    def _pass_on(self, chunk: bytes) -> bool:
+        assert self.gate and self._join, "it is joining"
+        if not self._is_joined:
+            if not self._join.is_proved or (self._join.refusal and not chunk):
+                return True
+            old, self.gate = self.gate, Gate(self._whole.audit, self.prospects)
+            del old.body[old.until :]
+            self.gate.go_on_from(old.body, self._has_text)
+            self._is_joined = True
+            self._receiver.on_join(self.gate)
+        events = self._whole.hear(chunk)
+        if not self.gate.is_open:
+            self._follow(self.gate, chunk, events)
+        return self._receiver.on_chunk(chunk, events)
+
+    def _follow(self, gate: Gate, chunk: bytes, events: list[Judged]) -> None:
+        gate.take(chunk, events)
+        if len(gate.body) > self._booked:
+            self._book(gate)
+        if gate.until != self._until:
+            self._until, self._shown_at = gate.until, monotonic()
+        if gate.waits is not self._waits:
+            self._watch(gate)
+
+    def _book(self, gate: Gate) -> None:
+        more = len(gate.body) - self._booked + min(len(gate.body), STEP_BYTES)
+        self._booked += more
+        self._budget.free -= more
+        if self._budget.free < 0 or len(gate.body) > self._settings.max_hold_bytes:
+            gate.open(NotRetried.TOO_LARGE)
+            self._give_back()
+
+    def _give_back(self) -> None:
+        self._budget.free += self._booked
+        self._booked = 0
+
+    def _watch(self, gate: Gate) -> None:
+        """Some clients time the gap between events, which no padding bridges."""
+        self._waits, due = gate.waits, self._shown_at + self._settings.keep_back_timeout
+        if gate.waits is Wait.CALL:
+            due = min(due, monotonic() + OPENING_SECONDS)
+        if gate.waits is not None and due < self._due:
+            self._stop_timer()
+            self._waits, self._due = gate.waits, due
+            self._timer = asyncio.get_running_loop().call_later(
+                due - monotonic(), self._on_time, gate
+            )
+
+    def _on_time(self, gate: Gate) -> None:
+        is_late = self._due >= self._shown_at + self._settings.keep_back_timeout
+        is_due = gate.waits is Wait.CALL or (gate.waits is not None and is_late)
+        self._stop_timer()
+        if is_due:
+            gate.give_up_waiting()
+            self._until, self._shown_at = gate.until, monotonic()
+            self._release = asyncio.create_task(self._receiver.on_release())
+        self._watch(gate)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._due, self._waits = None, math.inf, None
