@@ -30,6 +30,7 @@ class Exchange:
     body: bytes = b""
     waits: bool = False  # for a 100, before its body
     reply: bytes = b""
+    status: int = 200
     then: str = "stays"  # or the provider closes, or resets
     mode: str = "observe"
     oddities: set[str] = field(default_factory=set)
@@ -42,7 +43,7 @@ class Maker:
         self.made = Exchange()
 
     def make(self):
-        self.made.mode = self.pick(["observe", "observe", "guard", "hold"])
+        self.made.mode = self.pick(["observe", "observe", "guard", "rescue", "hold"])
         is_audited = self.one_in(2)
         self._request(is_audited)
         self._reply(is_audited)
@@ -135,6 +136,7 @@ class Maker:
             # Before any last word, which would stand whatever followed.
             body = body[: self.chance.randrange(len(body) // (3 if is_audited else 1) + 1)]
             made.then = "resets" if framing == "close" or self.one_in(2) else "closes"
+        made.status = status
         phrase = self.pick([b" OK", b" OK", b"", b" ", b" Tr\xe8s  bien\t"])
         start = b"HTTP/%b %d%b" % (version, status, phrase)
         interim = self.some(INTERIM, 2) if self.one_in(4) else []

@@ -42,7 +42,8 @@ BROKEN = {"a malformed extension": NOT_FOR_NODE, "a folded trailer": NOT_FOR_NOD
 # and tests/e2e/test_locations.py those that hold URLs. Trailers and 1xx are dropped, as by httpx.
 OF_ONE_HOP = {b"connection", b"keep-alive", b"transfer-encoding", b"upgrade", b"expect", b"host"}
 OURS = {b"via", b"x-lastword-mode", b"x-lastword-stream-id"}
-OF_PROTECTION = {b"accept-encoding", b"content-encoding"}  # `guard` and `hold` need plain replies
+OURS |= {b"x-lastword-attempts", b"x-lastword-upstream"}  # where there are retries
+OF_PROTECTION = {b"accept-encoding", b"content-encoding"}  # all but `observe` need plain replies
 
 
 def end_to_end(headers, also=frozenset()):
@@ -139,7 +140,9 @@ def provider():
 
 @pytest.fixture(scope="module")
 def service(provider):
-    with Service(upstream=provider.url, config="allow_hold = true") as service:
+    config = "allow_hold = true\nretries = 0\n"
+    config += f'upstreams.retrying = {{ base_url = "{provider.url}", retries = 2 }}\n'
+    with Service(upstream=provider.url, config=config) as service:
         yield service
 
 
@@ -150,7 +153,9 @@ def test_it_means_the_same(provider, service, group):
         maker = Maker(seed)
         made = maker.make()
         direct = call(provider, maker, provider.url)
-        through = call(provider, maker, f"{service.url}/openai")
+        # `rescue` keeps nothing back without retries, but a retry would repeat a failed request.
+        name = "retrying" if made.mode == "rescue" and made.status < 400 else "openai"
+        through = call(provider, maker, f"{service.url}/{name}")
         if made.oddities & REFUSED.keys() and through[:2] == ([], 400):
             continue
         if made.oddities & BROKEN.keys() and through[-1] == "broke":

@@ -14,7 +14,7 @@ from tests.support.service import Service
 from tests.support.upstream import Upstream
 from tests.twin.other_provider import CONTENT, answer
 
-MODES = ("observe", "guard", "hold")
+MODES = ("observe", "guard", "rescue", "hold")
 LARGE = CONTENT * 9  # Google's SDKs send it in two parts
 UPLOAD = ("a.bin", CONTENT)
 MESSAGES = [{"role": "user", "content": "Hello"}]
