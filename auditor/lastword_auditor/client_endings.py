@@ -44,6 +44,7 @@ class Trait(Flag):
     MENDS_CALLS = auto()  # it runs no call whose arguments are not JSON, and tells the model
     IGNORES_SHOULD_RETRY = auto()  # only a status below 500 keeps it from retrying
     ENDS_AT_HALF_A_BODY = auto()  # of a reply that is not streamed, which others retry
+    TIMES_EVENTS = auto()  # and not bytes, so only an event keeps it waiting
 
 
 class Habits(NamedTuple):

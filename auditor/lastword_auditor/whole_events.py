@@ -69,7 +69,7 @@ class WholeEvents:
         mended = decoder.mend(bytes(self.waiting[whole:]), is_whole_event)
         return bytes(self.waiting[:whole]) + mended
 
-    def padding(self, has_gone_out: bool) -> bytes:
+    def padding(self, has_gone_out: bool, client: Habits) -> bytes:
         """What the client will ignore, or nothing if that could land inside an event.
 
         `has_gone_out` says whether the client has what was let through, or only earlier padding.
@@ -80,6 +80,8 @@ class WholeEvents:
         is_last = framing is NDJSON and audit.is_over
         if (has_gone_out and (audit.blind or is_last)) or not framing.is_stream:
             return b""
+        if Trait.TIMES_EVENTS in client.traits and (ping := audit.dialect.ping):
+            return framing.following(ping, b'{"type": "%b"}' % ping)
         if has_gone_out and self._forbids_blank_lines():
             # It ends as the last line did, whose CR may yet get its LF.
             return framing.padding.rstrip() + self._tail[-1:]

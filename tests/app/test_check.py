@@ -97,7 +97,7 @@ def test_it_prints_each_base_url_and_agent_and_creates_nothing(check, folder):
         "openai http://127.0.0.1:9000/openai/v1 https://api.openai.com guard 0",
         "anthropic http://127.0.0.1:9000/anthropic https://api.anthropic.com guard 0",
         "local http://127.0.0.1:9000/local http://localhost:8081/v1 guard 2",
-        "spare http://127.0.0.1:9000/spare/v1 http://localhost:8082 hold 0",
+        "spare http://127.0.0.1:9000/spare/v1 http://localhost:8082 hold 2",
         "default local/smollm2 refund, track",
         "quick spare/small none",
     } <= set(rows)

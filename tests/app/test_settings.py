@@ -327,8 +327,10 @@ HOLDS = 'api_key_env = "LOCAL_KEY"\n'
 LENDS = f'{HOLDS}lend_key = true\nmodels = ["m"]\n'
 
 
-def test_retries_are_off_until_set_at_the_top_or_for_an_upstream():
-    assert load().upstream("openai").retries == 0
+def test_retries_are_as_the_mode_has_them_until_set_at_the_top_or_for_an_upstream():
+    unset, modes = load().upstream("openai"), ("observe", "guard", "rescue", "hold")
+    assert [unset.retries_in(mode) for mode in modes] == [0, 0, 2, 2]
+    assert load("retries = 0").upstream("openai").retries_in("rescue") == 0
     settings = load(f"retries = 3\n{LOCAL}retries = 0")
     assert (settings.upstream("openai").retries, settings.upstream("local").retries) == (3, 0)
 

@@ -53,7 +53,7 @@ def service(provider, second_provider, closed_url):
     tables = {name: (provider.url, extra) for name, extra in PRIMARIES.items()}
     tables |= {name: (f"{second_provider.url}/{name}", extra) for name, extra in FALLBACKS.items()}
     tables["closed"] = (closed_url, 'fallbacks = ["local"]')
-    config = "retry_backoff = 0.01\nskip_after = 1000\nallow_hold = true\n" + "".join(
+    config = "retries = 0\nretry_backoff = 0.01\nskip_after = 1000\nallow_hold = true\n" + "".join(
         f'[upstreams.{name}]\nbase_url = "{url}"\n{extra}\n'
         for name, (url, extra) in tables.items()
     )
@@ -77,7 +77,7 @@ def tried(service, ask):
 @pytest.mark.parametrize(
     "first", [failure(503), failure(408), failure(501), Reply([PREAMBLE], ending="reset")]
 )
-def test_a_fallback_answers_with_no_retries_set(ask, up, spare, service, mode, first):
+def test_a_fallback_answers_with_no_retries(ask, up, spare, service, mode, first):
     up.script(first)
     reply = ask("main", headers={"x-lastword-mode": mode})
     assert (reply.status, reply.body, reply.broke) == (200, WHOLE, False)

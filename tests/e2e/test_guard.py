@@ -46,7 +46,7 @@ def assert_fails(got, outcome, mode, after):
 
 @pytest.fixture(scope="module")
 def service(provider):
-    config = "allow_hold = true\n" + tables(
+    config = "allow_hold = true\nretries = 0\n" + tables(
         provider.url,
         hasty=f"idle_timeout = {SHORT}",
         stuck=f"progress_timeout = {SHORT}",

@@ -11,7 +11,7 @@ from lastword_harness.models.base import DeltaKind, OnDelta
 Deltas: TypeAlias = list[tuple[DeltaKind, str]]
 
 
-class Draft:
+class LiveDraft:
     def __init__(self, on_delta: OnDelta) -> None:
         self._on_delta = on_delta
         self._gate: Gate | None = None

@@ -8,7 +8,7 @@ import asyncio
 from dataclasses import replace
 
 from lastword.chat.calls import Written, write_call
-from lastword.chat.draft import Draft
+from lastword.chat.draft import LiveDraft
 from lastword.net.headers import Headers
 from lastword.records.origin import Origin
 from lastword.runtime.config import Config
@@ -146,7 +146,7 @@ class _Round:
         self._dialect = dialect_for_agents(upstream.dialect or DEFAULT_DIALECT)
         self._on_delta = on_delta
         self._written: dict[str, Written] = {}  # by source
-        self._draft = Draft(on_delta)
+        self._draft = LiveDraft(on_delta)
 
     async def first_call(self) -> Call:
         return await self._write(self._upstream, self._model, self._dialect)
@@ -168,7 +168,7 @@ class _Round:
         self._reading = self._reading_of(audit)
         self._draft.begin(gate)
 
-    def on_rescue(self, audit: Audit) -> None:
+    async def on_rescue(self, audit: Audit) -> None:
         self._joined_reading = self._reading_of(audit)
 
     def on_join(self, gate: Gate) -> None:

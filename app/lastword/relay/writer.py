@@ -180,8 +180,10 @@ class Writer:
         self.on_chunk(b"", [])
         while self._write_from_backlog():  # at once, or the next chunk could overtake it
             pass
+        await self._catch_up()
 
-    def on_rescue(self, audit: Audit) -> None:
+    async def on_rescue(self, audit: Audit) -> None:
+        await self._catch_up()
         self._needed_padder().bridge()
 
     def on_join(self, gate: Gate) -> None:
@@ -206,9 +208,7 @@ class Writer:
             raise decision.error
         if decision.commit:
             self._obey(decision.commit)
-        while self._write_from_backlog():
-            await client.drain(timeouts)
-            await self._take_turns()
+        await self._write_backlog()
         if decision.data:
             self._downstream.write(decision.data)
         if decision.apart:
@@ -288,6 +288,16 @@ class Writer:
             self._end_backlog()
         if not (self._is_last_attempt or may_go_on):  # in the first case it has gone already
             self._drop_request()
+
+    async def _write_backlog(self) -> None:
+        """Where no attempt's deadline watches the client."""
+        while self._write_from_backlog():
+            await self._client.drain(self._asked.upstream.client_timeouts)
+            await self._take_turns()
+
+    async def _catch_up(self) -> None:
+        await self._write_backlog()
+        await self._client.drain(self._asked.upstream.client_timeouts)
 
     def _drop_request(self) -> None:
         self._asked.drop_body()

@@ -149,7 +149,7 @@ class Receiver(ReplyReader, Protocol):
     async def on_retry(self) -> None:
         """Another attempt will follow, after a wait."""
 
-    def on_rescue(self, audit: Audit) -> None:
+    async def on_rescue(self, audit: Audit) -> None:
         """Its reply broke, and may go on. This audit is about to hear what the gate let through."""
 
     def on_join(self, gate: Gate) -> None:

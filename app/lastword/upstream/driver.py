@@ -97,10 +97,10 @@ class Driver:
         while result.has_failed and (gate := rescuer.gate) and not self.is_stopped:
             if gate.is_open or not gate.has_shown:
                 return gate.refusal
-            position = gate.until if rescuer.prospects.reconnects else None
+            position = gate.until if gate.prospects.reconnects else None
             if refusal := plan.obstacle_to_join(call, result, position):
                 return refusal
-            joining = Joining(call, rescuer, *await rescuer.read_shown(call))
+            joining = Joining(call, gate, *await rescuer.read_shown(call))
             if (refusal := joining.obstacle()) or not (following := plan.retry(call, result)):
                 return refusal or plan.refusal
             await self._wait(following.wait)

@@ -6,11 +6,11 @@ from lastword.net.headers import without
 from lastword.records.metrics.registry import Metrics
 from lastword.upstream.call import Call
 from lastword.upstream.prefills import NoAnswer, call_for_rest, prefill_for
-from lastword.upstream.rescuer import Rescuer
 from lastword_auditor.wire import (
     AfterReasoning,
     Audit,
     Continuation,
+    Gate,
     Join,
     NotRetried,
     Reconnection,
@@ -26,13 +26,12 @@ _OF_A_BODY = (b"content-length", b"content-type", b"content-encoding", b"idempot
 class Joining:
     """For one break."""
 
-    def __init__(self, call: Call, rescuer: Rescuer, shown: Shown, whole: Audit) -> None:
-        assert rescuer.gate, "it has been shown something"
+    def __init__(self, call: Call, gate: Gate, shown: Shown, whole: Audit) -> None:
         self._call = call
-        self._prospects = rescuer.prospects
+        self._prospects = gate.prospects
         self._shown = shown
         self._whole = whole
-        self._at_word_end = rescuer.gate.is_at_word_end
+        self._at_word_end = gate.is_at_word_end
 
     def obstacle(self) -> NotRetried | None:
         """What rules every join out, without asking the upstream."""

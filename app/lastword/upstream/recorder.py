@@ -94,6 +94,7 @@ class Recorder:
             attempts=records,
             blame=blame,
             delivered=delivered,
+            received=last,
             not_retried=attempts[delivered].not_retried if attempts else None,
             evidence=self._evidence(attempts),
             is_lost=is_lost,
@@ -175,6 +176,7 @@ def _record_of(attempt: Attempt) -> AttemptRecord:
         prices=call.upstream.prices,
         asked_model=call.info.model,
         span=attempt.span,
+        started_at=attempt.deadlines.started_at,
     )
 
 

@@ -22,7 +22,6 @@ from lastword_auditor.wire import (
     Join,
     Judged,
     NotRetried,
-    Prospects,
     Shown,
     Wait,
     is_accepted,
@@ -37,7 +36,6 @@ class Rescuer:
     """The `ReplyReader` of each attempt of one streamed call."""
 
     gate: Gate | None = None  # None if nothing could be rescued
-    prospects: Prospects
     _whole: Tap  # the audit of the joined reply
 
     def __init__(self, receiver: Receiver, call: Call, budget: MemoryBudget) -> None:
@@ -47,7 +45,6 @@ class Rescuer:
         self._booked = 0
         self._join: Join | None = None
         self._is_joined = False  # the receiver is getting that join's attempt
-        self._has_text = False  # the receiver, when that join began
         self._is_accepted = False
         self._until, self._shown_at = 0, monotonic()
         self._waits: Wait | None = None
@@ -60,23 +57,19 @@ class Rescuer:
         self._give_back()
         self.gate, self._join, self._until = None, None, 0
         if audit and (may_retry or call.info.in_background):
-            can_prefill = has_prefill(call)
-            self.prospects = prospects_of(audit.dialect, call.info, can_prefill, call.read_outline)
-            self.gate = (
-                Gate(audit, self.prospects) if may_retry or self.prospects.reconnects else None
-            )
+            prospects = prospects_of(audit.dialect, call.info, has_prefill(call), call.read_outline)
+            self.gate = Gate(audit, prospects) if may_retry or prospects.reconnects else None
         return self.gate
 
     async def read_shown(self, call: Call) -> tuple[Shown, Audit]:
         """What the receiver has, and an audit that has had just that."""
         audit, gate = call.new_audit(), self.gate
         assert audit and gate, "it has been shown something"
-        self._receiver.on_rescue(audit)
+        await self._receiver.on_rescue(audit)
         self._whole, shown = Tap(audit), Shown(seam_of(audit.dialect))
         for at in range(0, gate.until, STEP_BYTES):
             shown.take(self._whole.hear(bytes(gate.body[at : min(at + STEP_BYTES, gate.until)])))
             await asyncio.sleep(0)
-        self._has_text = not shown.is_only_reasoning
         return shown, audit
 
     def begin(self, join: Join) -> None:
@@ -109,7 +102,6 @@ class Rescuer:
             return result, last_event
         if not self._is_joined:
             return None
-        await self._receiver.drain()
         # To its receiver, a join that is refused late is the break that it failed to mend.
         ending = Ending.END_OF_BODY if join.refusal else result.ending
         return attempt.result_by(self._whole, ending), self._whole.last_event
@@ -131,10 +123,7 @@ class Rescuer:
         if not self._is_joined:
             if not self._join.is_proved or (self._join.refusal and not chunk):
                 return True
-            old, self.gate = self.gate, Gate(self._whole.audit, self.prospects)
-            del old.body[old.until :]
-            self.gate.go_on_from(old.body, self._has_text)
-            self._is_joined = True
+            self.gate, self._is_joined = self.gate.following(self._whole.audit), True
             self._receiver.on_join(self.gate)
         events = self._whole.hear(chunk)
         if not self.gate.is_open:

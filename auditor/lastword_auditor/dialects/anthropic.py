@@ -298,6 +298,7 @@ class AnthropicMessages(Dialect):
     provider = "anthropic"
     tracker = MessagesTracker
     stream_error: ClassVar[StreamError] = MessagesError()
+    ping = b"ping"
     model_family = "claude"
     telltale_header = b"anthropic-version"
     key_header = b"x-api-key"

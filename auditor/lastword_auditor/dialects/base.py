@@ -408,6 +408,7 @@ class Dialect(ABC):
     # A request's keys that let the provider choose another model than the one that it names.
     routing_keys: ClassVar[tuple[str, ...]] = ("models", "fallbacks")
     stream_error: ClassVar[StreamError] = StreamError()
+    ping: ClassVar[bytes] = b""  # the type of its event that says nothing, if it has one
 
     @abstractmethod
     def recognises(self, event: Mapping[str, Any]) -> bool:

@@ -523,6 +523,7 @@ class OpenAIResponses(OpenAIDialect):
     name = "openai-responses"
     tracker = ResponsesTracker
     stream_error = ResponsesError()
+    ping = b"keepalive"
     implies = ("openai-chat", "openai-completions")
 
     def recognises(self, event: Mapping[str, Any]) -> bool:

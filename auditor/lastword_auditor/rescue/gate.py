@@ -5,12 +5,12 @@ import sys
 from enum import Enum, auto
 
 from lastword_auditor.audit import Audit, Judged
-from lastword_auditor.dialects.base import CALL, CONTENT, OUTPUT, PING, Kind
+from lastword_auditor.dialects.base import CALL, CONTENT, FILLER, OUTPUT, PING, Kind
 from lastword_auditor.rescue.prospects import OPENING_BYTES, Prospects
 from lastword_auditor.rescue.seams import seam_of
-from lastword_auditor.rescue.seams.base import Part, Role, Seam
+from lastword_auditor.rescue.seams.base import END, SIGNED, Part, Role, event_in
 from lastword_auditor.rescue.terms import NotRetried
-from lastword_auditor.values import parse, size_of
+from lastword_auditor.values import size_of
 
 LAST_WORD = Kind.LAST_WORD
 OPENING_SECONDS = 2
@@ -20,18 +20,14 @@ _NO_SPACES = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff]"
 
 
 class Wait(Enum):
-    """What the output that is kept back waits for."""
+    """What the events that are kept back wait for."""
 
     CALL = auto()  # it is an opening, and `OPENING_SECONDS` will tell
     MORE = auto()  # text, the next word, or the verdict
 
 
-def parts_in(seam: Seam, event: Judged) -> list[Part]:
-    kind, _, data = event
-    if kind is PING:
-        return []
-    plain = parse(data)
-    return seam.parts(plain) if isinstance(plain, dict) else [Part(Role.OTHER, data)]
+_FOR_A_CALL = Wait.CALL  # quicker to look up
+_OF_A_CALL, _OF_TEXT, _OF_REASONING = (CALL,), (CONTENT, FILLER), (CONTENT,)
 
 
 class Gate:
@@ -46,7 +42,7 @@ class Gate:
         self.refusal: NotRetried | None = None  # why, if it was not the verdict
         self.waits: Wait | None = None
         self.is_at_word_end = False  # white space follows the text that was shown
-        self._prospects = prospects
+        self.prospects = prospects
         self._seam = seam_of(audit.dialect)
         self._tracker = audit.tracker
         self._end = 0  # of the latest event
@@ -55,26 +51,20 @@ class Gate:
         self._is_word_behind = prospects.continues
         self._opening = 0  # bytes of it
         self._word = 0  # characters of the word that is kept
-        self._after_space = True
 
     def take(self, chunk: bytes, events: list[Judged]) -> None:
         if self.is_open:
             return
         self.body += chunk
-        audit, tracker = self.audit, self._tracker
-        if (
-            self.has_shown
-            and len(events) == 1
-            and events[0][0] is CONTENT
-            and not (self._is_keeping or self._is_word_behind or audit.findings.faults)
-            and (self._shows_text or not tracker.answered)
-            and not (audit.blind or tracker.has_checkpoint)
-        ):  # more of the same. If it is not, a break will find that out
-            self.until = self._end = events[0][1]
-        elif audit.blind or tracker.has_checkpoint:
+        audit = self.audit
+        if audit.blind or self._tracker.has_checkpoint:
             self.open(NotRetried.BOUND)
         elif len(self.body) - self.until > MAX_KEPT_BYTES:
             self.open(NotRetried.TOO_LARGE)
+        elif not audit.findings.faults and self._is_more_of_the_same(events):
+            self._end = events[-1][1]
+            if not self._is_keeping:
+                self.until = self._end
         elif audit.in_doubt:
             self._take_doubtful()
         else:
@@ -83,13 +73,15 @@ class Gate:
             if audit.claim is not None and not audit.is_provisional:
                 self.open(None)
 
-    def go_on_from(self, shown: bytearray, has_text: bool) -> None:
-        """For a joined reply, whose audit has had these bytes."""
-        self.body = shown
-        self.until = self._end = len(shown)
-        self.has_shown, self._has_text, self._shows_text = True, has_text, has_text
-        self._is_word_behind &= has_text
-        self._after_space = False
+    def following(self, audit: Audit) -> "Gate":
+        """The gate of a joined reply, whose audit has had what this one let through."""
+        gate = Gate(audit, self.prospects)
+        del self.body[self.until :]
+        gate.body, gate.until, gate._end, gate.has_shown = self.body, self.until, self.until, True
+        gate._has_text = gate._shows_text = self._shows_text
+        gate._is_word_behind &= self._shows_text
+        gate.is_at_word_end = self.is_at_word_end
+        return gate
 
     def give_up_waiting(self) -> None:
         if self.waits is Wait.CALL and not self.audit.in_doubt:
@@ -99,46 +91,74 @@ class Gate:
 
     def open(self, refusal: NotRetried | None) -> None:
         if not self.is_open:
-            self.has_shown = self.has_shown or self.waits is not None
+            self.has_shown = self.has_shown or bool(self.waits and refusal)
             self.is_open, self.refusal, self.until, self.waits = True, refusal, sys.maxsize, None
             self.body = bytearray()
 
+    def _is_more_of_the_same(self, events: list[Judged]) -> bool:
+        """Such events are not decoded again. If one is not as it seems, a break will show that."""
+        if self._has_call:
+            usual: tuple[Kind, ...] = _OF_A_CALL
+        elif self._is_word_behind or self.waits is _FOR_A_CALL:
+            return False
+        elif self._shows_text and not self._is_keeping:
+            usual = _OF_TEXT
+        elif (self.has_shown or self._is_keeping) and not (
+            self._has_text or self._tracker.answered
+        ):
+            usual = _OF_REASONING
+        else:
+            return False
+        for kind, _, _ in events:
+            if kind not in usual:
+                return False
+        return bool(events)
+
     def _take_doubtful(self) -> None:
         """The reader must not hear of a failure that may yet be mended."""
-        if self._prospects.reconnects:  # the generation itself has failed
+        if self.prospects.reconnects:  # the generation itself has failed
             self.open(NotRetried.HAS_EFFECTS)
         else:  # whatever it has brought is not looked at
             self._has_call = self._is_keeping = True
-            self.waits = Wait.MORE if self.waits or self.has_shown else None
+            self.waits = Wait.MORE
 
     def _take_event(self, event: Judged) -> None:
-        start, (kind, self._end, _), tracker = self._end, event, self._tracker
+        start, (kind, self._end, data), tracker = self._end, event, self._tracker
         if self.is_open:
             return
-        if self._prospects.reconnects:
+        if self.prospects.reconnects:
             self.until, self._shows_text = self._end, True
             self.has_shown = self.has_shown or kind is not PING
         elif self._has_call or kind is CALL or (kind is LAST_WORD and tracker.calls_a_tool):
             self._has_call = self._is_keeping = True
             self.waits = Wait.MORE
+        elif kind is PING:
+            self._take_parts([], False, start)
         else:
-            self._take_parts(parts_in(self._seam, event), kind in OUTPUT, start)
+            plain = event_in(data)
+            parts = [Part(Role.OTHER)] if plain is None else self._seam.parts(plain)
+            self._take_parts(parts, kind in OUTPUT, start)
 
     def _take_parts(self, parts: list[Part], is_output: bool, start: int) -> None:
         roles = {part.role for part in parts}
         text = "".join([part.value for part in parts if part.role is Role.TEXT])
         is_answer = bool(text.strip()) or (is_output and bool(roles & {Role.OTHER, Role.FRAME}))
         is_held = Role.SEALED in roles or Role.END in roles
-        self._binds |= Role.SEALED in roles or (is_held and self._tracker.request.choices == 1)
+        self._binds |= SIGNED in parts or (END in parts and self._tracker.request.choices == 1)
         self._has_text |= bool(text) or is_answer or Role.OTHER in roles
         self._is_word_behind &= roles <= {Role.TEXT, Role.FRAME, Role.END}
         if is_answer or (text and self._shows_text and not is_held):
             self._take_answer(text, start)
-        elif is_held or self._is_keeping or (self._has_text and not self._shows_text):
-            self._is_keeping = True
-            self.waits = self.waits or (Wait.MORE if is_output or self.has_shown else None)
+        elif is_held or self._is_keeping or self._may_end_text(roles):
+            self._is_keeping, self.waits = True, self.waits or Wait.MORE
         elif is_output or self.has_shown:
             self._show(self._end)
+        else:  # the opening events, which have the attempt's id
+            self.waits = Wait.MORE
+
+    def _may_end_text(self, roles: set[Role]) -> bool:
+        """White space before any text waits for some, and a text that is closed can't go on."""
+        return self._has_text and (not self._shows_text or (self._is_word_behind and bool(roles)))
 
     def _take_answer(self, text: str, start: int) -> None:
         self._opening += size_of(text)
@@ -152,19 +172,17 @@ class Gate:
 
     def _keep_last_word(self, text: str, start: int) -> None:
         """A model goes on well only from the end of a word."""
-        if text[:1].isspace() and self._word and not self._binds:
+        if text[:1].isspace() and (self._word or self._shows_text) and not self._binds:
             self._show(start)
-            self.is_at_word_end = not self._after_space
+            self.is_at_word_end = True
         self._word += len(text)
-        if text:
-            self._after_space = text[-1].isspace()
-        if self._after_space or self._word > LONGEST_WORD or _NO_SPACES.search(text):
+        if text[-1:].isspace() or self._word > LONGEST_WORD or _NO_SPACES.search(text):
             self._show(self._end)
         else:
             self._is_keeping, self.waits = True, Wait.MORE
 
     def _show(self, until: int) -> None:
-        prospects = self._prospects
+        prospects = self.prospects
         self.until, self.has_shown, self._shows_text = until, True, self._has_text
         self._is_keeping, self.is_at_word_end, self.waits, self._word = False, False, None, 0
         if self._has_text and not (prospects.replays or self._is_word_behind):

@@ -16,10 +16,10 @@ from lastword_auditor.dialects.base import CALL, PING, Kind
 from lastword_auditor.framing.base import Frame
 from lastword_auditor.framing.body import BodyDecoder
 from lastword_auditor.rescue.prefill import Prefill
-from lastword_auditor.rescue.seams.base import Json, Part, Role, places_at
+from lastword_auditor.rescue.seams.base import Json, Part, Role, event_in, is_too_long, places_at
 from lastword_auditor.rescue.shown import WORDS, Shown
 from lastword_auditor.rescue.terms import NotRetried, Rescue, RescueRefused
-from lastword_auditor.values import dig, name_of, parse
+from lastword_auditor.values import dig, name_of
 
 _FROM_THE_END = re.compile(r"\S*\s*")  # of text in reverse: its last word, and the space before
 _ENDINGS = (Kind.LAST_WORD, Kind.DONE)
@@ -59,8 +59,10 @@ class Join(ABC):
     def _take_frame(self, data: bytes, kind: Kind) -> bytes | None:
         if kind is PING or (kind is Kind.ERROR and not self.is_proved):
             return None
-        if isinstance(event := parse(data), dict):
+        if (event := event_in(data)) is not None:
             return self._take_event(event, kind, data)
+        if is_too_long(data):
+            raise RescueRefused(NotRetried.TOO_LARGE)
         if not self.is_proved and kind is not Kind.DONE:
             raise RescueRefused(NotRetried.DIVERGED)
         return data if self.is_proved else None
@@ -212,7 +214,7 @@ class Continuation(Replay):
         # An echo is told by its first character, which so must be no white space.
         self.prefix = prefix.lstrip() if prefill.may_echo else prefix
         self.tokens = shown.tokens_in(prefix)
-        self._lacking = prefix  # in the new attempt's copies of its whole text
+        self._unit, self._text = text.unit, [text.value]  # as the reader has it
         self._echo = self.prefix if prefill.may_echo else ""
         self._echoed = 0
         self._has_begun = self._is_exact = False
@@ -224,7 +226,6 @@ class Continuation(Replay):
             if not part.value.startswith(wanted):
                 raise RescueRefused(NotRetried.RESTARTS)
             self._echoed += len(wanted)
-            self._lacking = self._lacking.removesuffix(self.prefix)
             part = part._replace(value=part.value[len(wanted) :])
             part.rewrite(part.value)
             if not part.value:
@@ -236,14 +237,25 @@ class Continuation(Replay):
 
     def _mend(self, event: Json) -> None:
         super()._mend(event)
-        seam, kind = self._seam, str(event.get("type"))
-        copy = next(places_at(event, *seam.whole_texts), None)
-        if copy and kind not in self._completed and not kind.endswith(".added"):
-            self._completed.add(kind)
-            copy[0][copy[1]] = f"{self._lacking}{copy[0][copy[1]]}"
+        seam = self._seam
+        if seam.whole_texts:
+            self._complete_copy(event)
         for path in seam.usages:
             if isinstance(usage := dig(event, *path), dict):
                 self._move_tokens(usage)
+
+    def _complete_copy(self, event: Json) -> None:
+        """Of the whole text, in a closing event. Only some servers put the prefix in it."""
+        seam, kind = self._seam, str(event.get("type"))
+        said = (part for part in seam.parts(event) if part.role is Role.TEXT)
+        self._text += [part.value for part in said if part.unit == self._unit]
+        copy = next(places_at(event, *seam.whole_texts), None)
+        if copy and kind not in self._completed and not kind.endswith(".added"):
+            self._completed.add(kind)
+            (holder, key), whole = copy, "".join(self._text)
+            if not whole.rstrip().endswith(str(holder[key]).strip()):
+                raise RescueRefused(NotRetried.DIVERGED)
+            holder[key] = whole
 
     def _move_tokens(self, usage: Json) -> None:
         """The server counts the prefix as input, and the reader as output. The sum stays."""

@@ -5,8 +5,17 @@ from typing import Any
 from lastword_auditor.attempts.billing import BYTES_PER_TOKEN
 from lastword_auditor.audit import Judged
 from lastword_auditor.dialects.base import CALL, PING
-from lastword_auditor.rescue.seams.base import Part, Path, Role, Seam, places_at
-from lastword_auditor.values import parse, size_of
+from lastword_auditor.rescue.seams.base import (
+    SIGNED,
+    Json,
+    Part,
+    Path,
+    Role,
+    Seam,
+    event_in,
+    places_at,
+)
+from lastword_auditor.values import size_of
 
 WORDS = (Role.TEXT, Role.THOUGHT)
 
@@ -26,7 +35,7 @@ class Shown:
         for kind, _, data in events:
             if kind is not PING:
                 self.has_call = self.has_call or kind is CALL
-                self._take_event(event if isinstance(event := parse(data), dict) else {})
+                self._take_event(event_in(data))
 
     @property
     def parts(self) -> list[Part]:
@@ -36,7 +45,7 @@ class Shown:
     @property
     def is_bound(self) -> bool:
         """No other attempt would have the same ids and signatures."""
-        return self.has_call or Role.SEALED in self.roles
+        return self.has_call or SIGNED in self._parts
 
     @property
     def is_only_reasoning(self) -> bool:
@@ -57,8 +66,9 @@ class Shown:
             count += 1
         return count if size <= 2 * BYTES_PER_TOKEN * count else size // BYTES_PER_TOKEN
 
-    def _take_event(self, event: dict[str, Any]) -> None:
-        seam, parts = self.seam, self.seam.parts(event)
+    def _take_event(self, event: Json | None) -> None:
+        seam, parts = self.seam, [SIGNED] if event is None else self.seam.parts(event)
+        event = event or {}
         for path in seam.reply_id:
             for holder, key in places_at(event, path):
                 self.identity[path] = self.identity.get(path) or holder[key]

@@ -102,7 +102,7 @@ class Guard(Delivery):
             padding = b"".join(self._held.take_all())
         elif self._is_opaque() or (self.committed and self._head is ERROR) or self._may_spoil():
             return None
-        elif padding := self._events.padding(self.committed):
+        elif padding := self._events.padding(self.committed, self._habits()):
             head = self._new_head(200, self._stream_head())
         else:
             return None

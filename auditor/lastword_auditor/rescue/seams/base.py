@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from lastword_auditor.values import dig
+from lastword_auditor.values import dig, parse
 
 Json: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[str, ...]
 Place: TypeAlias = tuple[Json, str]  # an object, and one of its keys
+MAX_VALUES = 200_000  # of one event
 
 
 class Role(Enum):
@@ -33,7 +34,18 @@ class Part(NamedTuple):
             holder[key] = value
 
 
-SEALED, END = Part(Role.SEALED), Part(Role.END)
+SIGNED = Part(Role.SEALED)  # with no value, as no other attempt would have the same
+END = Part(Role.END)
+
+
+def is_too_long(data: bytes) -> bool:
+    """To decode whole, in one turn of the event loop."""
+    return len(data) > MAX_VALUES and sum(map(data.count, (b",", b"[", b"{"))) > MAX_VALUES
+
+
+def event_in(data: bytes) -> Json | None:
+    event = None if is_too_long(data) else parse(data)
+    return event if isinstance(event, dict) else None
 
 
 def words(role: Role, holder: Any, *keys: str, unit: Any = None) -> list[Part]:

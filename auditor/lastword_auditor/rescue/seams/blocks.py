@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lastword_auditor.rescue.seams.base import END, SEALED, Json, Part, Role, Seam, words
+from lastword_auditor.rescue.seams.base import END, SIGNED, Json, Part, Role, Seam, words
 from lastword_auditor.values import dig
 
 
@@ -23,7 +23,7 @@ class MessagesSeam(Seam):
             case "content_block_delta", "text_delta":
                 return words(Role.TEXT, inner, "text", unit=index)
             case _, "thinking" | "redacted_thinking" | "thinking_delta" | "signature_delta":
-                return [SEALED]
+                return [SIGNED]
             case "content_block_stop", _ if not event.get("incomplete"):
                 return _frame("stop", index)
             case "message_delta" | "message_stop", _:
@@ -42,7 +42,7 @@ class ConverseSeam(Seam):
         if dig(delta, "text") is not None:
             return words(Role.TEXT, delta, "text", unit=index)
         if dig(delta, "reasoningContent") is not None:
-            return [SEALED]
+            return [SIGNED]
         if delta or event.get("start"):
             return [Part(Role.OTHER, (index, delta, event.get("start")))]
         if index is not None:
@@ -61,7 +61,7 @@ class CohereSeam(Seam):
             case "message-start":
                 return []
             case kind if is_thinking or kind == "tool-plan-delta":
-                return [SEALED]
+                return [SIGNED]
             case "content-start":
                 return _frame("start", index) + words(Role.TEXT, content, "text", unit=index)
             case "content-delta" if not event.get("logprobs"):
@@ -87,7 +87,7 @@ class InteractionsSeam(Seam):
             case ("interaction", _), _:
                 return []
             case _, "thought" | "thought_summary" | "thought_signature":
-                return [SEALED]
+                return [SIGNED]
             case (_, "start"), "model_output" | "text" if not dig(inner, "content"):
                 return _frame("start", index) + words(Role.TEXT, inner, "text", unit=index)
             case (_, "delta"), "text":

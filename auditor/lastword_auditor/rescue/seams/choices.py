@@ -1,11 +1,12 @@
 """The dialects whose events are all alike: chat, Completions, Gemini and Ollama."""
 
+import re
 from types import MappingProxyType
 from typing import Any
 
 from lastword_auditor.rescue.seams.base import (
     END,
-    SEALED,
+    SIGNED,
     Json,
     Part,
     Role,
@@ -19,6 +20,7 @@ _THOUGHTS = ("reasoning_content", "reasoning")
 # With labels that some servers put on every delta, and that no client adds up.
 _PLAIN = frozenset({"role", "content", *_THOUGHTS, "channel", "token_id", "name", "index"})
 _CALLS = frozenset({"tool_calls", "function_call"})
+_SIGNATURE = re.compile("signature|encrypted|opaque|^data$|^id$|extra_content")
 _SEALS = ("reasoning", "thinking", "signature", "encrypted", "extra_content")
 
 
@@ -41,7 +43,8 @@ class ChatSeam(Seam):
             beside = [choice.get(key) for key in ("index", "logprobs", "message")]
             if any(beside) and (said or beside[2]):  # it can be compared, but not cut in two
                 is_sealed = any(part.role in (Role.SEALED, Role.THOUGHT) for part in said)
-                said = [SEALED] if is_sealed else [Part(Role.OTHER, (beside, _values(said)))]
+                role = Role.SEALED if is_sealed else Role.OTHER
+                said = [SIGNED if SIGNED in said else Part(role, (beside, _values(said)))]
             parts += said
             if choice.get("finish_reason"):
                 parts.append(END)
@@ -51,13 +54,21 @@ class ChatSeam(Seam):
         delta = choice.get("delta")
         thought, text = words(Role.THOUGHT, delta, *_THOUGHTS), words(Role.TEXT, delta, "content")
         if any(part.get("type") == "thinking" for part in objects_in(dig(delta, "content"))):
-            return [SEALED]
+            return [_sealed(delta)]
         if not (rest := _filled(delta, but=_PLAIN)):
             return thought + text
         unknown = rest.keys() - _CALLS
         if (thought and unknown) or any(seal in key for key in unknown for seal in _SEALS):
-            return [SEALED, *text]
+            return [_sealed(delta), *text]
         return [*thought, *text, Part(Role.OTHER, rest)]
+
+
+def _sealed(delta: Any) -> Part:
+    """Reasoning in a form that can be signed. Many servers use one, and never sign."""
+    said = _filled(delta, but=frozenset({"role"}))
+    inner = [each for value in said.values() for each in objects_in(value)]
+    keys = [key for each in (said, *inner) for key in _filled(each, but=frozenset())]
+    return SIGNED if any(map(_SIGNATURE.search, keys)) else Part(Role.SEALED, said)
 
 
 def _values(parts: list[Part]) -> list[Any]:
@@ -98,7 +109,7 @@ class GeminiSeam(Seam):
             index = candidate.get("index") or 0
             for part in objects_in(dig(candidate, "content", "parts")):
                 if part.get("thought") or part.get("thoughtSignature"):
-                    parts.append(SEALED)
+                    parts.append(SIGNED)
                 if not part.get("thought"):
                     rest = _filled(part, but=frozenset({"text", "thoughtSignature"}))
                     parts += words(Role.TEXT, part, "text", unit=index)

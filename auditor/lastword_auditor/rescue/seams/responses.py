@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lastword_auditor.rescue.seams.base import END, SEALED, Json, Part, Role, Seam, places_at, words
+from lastword_auditor.rescue.seams.base import END, SIGNED, Json, Part, Role, Seam, places_at, words
 from lastword_auditor.values import dig
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
@@ -35,7 +35,7 @@ class ResponsesSeam(Seam):
         if name == "response.output_text.delta" and not event.get("logprobs"):
             return words(Role.TEXT, event, "delta", unit=unit)
         if "reasoning" in name or "reasoning" in str(dig(inner, "type")):
-            return [SEALED]
+            return [SIGNED]
         if name == "response.output_text.done" or dig(inner, "type") in ("message", "output_text"):
             texts = [holder[key] for holder, key in places_at(event, *self.whole_texts)]
             ids = tuple(places_at(event, *self.unit_ids))
