@@ -53,7 +53,7 @@ HEADLINE = [
         count(SILENT),
         TROUBLE,
     ),
-    stat("Rescued", "Answers that a retry or a fallback saved.", count(RESCUED), PLAIN),
+    stat("Rescued", "Answers that a later attempt or a fallback saved.", count(RESCUED), PLAIN),
     stat(
         "Lost answers",
         "Requests left with no answer, through no fault of the client. The alerts watch these.",
@@ -190,10 +190,13 @@ LAST_ATTEMPT = 'retried="false"'
 # Each part of the cost, with what it is.
 SPENDING = {
     "Cost": (series(COST), "All attempts, at list prices or your own."),
-    "Cost of retried replies": (series(COST, 'retried="true"'), "Attempts that another followed."),
+    "Cost of retried replies": (
+        series(COST, 'retried="true"'),
+        "Attempts whose ending no client got.",
+    ),
     "Cost of broken replies": (
         series(COST, BROKEN, LAST_ATTEMPT),
-        "Last attempts that gave no answer.",
+        "Delivered attempts that were no answer.",
     ),
     "Cost of cancelled replies": (
         series(COST, 'outcome="cancelled"', LAST_ATTEMPT),
@@ -258,6 +261,40 @@ CAUSES = [
         "decision",
     ),
 ]
+RESCUES = [
+    table(
+        "Rescues",
+        "Requests, by the last way that was tried to save them.",
+        "method, result",
+        {"Requests": f"{count(series('rescues_total'), 'method, result')} > 0"},
+    ),
+    bars(
+        "Why nothing more was tried",
+        "Failed requests, by the reason in their record's not_retried.",
+        series("not_retried_total"),
+        "reason",
+    ),
+    graph(
+        "Time lost to a rescue",
+        "In waits, stalls and work that was done again. For all models.",
+        "s",
+        quantiles("rescue_seconds", scope=UPSTREAM),
+    ),
+]
+RESCUE_TOTALS = [
+    stat(
+        "Rescue mode could have tried",
+        "Answers lost in observe or guard. Turn it on with: lastword serve --mode rescue",
+        count(series("rescuable_total")),
+        PLAIN,
+    ),
+    stat(
+        "Cost of rescues",
+        "What was paid in vain. A reconnect costs nothing, and a continuation only its input.",
+        total(series("rescue_dollars_total")),
+        PLAIN | DOLLARS,
+    ),
+]
 AGENT_GRAPHS = [
     graph(
         "Turns",
@@ -305,6 +342,9 @@ def build() -> str:
         CALLERS,
         "Why",
         CAUSES,
+        "Rescue",
+        RESCUE_TOTALS,
+        RESCUES,
         "Cost",
         COSTS,
         COST_GRAPHS,

@@ -332,7 +332,7 @@ def test_format_0001_opens_whole(url):
         validate(body, msgspec.json.schema(Stream))
         assert [attempt["outcome"] for attempt in body["attempts"]] == ["error", "completed"]
         counts = log.ask(stream_queries.count_by_model, 0, HOUR)
-        assert ("openai", "m", "completed", 1, 1, 1, 0, 0, 0, 0, 0, 0) in counts
+        assert ("openai", "m", "completed", 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0) in counts
         assert log.ids(rescued=True) == [rescued]
         assert rescued in log.ids(silent_failure=True)
         assert log.ids(left_in_silence=True) == log.ids(trace_id="ab" * 16) == []
@@ -340,6 +340,13 @@ def test_format_0001_opens_whole(url):
             assert f"'{log.ask(stream_queries.find_stream, id)}'" in dump
         log.take(new := msgspec.structs.replace(record(), trace_id="ab" * 16))
         assert log.ids(trace_id="ab" * 16) == [new.id]
+        assert log.ids(rescuable=True) == []
+        lost = record(outcomes=["error"], caller="c")
+        log.take(lost := msgspec.structs.replace(lost, is_lost=True, rescuable=True))
+        assert log.ids(rescuable=True) == [lost.id]
+        for wanted in (Filter(outcome=["error"]), Filter(caller="c")):
+            (sums,) = log.ask(stream_queries.count_by_model, 0, HOUR, wanted)
+            assert (sums.lost_without_rescue, sums.rescuable) == (1, 1)
 
 
 def test_a_records_own_time_is_an_exact_bound_for_its_id():

@@ -131,6 +131,7 @@ def test_the_figures_are_what_the_drill_was_told_to_do(prometheus):
     assert prometheus.values(QUERIES["Whole answers A"]) == {"": pytest.approx(whole / requests)}
     assert each_round("Failures that HTTP called 200 A") == {"": 3 + 2 + 2 + 2 + 2 + 1}
     assert each_round("Rescued A") == {"": 2 + 1}
+    assert sum(each_round("Rescues A").values()) == 2 + 1 + 1
     assert each_round("Left in a silence A") == {"": 1}
     assert each_round("Lost answers A") == {"": 3 + 2 + 2 + 1 + 1}
     assert each_round("What clients got instead A", upstream="plain") == {
@@ -159,9 +160,8 @@ def test_every_query_heeds_the_variables(prometheus):
         if re.search("lastword_(turn|rounds|tool_calls)", query):
             continue
         assert prometheus.query(query, upstream="another") == [], name
-        if not re.search(
-            "streams_in_flight|diagnostics|errors_total|retry_decisions|unaudited", query
-        ):
+        of_all_models = "in_flight|diagnostics|errors_total|decisions|unaudited|rescue_seconds"
+        if not re.search(of_all_models, query):
             assert prometheus.query(query, model="another") == [], name
 
 

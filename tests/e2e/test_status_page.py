@@ -169,7 +169,7 @@ def test_from_no_traffic_to_the_request_id_of_a_cut(browser, up, config, call):
         call(named(CUT, "req_cut"), to=site, model="shaky")
         call(named([], "req_first"), ANSWER, to=site, upstream="retrying")
         page.clock.fast_forward(6000)
-        expect(page.locator(".number")).to_have_text(["66.6%", "2", "1"])
+        expect(page.locator(".number")).to_have_text(["66.6%", "2", "1", "0"])
         expect(page.locator(".legend a")).to_have_text(["Finished 4", "Cut short 1", "Cut off 1"])
         expect(page.locator(".legend small")).to_contain_text(["reached a limit", "stream ended"])
         bar = page.locator(".plot [data-outcome=transport_closed]")
@@ -450,7 +450,7 @@ def test_filters_and_the_window_apply_to_every_part(browser, site, call):
         )
     with status(browser, site, {"model": model}) as page:
         page.get_by_label("Caller", exact=True).select_option(caller)
-        expect(page.locator(".number")).to_have_text(["50.0%", "3", "1"])
+        expect(page.locator(".number")).to_have_text(["50.0%", "3", "1", "0"])
         expect(page.locator("#figures")).to_contain_text(
             "2 of 4 replies, leaving out 1 that callers"
         )

@@ -63,9 +63,9 @@ class Cost(BaseModel):
     """In dollars. No attempt is in more than one of `retried`, `broken` and `cancelled`."""
 
     total: float = 0
-    retried: float = Field(default=0, description="Attempts that another followed.")
-    broken: float = Field(default=0, description="Last attempts that gave the client no answer.")
-    cancelled: float = Field(default=0, description="Last attempts of cancelled requests.")
+    retried: float = Field(default=0, description="Attempts whose ending no client got.")
+    broken: float = Field(default=0, description="Delivered attempts that were no answer.")
+    cancelled: float = Field(default=0, description="Delivered attempts of cancelled requests.")
     estimated: float = Field(default=0, description="The part of `total` that is an estimate.")
     unpriced_requests: int = Field(default=0, description="They cost more than is counted here.")
 
@@ -86,6 +86,8 @@ class ModelCounts(BaseModel):
     model: str
     outcomes: dict[Outcome, int] = {}
     rescued: int = 0
+    lost_without_rescue: int = Field(default=0, description="Lost answers in observe or guard.")
+    rescuable: int = Field(default=0, description="Of those, what rescue could have tried to save.")
     silent_failures: int = Field(
         default=0, description="Failed attempts that HTTP called a success."
     )
@@ -189,6 +191,8 @@ def _summary(
         row = models.setdefault((upstream, model), ModelCounts(upstream=upstream, model=model))
         row.outcomes[outcome := Outcome(sums.outcome)] = int(sums.requests)
         row.rescued += int(sums.rescued)
+        row.lost_without_rescue += int(sums.lost_without_rescue)
+        row.rescuable += int(sums.rescuable)
         row.silent_failures += int(sums.silent_failures)
         row.left_in_silence += int(sums.left_in_silence)
         row.callers_own += int(sums.callers_own)

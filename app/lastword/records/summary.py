@@ -64,11 +64,21 @@ class AttemptSummary(AttemptFacts, kw_only=True, gc=False):
     cost_dollars: float | None = None
 
 
+class RescueSummary(msgspec.Struct, gc=False):
+    """The last way that was tried, and what all of them cost. `rescued` says whether it worked."""
+
+    method: Rescue
+    shown_bytes: int  # of the reply, that the client had by then
+    dollars: float | None  # paid in vain. None if a price is missing
+    seconds: float  # lost
+
+
 class Stream(RequestFacts, kw_only=True, gc=False):
-    """One client request. From `kind` to `left_in_silence` it tells of the delivered attempt."""
+    """One client request. From `kind` to `left_in_silence` it tells of the reply that it got."""
 
     unaudited: bool = False
     rescued: bool
+    rescue: RescueSummary | None = None
     fault: str | None = None
     must_act: str | None = None
     kind: ResultKind | None = None
@@ -92,3 +102,7 @@ class Stream(RequestFacts, kw_only=True, gc=False):
     unpriced: bool = False
     delivered_attempt: int | None = None  # from 1, where that is not the last
     attempts: list[AttemptSummary]
+
+    @property
+    def delivered(self) -> AttemptSummary:
+        return self.attempts[(self.delivered_attempt or 0) - 1]

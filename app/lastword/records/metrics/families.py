@@ -16,7 +16,7 @@ Kind: TypeAlias = Literal["counter", "gauge", "histogram"]
 Rows: TypeAlias = Mapping[str, Sequence[float]]  # each series's numbers, by its labels as text
 
 SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600)
-_BOUNDS = (*(repr(float(bound)) for bound in SECONDS), "+Inf")
+BYTES = (0, 1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 20)
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
@@ -43,7 +43,8 @@ class Family:
         self.kind = kind
         self.name = name
         self.labels = labels
-        self.width = len(_BOUNDS) + 1 if kind == "histogram" else 1
+        self._bounds = BYTES if name.endswith("_bytes") else SECONDS
+        self.width = len(self._bounds) + 2 if kind == "histogram" else 1
         self._about = about
         self._new_value = new_value
         self._series: dict[str, list[Value]] = {}
@@ -51,10 +52,10 @@ class Family:
         self._row = cache(self._find_row)
         self.value: Callable[..., Value] = cache(lambda *labels: self._find_row(*labels)[0])
 
-    def observe(self, seconds: float, *labels: str) -> None:
+    def observe(self, amount: float, *labels: str) -> None:
         row = self._row(*labels)
-        row[bisect_left(SECONDS, seconds)].inc(1)
-        row[-1].inc(seconds)
+        row[bisect_left(self._bounds, amount)].inc(1)
+        row[-1].inc(amount)
 
     def rows(self) -> Rows:
         """Of this process alone."""
@@ -64,14 +65,14 @@ class Family:
         return "".join(self._lines(rows)).encode()
 
     def _lines(self, rows: Rows) -> Iterator[str]:
-        name = self.name
+        name, bounds = self.name, (*(repr(float(bound)) for bound in self._bounds), "+Inf")
         yield f"# HELP {name} {self._about}\n# TYPE {name} {self.kind}\n"
         for labels, row in rows.items():
             if self.kind != "histogram":
                 yield f"{name}{{{labels}}} {row[0]}\n"
                 continue
             counts = list(accumulate(row[:-1]))
-            for bound, count in zip(_BOUNDS, counts, strict=True):
+            for bound, count in zip(bounds, counts, strict=True):
                 yield f'{name}_bucket{{le="{bound}",{labels}}} {count}\n'
             yield f"{name}_count{{{labels}}} {counts[-1]}\n{name}_sum{{{labels}}} {row[-1]}\n"
 

@@ -12,7 +12,7 @@ from lastword.records.metrics.workers import Board
 from lastword.records.record import AttemptRecord, Record
 from lastword.records.sink import Sink
 from lastword.records.summary import AttemptSummary, Stream
-from lastword_auditor.wire import ANSWERS, Blame, Outcome, Report
+from lastword_auditor.wire import ANSWERS, Blame, Outcome, Report, ResultKind
 
 MAX_CALLER_SERIES = 1000  # combinations of upstream, model and caller
 MAX_ERROR_TYPES = 100
@@ -98,6 +98,30 @@ class Metrics:
         self._decisions = counter(
             "retry_decisions_total", "What was done about a failing upstream.", "upstream decision"
         )
+        self._rescues = counter(
+            "rescues_total",
+            "Client requests that needed a rescue, by the last way that was tried.",
+            "upstream model method result",
+        )
+        self._rescue_dollars = counter(
+            "rescue_dollars_total", "What rescues paid in vain.", "upstream model method"
+        )
+        self._rescue_seconds = histogram(
+            "rescue_seconds", "Time that a request lost to its rescue.", "upstream method"
+        )
+        self._rescue_point = histogram(
+            "rescue_shown_bytes", "How much the client had when it was rescued.", "upstream method"
+        )
+        self._not_retried = counter(
+            "not_retried_total",
+            "Failed client requests, by why nothing more was tried.",
+            "upstream model reason",
+        )
+        self._rescuable = counter(
+            "rescuable_total",
+            "Answers lost in observe or guard that the mode rescue could have tried to save.",
+            "upstream model",
+        )
         self.dropped_records = counter("dropped_records_total", "Records that a sink lost.", "sink")
         self.refusals = counter("refusals_total", "Clients that were refused at a limit.", "limit")
         self._unaudited = counter("unaudited_total", "Streams in no known dialect.", "upstream")
@@ -176,9 +200,12 @@ class Metrics:
         """A batch at a time, so that each series is touched once."""
         alike: dict[tuple[Any, ...], list[AttemptSummary]] = defaultdict(list)
         for stream in streams:
+            if stream.rescue or stream.not_retried or stream.rescuable:
+                self._count_rescue(stream)
             for each in stream.attempts:
                 if each.tokens is not None:
-                    marks = each.outcome, each is not stream.attempts[-1], each.estimated
+                    retried = stream.rescue is not None and each is not stream.delivered
+                    marks = each.outcome, retried, each.estimated
                     alike[each.upstream, each.model, stream.caller, *marks].append(each)
         for (upstream, model, caller, outcome, retried, estimated), attempts in alike.items():
             model = self.known_model(upstream, model)
@@ -211,7 +238,9 @@ class Metrics:
         self._tool_calls(agent, label, result).inc(1)
 
     def _count_attempt(self, record: Record, attempt: AttemptRecord, report: Report) -> None:
-        upstream, outcome = attempt.upstream, report.outcome
+        upstream, outcome, diagnostics = attempt.upstream, report.outcome, report.diagnostics
+        if attempt.kind is ResultKind.DROPPED:  # no client got it, so no alert may come of it
+            outcome, diagnostics = Outcome.CANCELLED, ()
         model = self._model_label(upstream, attempt.model, attempt.accepted)
         self._start_outcomes(upstream, report.dialect, model, record.source)
         series = (upstream, report.dialect, model, _flag(record.streamed), record.source)
@@ -222,7 +251,7 @@ class Metrics:
             self._left_in_silence(upstream, model).inc(1)
         if outcome in _WITH_ERROR_TYPE:
             self._errors(upstream, self._error_types.admit(attempt.error_type or "unknown")).inc(1)
-        for diagnostic in report.diagnostics:
+        for diagnostic in diagnostics:
             self._diagnostics(upstream, diagnostic.code).inc(1)
         self._duration.observe(attempt.duration_seconds, upstream, model)
         if attempt.first_content_seconds is not None:
@@ -240,6 +269,22 @@ class Metrics:
         if record.is_lost:
             silent = _flag(record.attempts[record.delivered].accepted)
             self._lost_answers(upstream, model, record.outcome, silent).inc(1)
+
+    def _count_rescue(self, stream: Stream) -> None:
+        if stream.upstream is None or stream.outcome is None:  # it turned out to be no generation
+            return
+        upstream, model = stream.upstream, self.known_model(stream.upstream, stream.model)
+        if stream.not_retried:
+            self._not_retried(upstream, model, stream.not_retried).inc(1)
+        if stream.rescuable:
+            self._rescuable(upstream, model).inc(1)
+        if rescue := stream.rescue:
+            is_left = stream.outcome is Outcome.CANCELLED
+            result = "rescued" if stream.rescued else "cancelled" if is_left else "failed"
+            self._rescues(upstream, model, rescue.method, result).inc(1)
+            self._rescue_dollars(upstream, model, rescue.method).inc(rescue.dollars or 0)
+            self._rescue_seconds.observe(rescue.seconds, upstream, rescue.method)
+            self._rescue_point.observe(rescue.shown_bytes, upstream, rescue.method)
 
     def known_model(self, upstream: str, model: str | None) -> str:
         """The model's label, for any other tally that must stay bounded."""
@@ -281,7 +326,7 @@ def _flag(value: bool) -> str:
 
 
 class CostMeter(Sink):
-    """Counts tokens and dollars. It is a sink, so that the event loop never waits for a price."""
+    """Counts tokens, dollars and rescues. As a sink, it keeps prices off the event loop."""
 
     name = "cost"
     batch_seconds = 0.25

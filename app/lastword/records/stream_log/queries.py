@@ -40,6 +40,8 @@ class Filter(BaseModel, frozen=True, use_attribute_docstrings=True):
     left_in_silence: bool = False
     """Only those that the client left during a long silence."""
     rescued: bool = False
+    rescuable: bool = False
+    """Only those lost in `observe` or `guard` that `rescue` could have tried to save."""
     silent_failure: bool = False
     """Only those with a failed attempt that HTTP called a success."""
     other_model: bool = False
@@ -57,6 +59,7 @@ class Filter(BaseModel, frozen=True, use_attribute_docstrings=True):
 
 EVERYTHING = Filter()
 CALLERS = 200
+_MARKS = ("troubled", "left_in_silence", "rescued", "rescuable", "silent_failure", "other_model")
 
 
 def find_streams(connection: sql.Connection, wanted: Filter, limit: int) -> list[tuple[str, str]]:
@@ -71,7 +74,7 @@ def find_streams(connection: sql.Connection, wanted: Filter, limit: int) -> list
     conditions: list[Any] = [
         column == value for column, value in named.items() if value is not None
     ]
-    for mark in ("troubled", "left_in_silence", "rescued", "silent_failure", "other_model"):
+    for mark in _MARKS:
         if getattr(wanted, mark):
             conditions.append(sql.text(mark))  # word for word as in its index
     if wanted.since is not None:

@@ -23,7 +23,7 @@ metadata = MetaData()
 UNAUDITED = "unaudited"  # stands in the column `outcome` for a stream in no known dialect
 # Ids sort by time only byte by byte: in Danish, "aa" comes after "ff".
 Id = Text().with_variant(Text(collation="C"), "postgresql")
-_MARKS = ("rescued", "silent_failure", "other_model")
+_MARKS = ("rescued", "silent_failure", "other_model", "rescuable")
 
 streams = Table(
     "lastword_streams",
@@ -41,6 +41,7 @@ streams = Table(
     Column("rescued", Boolean),
     Column("silent_failure", Boolean),
     Column("other_model", Boolean),  # the tallies have it under "other"
+    Column("rescuable", Boolean),
     # Each also holds the other filters, so that a rare combination never has to read the rows.
     Index("lastword_streams_upstream", "upstream", "id", "model", "outcome"),
     Index("lastword_streams_model", "model", "id", "upstream", "outcome"),
@@ -86,8 +87,10 @@ tallies = Table(
     Column("unpriced", BigInteger, nullable=False, server_default="0"),  # requests
     Column("dollars", Double, nullable=False, server_default="0"),  # of all attempts
     Column("estimated_dollars", Double, nullable=False, server_default="0"),
-    Column("retried_dollars", Double, nullable=False, server_default="0"),  # of all but the last
+    Column("retried_dollars", Double, nullable=False, server_default="0"),  # of the undelivered
     Column("callers_own", BigInteger, nullable=False, server_default="0"),  # mistakes and stops
+    Column("lost_without_rescue", BigInteger, nullable=False, server_default="0"),
+    Column("rescuable", BigInteger, nullable=False, server_default="0"),  # of those
 )
 SUMS = [column for column in tallies.columns if not column.primary_key]
 # The same again, for the requests that have a caller.

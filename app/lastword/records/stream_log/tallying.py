@@ -87,6 +87,7 @@ def _added_up(shares: dict[tuple[Any, ...], list[tuple[float, ...]]]) -> list[tu
 def _share(record: Record) -> tuple[float, ...]:
     """What it adds to each of `SUMS`."""
     summary = record.summary
+    others = [a for a in summary.attempts if a is not summary.delivered] if summary.rescue else ()
     return (
         1,
         summary.rescued,
@@ -95,6 +96,8 @@ def _share(record: Record) -> tuple[float, ...]:
         summary.unpriced,
         summary.cost_dollars or 0.0,
         sum([a.cost_dollars or 0.0 for a in summary.attempts if a.estimated], 0.0),
-        sum([a.cost_dollars or 0.0 for a in summary.attempts[:-1]], 0.0),
+        sum([a.cost_dollars or 0.0 for a in others], 0.0),
         record.outcome not in ANSWERS and record.blame is Blame.CALLER,
+        record.is_lost and record.mode in ("observe", "guard"),
+        record.rescuable,
     )

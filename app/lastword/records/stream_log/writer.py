@@ -140,6 +140,7 @@ def _row(record: Record, is_other_model: bool, flag: type[int]) -> tuple[Any, ..
         record.trace_id,
         *map(flag, (summary.left_in_silence, summary.rescued, record.silent_failures > 0)),
         flag(is_other_model),
+        flag(record.rescuable),
     )
 
 

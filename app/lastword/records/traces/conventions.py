@@ -25,10 +25,19 @@ def send_request(span: Span, record: Record) -> None:
         "lastword.caller": record.caller,
         "lastword.mode": record.mode,
         "lastword.rescued": summary.rescued,
+        "lastword.rescuable": summary.rescuable or None,
+        "lastword.not_retried": summary.not_retried and summary.not_retried.value,
         "lastword.left_in_silence": summary.left_in_silence,
         "lastword.unpriced": summary.unpriced,
         **_ending(summary),
     }
+    if rescue := summary.rescue:
+        attributes |= {
+            "lastword.rescue.method": rescue.method.value,
+            "lastword.rescue.shown_bytes": rescue.shown_bytes,
+            "lastword.rescue.dollars": rescue.dollars,
+            "lastword.rescue.seconds": rescue.seconds,
+        }
     if dialect := DIALECTS.get(record.dialect or ""):
         name = " ".join(filter(None, (dialect.operation, record.model)))
         last = record.attempts[record.delivered].report if record.attempts else None
@@ -80,6 +89,8 @@ def send_tool(turn: Span, agent: str, tool: str, call: events.ToolResult, result
 def _attempt(attempt: AttemptRecord, summary: AttemptSummary, number: int) -> Attributes:
     return {
         "http.request.resend_count": number or None,
+        "lastword.rescue.method": attempt.rescue and attempt.rescue.value,
+        "lastword.rescue.shown_bytes": attempt.shown_bytes if attempt.rescue else None,
         "lastword.model": attempt.model,
         "lastword.request_id": attempt.request_id,
         "lastword.diagnostics": tuple(summary.diagnostic_codes) or None,

@@ -2,16 +2,8 @@
 
 import { describe } from "../shared/outcomes.js";
 import { duration, plural } from "./format.js";
+import { whatItCost, whatWasTried, whyNoMore } from "./rescue.js";
 
-const NOT_RETRIED = {
-  committed: "It was not tried again, because the client had part of the reply already. Hold mode can retry then.",
-  no_retries: "It was not tried again, because retries is 0.",
-  retries_used: "All its retries were used.",
-  permanent: "It was not tried again, because the same request would fail the same way.",
-  has_effects: "It was not tried again, because sending this request twice would do something twice.",
-  too_late: "It was not tried again, because the wait would have passed max_retry_wait or retry_deadline.",
-  over_budget: "It was not tried again, because the upstream's retry budget was spent.",
-};
 const WHO = { nobody: "nobody", caller: "the caller", operator: "whoever runs Lastword" };
 
 export function labelOf({ unaudited, left_in_silence: left, outcome, error_type: type }) {
@@ -20,13 +12,14 @@ export function labelOf({ unaudited, left_in_silence: left, outcome, error_type:
   return outcome === "error" && type === "connection_reset" ? "Connection broke" : describe(outcome).label;
 }
 
-/** The index of the attempt that the client got. That is the last, unless a fallback refused. */
+/** The index of the attempt that the client got. That is the last, unless it got nothing of those that followed. */
 export const deliveredAt = (stream) => (stream.delivered_attempt ?? stream.attempts.length) - 1;
 const delivered = (stream) => stream.attempts[deliveredAt(stream)];
 
 export function whatHappened(stream) {
   const { attempts, status, outcome } = stream;
-  const [last, refused] = [delivered(stream), stream.delivered_attempt && attempts.at(-1)];
+  const last = delivered(stream);
+  const refused = stream.delivered_attempt && !attempts.at(-1).shown_bytes && attempts.at(-1);
   const kind = stream.source === "agent" ? "agent" : "client";
   const asker = `The ${kind}${stream.caller ? ` “${stream.caller}”` : ""}`;
   const target = stream.upstream ?? "an unknown upstream";
@@ -37,16 +30,21 @@ export function whatHappened(stream) {
   if (!outcome) return [asked, httpEnding(last), "Only a model's answer gets a verdict."].filter(Boolean);
   const movedOn = last.upstream !== stream.upstream || last.model !== stream.model;
   const wasSilent = last.fault === "upstream" && isSuccess(last.status);
+  // Where the client got nothing of a rescue, that came after the ending that it did get.
+  const [before, after] = stream.delivered_attempt ? [[], whatWasTried(stream)] : [whatWasTried(stream), []];
   return [
     asked,
-    attempts.length > 1 && `The first attempt ended as “${describe(attempts[0].outcome).label}”, and it took ${plural(attempts.length, "attempt")} in all.`,
+    deliveredAt(stream) > 0 && `The first attempt ended as “${describe(attempts[0].outcome).label}”, and it took ${plural(attempts.length, "attempt")} in all.`,
     movedOn && `It went to the fallback ${[last.upstream, last.model].filter(Boolean).join(" / ")}.`,
+    ...before,
     ending(stream, last),
     wasSilent && `The provider's HTTP status was ${last.status} all the same.`,
     wasSilent && isSuccess(status) && delivery(stream),
-    NOT_RETRIED[stream.not_retried],
+    ...after,
+    whyNoMore(stream),
     refused && `The fallback ${refused.upstream} failed too${code(refused.error_type)}.`,
     refused?.kind === "key_refused" && "Check the key that Lastword holds for that.",
+    whatItCost(stream),
   ].filter(Boolean);
 }
 
@@ -112,6 +110,7 @@ function ending(stream, last) {
   const after = `after ${duration(last.duration_seconds)}`;
   const { outcome, stop_reason: reason } = stream;
   if (stream.error_type === "shutdown") return `Lastword shut down ${after}.`;
+  if (last.kind === "dropped") return "The client had begun to get that attempt when Lastword had to drop it.";
   if (last.fault === "lastword" && last.kind !== "unjudged") return `Lastword ended the reply ${after}${code(stream.error_type)}.`;
   const left = `The client left after ${duration(stream.duration_seconds)}`;
   if (stream.left_in_silence) return `The provider was silent for ${duration(stream.longest_gap_seconds ?? last.duration_seconds)}. ${left}.`;

@@ -13,6 +13,7 @@ const LISTS = {
   troubled: ["Failed or rescued", "Failures and rescues", "Nothing in this window has failed or needed a rescue."],
   silent: ["Failed as 200", "Requests with a failure that HTTP called 200", "No attempt in this window broke after a good status."],
   rescued: ["Rescued", "Rescues", "Nothing in this window was rescued."],
+  rescuable: ["Rescuable", "Lost answers that rescue mode could have tried to save", "Rescue mode would have had nothing more to try in this window."],
   silence: ["Left in a silence", "Clients that left during a silence", "No client in this window gave up during a silence."],
   unaudited: ["Not audited", "Streams that were not audited", "Every stream in this window was audited."],
   all: ["All", "Requests", "No requests in this window."],

@@ -4,6 +4,7 @@ import { describe } from "../shared/outcomes.js";
 import { h } from "../shared/view.js";
 import { badge, copyable, count, dollars, plural, share, sum, table, tally } from "./format.js";
 import { FILTERS, OTHER_MODELS, WINDOWS, chosenWindow, href, value } from "./place.js";
+import { RESCUE_COMMAND } from "./rescue.js";
 
 export function windowLinks() {
   return Object.entries(WINDOWS).map(([window, label]) =>
@@ -15,6 +16,7 @@ export function figures({ models, unaudited, cost }) {
   const over = (pick) => sum(models.map(pick));
   const [whole, due] = [over((row) => tally(row.outcomes).whole), over(answersDue)];
   const [silent, left, own] = ["silent_failures", "left_in_silence", "callers_own"].map((name) => over((row) => row[name]));
+  const [lost, rescuable] = ["lost_without_rescue", "rescuable"].map((name) => over((row) => row[name]));
   const unjudged = sum(Object.values(unaudited));
   const figure = (name, show, number, note, isBad) =>
     h(
@@ -28,7 +30,8 @@ export function figures({ models, unaudited, cost }) {
   return [
     figure("Whole answers", "all", share(whole, due), [`${count(whole)} of ${plural(due, "reply", "replies")}`, leftOut]),
     figure("Failures that HTTP called 200", "silent", count(silent), "Attempts that broke after a good status", silent > 0),
-    figure("Rescued", "rescued", count(over((row) => row.rescued)), "Answered by a retry or a fallback"),
+    figure("Rescued", "rescued", count(over((row) => row.rescued)), "Answered by a later attempt or a fallback"),
+    lost > 0 && figure("Rescue mode could have tried", "rescuable", count(rescuable), rescueNote(lost, rescuable)),
     left > 0 && figure("Left in a silence", "silence", count(left), "Clients that gave up waiting for the provider", true),
     unjudged > 0 && figure("Streams not audited", "unaudited", count(unjudged), `At ${Object.keys(unaudited).join(", ")}`, true),
     cost.total > 0 && figure("Cost of broken and retried replies", "troubled", dollars(cost.broken + cost.retried), costNote(cost)),
@@ -37,6 +40,11 @@ export function figures({ models, unaudited, cost }) {
 
 function answersDue(row) {
   return tally(row.outcomes).total - row.callers_own;
+}
+
+function rescueNote(lost, rescuable) {
+  const command = [". Turn it on: ", h("code", { class: "command" }, RESCUE_COMMAND)];
+  return [`Of ${plural(lost, "answer")} lost in observe or guard`, ...(rescuable > 0 ? command : [])];
 }
 
 function costNote({ total, estimated, unpriced_requests: unpriced }) {

@@ -12,6 +12,7 @@ const read = (path) => getJson(`api/streams${path}`, { patience: 30_000 });
 const MARKS = {
   troubled: "troubled",
   rescued: "rescued",
+  rescuable: "rescuable",
   silent: "silent_failure",
   silence: "left_in_silence",
   unaudited: "unaudited",

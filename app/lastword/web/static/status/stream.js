@@ -5,6 +5,7 @@ import { deliveredAt, labelOf, whatHappened, whoMustAct } from "./account.js";
 import { advise } from "./diagnostics.js";
 import { badge, copyable, count, dollars, duration, moment, plural, table } from "./format.js";
 import { href, value } from "./place.js";
+import { howItTookOver } from "./rescue.js";
 
 export function streamView(stream, captures) {
   const [who, advice] = whoMustAct(stream);
@@ -61,12 +62,16 @@ function facts(stream) {
   }).map(([name, fact]) => (fact ? h("div", {}, h("dt", {}, name), h("dd", {}, fact)) : null));
 }
 
+const attemptBadge = ({ kind, outcome }) => (kind === "dropped" ? badge(outcome, "Dropped") : badge(outcome));
+
 function attemptTable({ id, attempts }, captures) {
   const download = (number) => h("a", { href: `api/streams/${id}/capture?attempt=${number}`, download: true }, "Download");
+  const hasRescue = attempts.some(({ rescue }) => rescue);
   const rows = attempts.map((attempt, at) => ({
     key: at,
     cells: [
-      [`${at + 1}. `, badge(attempt.outcome), attempt.error_type && h("code", { class: "cause" }, attempt.error_type)],
+      [`${at + 1}. `, attemptBadge(attempt), attempt.error_type && h("code", { class: "cause" }, attempt.error_type)],
+      ...(hasRescue ? [howItTookOver(attempt)] : []),
       [attempt.upstream, attempt.model].filter(Boolean).join(" / "),
       attempt.status ?? "–",
       duration(attempt.duration_seconds),
@@ -74,7 +79,7 @@ function attemptTable({ id, attempts }, captures) {
       ...(captures.length ? [captures.includes(at + 1) ? download(at + 1) : "–"] : []),
     ],
   }));
-  return table("Attempts", ["Outcome", "Upstream and model", "HTTP", "Took", "Provider's request id", ...(captures.length ? ["Capture"] : [])], rows);
+  return table("Attempts", ["Outcome", ...(hasRescue ? ["Rescue"] : []), "Upstream and model", "HTTP", "Took", "Provider's request id", ...(captures.length ? ["Capture"] : [])], rows);
 }
 
 /** Of the other attempts, a record keeps only the codes. One that got no reply has nothing to tell. */
@@ -82,7 +87,7 @@ function diagnostics(stream) {
   const { attempts, diagnostics: found, dropped_diagnostics: dropped } = stream;
   const given = deliveredAt(stream);
   const attempt = (at) => attempts.length > 1 && `attempt ${at + 1}`;
-  const others = attempts.flatMap((each, at) => (each.status && at !== given ? each.diagnostic_codes : []).map((code) => diagnostic(code, [attempt(at)])));
+  const others = attempts.flatMap((each, at) => (each.status && at !== given && each.kind !== "dropped" ? each.diagnostic_codes : []).map((code) => diagnostic(code, [attempt(at)])));
   const own = ((attempts[given]?.status && found) || []).map(({ code, severity, index, event_type: type, details }) =>
     diagnostic(code, [severity, attempt(given), index !== null && `event ${index + 1}`, type], details),
   );
@@ -114,7 +119,7 @@ const PROVIDERS_FAILURES = ["broken", "provider_error", "provider_cancelled", "n
  * The text has nothing of ours that they can't use, and nothing of the prompt.
  */
 function tickets(stream, captures) {
-  const numbered = stream.attempts.map((attempt, at) => ({ ...attempt, number: at + 1 }));
+  const numbered = stream.attempts.map((attempt, at) => ({ ...attempt, number: at + 1 })).filter(({ kind }) => kind !== "dropped");
   const isDelivered = (attempt) => attempt.number === deliveredAt(stream) + 1;
   const failed = numbered.filter((attempt) =>
     isDelivered(attempt) && stream.must_act ? stream.must_act === "provider" : attempt.kind ? PROVIDERS_FAILURES.includes(attempt.kind) : attempt.fault === "upstream",
