@@ -1,13 +1,14 @@
 """Does what the delivery decides. Nothing else writes an upstream's reply to the client."""
 
 import asyncio
-from collections import deque
+from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
 from lastword.net.bodies.memory import Share
 from lastword.net.errors import HttpError
 from lastword.net.headers import Headers
+from lastword.relay.backlog import Backlog
 from lastword.relay.client import Client
 from lastword.relay.delivery.base import (
     ClientHas,
@@ -73,7 +74,6 @@ class Writer:
         service: Service,
         request_memory: Share,
     ) -> None:
-        self.is_behind = True  # the client lacks something that came
         self.delivered = -1  # which attempt
         self._client = client
         self._downstream = client.downstream
@@ -84,7 +84,7 @@ class Writer:
         self._service = service
         self._held = self._new_held()
         self._set_aside: _Ended | None = None  # its own upstream's failure, while fallbacks try
-        self._backlog: deque[bytes] | None = None  # what was held, while it goes out
+        self._backlog = Backlog(client.downstream)
         self._attempts = 0
         self._has_status_to_lose = False  # of a failure that the client could retry
         self._asked_at = monotonic()
@@ -94,6 +94,11 @@ class Writer:
         interval = intake.keep_alive(asked.upstream)
         if interval and asked.info.streamed and intake.mode != "observe":
             self._needed_padder().begin(interval)
+
+    @property
+    def is_behind(self) -> bool:
+        """The client lacks something that came."""
+        return not self._backlog.has_gone
 
     @property
     def committed(self) -> bool:
@@ -158,9 +163,8 @@ class Writer:
         return self._downstream.write(decision)
 
     async def drain(self) -> None:
-        while self._write_from_backlog():
-            await self._downstream.drain()
-            await self._take_turns()
+        if self._backlog.is_going:
+            await self._backlog.write(self._downstream.drain)
         await self._downstream.drain()
 
     async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
@@ -177,13 +181,15 @@ class Writer:
         """What is held stays: after a shutdown in the wait, it is what the client gets."""
 
     async def on_release(self) -> None:
-        self.on_chunk(b"", [])
-        while self._write_from_backlog():  # at once, or the next chunk could overtake it
-            pass
-        await self._catch_up()
+        self._backlog.write_at_once()
+        with suppress(ReceiverStopped):  # at a cap, which the next chunk will meet too
+            self.on_chunk(b"", [])
+        self._backlog.write_at_once()
+        await self._drain_in_time()
 
     async def on_rescue(self, audit: Audit) -> None:
-        await self._catch_up()
+        await self._backlog.write(self._drain_in_time)
+        await self._drain_in_time()
         self._needed_padder().bridge()
 
     def on_join(self, gate: Gate) -> None:
@@ -208,7 +214,8 @@ class Writer:
             raise decision.error
         if decision.commit:
             self._obey(decision.commit)
-        await self._write_backlog()
+        if self._backlog.is_going:
+            await self._backlog.write(self._drain_in_time)
         if decision.data:
             self._downstream.write(decision.data)
         if decision.apart:
@@ -280,46 +287,21 @@ class Writer:
             raise ReceiverStopped(decision.ending)
         if decision.head:
             self._client.start(*decision.head)
-        self._backlog = decision.body
+        self._backlog.begin(decision.body, self._held)
         may_go_on = self._gate is not None and not self._gate.is_open
         if self._padder is not None:
             self._padder.on_commit(may_go_on)
-        if not decision.body:
-            self._end_backlog()
         if not (self._is_last_attempt or may_go_on):  # in the first case it has gone already
             self._drop_request()
 
-    async def _write_backlog(self) -> None:
+    async def _drain_in_time(self) -> None:
         """Where no attempt's deadline watches the client."""
-        while self._write_from_backlog():
-            await self._client.drain(self._asked.upstream.client_timeouts)
-            await self._take_turns()
-
-    async def _catch_up(self) -> None:
-        await self._write_backlog()
         await self._client.drain(self._asked.upstream.client_timeouts)
 
     def _drop_request(self) -> None:
         self._asked.drop_body()
         self._call.drop_body()
         self._request_memory.release()
-
-    def _write_from_backlog(self) -> bool:
-        """False once there is none."""
-        if self._backlog:
-            self._downstream.write(self._backlog.popleft())
-            return True
-        if self._backlog is not None:
-            self._end_backlog()
-        return False
-
-    def _end_backlog(self) -> None:
-        self._backlog, self.is_behind = None, False
-        self._held.release()
-
-    async def _take_turns(self) -> None:
-        if self._backlog:  # a write to a client that has left never waits, so we would not hear
-            await asyncio.sleep(0)
 
     def _needed_padder(self) -> Padder:
         if self._padder is None:
@@ -333,7 +315,7 @@ class Writer:
         await self._downstream.drain()
 
     def _write_padding(self) -> None:
-        if self._is_finishing or self._backlog is not None:  # pieces end anywhere in an event
+        if self._is_finishing or self._backlog.is_going:
             return
         match self._delivery.on_silence():
             case Pad(head, data):
@@ -343,8 +325,7 @@ class Writer:
                 self._needed_padder().written_at = monotonic()
             case Commit() as commit:
                 self._obey(commit)
-                while self._write_from_backlog():  # only a stream's opening events
-                    pass
+                self._backlog.write_at_once()  # only a stream's opening events
 
     def _tell_client_of(self, call: Call) -> None:
         self._client.notes = [

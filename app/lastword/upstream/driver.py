@@ -117,6 +117,8 @@ class Driver:
                 rescuer.begin(join)
                 await self._make(attempt, plan, receiver, rescuer)
                 result = attempt.as_received
+                if attempt.call is not call:
+                    attempt.call.drop_body()
                 if join.refusal or (self.delivered != -1 and not result.has_failed):
                     plan.refund()
                     return join.refusal or NotRetried.DIVERGED

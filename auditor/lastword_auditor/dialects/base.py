@@ -105,6 +105,7 @@ class Tracker(ABC, Generic[E]):
         *("answered", "calls_a_tool", "has_checkpoint", "source", "pieces", "choice_in_hand"),
         *("is_whole_reply", "needs_names", "texts", "receipt", "stop_reason", "terminal_event"),
         *("error", "model", "is_blocked", "_tokens", "_thought_size", "_thought_tokens"),
+        "words",
     )
     decoder: ClassVar[msgspec.json.Decoder[Any]]
     # For each field of `Usage`, and what else `tokens` reads, the paths in the provider's usage
@@ -129,6 +130,7 @@ class Tracker(ABC, Generic[E]):
         self.has_checkpoint = False  # from which the client's SDK resumes by itself, after a cut
         self.source: Any = b""  # the event in hand as it came: bytes, or decoded
         self.pieces: list[Piece] | None = None  # of that event, if anyone listens
+        self.words: list[str] | None = None  # each piece of the answer, for whoever empties it
         self.choice_in_hand = 0
         self.is_whole_reply: bool | None = False  # not streamed. None where the two look alike
         self.needs_names = False  # the client's SDK is reading this, as SSE
@@ -231,6 +233,8 @@ class Tracker(ABC, Generic[E]):
     def say(self, text: AnswerText, words: str) -> Kind:
         """Take a piece of the answer."""
         text.unread += words
+        if self.words is not None:
+            self.words.append(words)
         if len(text.unread) >= BATCH:
             text.read()
         if not words or words.isspace():

@@ -26,7 +26,7 @@ class Wait(Enum):
     MORE = auto()  # text, the next word, or the verdict
 
 
-_FOR_A_CALL = Wait.CALL  # quicker to look up
+_FOR_A_CALL, _FOR_MORE = Wait.CALL, Wait.MORE  # quicker to look up
 _OF_A_CALL, _OF_TEXT, _OF_REASONING = (CALL,), (CONTENT, FILLER), (CONTENT,)
 
 
@@ -49,6 +49,8 @@ class Gate:
         self._is_keeping = False  # more than the opening events
         self._has_call = self._binds = self._has_text = self._shows_text = False
         self._is_word_behind = prospects.continues
+        self._words: list[str] = []  # of the chunk in hand
+        self._tracker.words = self._words if prospects.continues else None
         self._opening = 0  # bytes of it
         self._word = 0  # characters of the word that is kept
 
@@ -62,9 +64,11 @@ class Gate:
         elif len(self.body) - self.until > MAX_KEPT_BYTES:
             self.open(NotRetried.TOO_LARGE)
         elif not audit.findings.faults and self._is_more_of_the_same(events):
-            self._end = events[-1][1]
-            if not self._is_keeping:
-                self.until = self._end
+            if self._is_word_behind:
+                self._take_words(events)
+            else:
+                self._end = events[-1][1]
+                self.until = self.until if self._is_keeping else self._end
         elif audit.in_doubt:
             self._take_doubtful()
         else:
@@ -72,6 +76,8 @@ class Gate:
                 self._take_event(event)
             if audit.claim is not None and not audit.is_provisional:
                 self.open(None)
+        if self._words:
+            self._words.clear()
 
     def following(self, audit: Audit) -> "Gate":
         """The gate of a joined reply, whose audit has had what this one let through."""
@@ -93,13 +99,15 @@ class Gate:
         if not self.is_open:
             self.has_shown = self.has_shown or bool(self.waits and refusal)
             self.is_open, self.refusal, self.until, self.waits = True, refusal, sys.maxsize, None
-            self.body = bytearray()
+            self.body, self._tracker.words = bytearray(), None
 
     def _is_more_of_the_same(self, events: list[Judged]) -> bool:
         """Such events are not decoded again. If one is not as it seems, a break will show that."""
         if self._has_call:
             usual: tuple[Kind, ...] = _OF_A_CALL
-        elif self._is_word_behind or self.waits is _FOR_A_CALL:
+        elif self._is_word_behind:
+            usual = _OF_TEXT if self._shows_text and len(self._words) == len(events) else ()
+        elif self.waits is _FOR_A_CALL:
             return False
         elif self._shows_text and not self._is_keeping:
             usual = _OF_TEXT
@@ -119,8 +127,7 @@ class Gate:
         if self.prospects.reconnects:  # the generation itself has failed
             self.open(NotRetried.HAS_EFFECTS)
         else:  # whatever it has brought is not looked at
-            self._has_call = self._is_keeping = True
-            self.waits = Wait.MORE
+            self._keep_the_rest()
 
     def _take_event(self, event: Judged) -> None:
         start, (kind, self._end, data), tracker = self._end, event, self._tracker
@@ -130,14 +137,26 @@ class Gate:
             self.until, self._shows_text = self._end, True
             self.has_shown = self.has_shown or kind is not PING
         elif self._has_call or kind is CALL or (kind is LAST_WORD and tracker.calls_a_tool):
-            self._has_call = self._is_keeping = True
-            self.waits = Wait.MORE
+            self._keep_the_rest()
         elif kind is PING:
             self._take_parts([], False, start)
         else:
             plain = event_in(data)
             parts = [Part(Role.OTHER)] if plain is None else self._seam.parts(plain)
             self._take_parts(parts, kind in OUTPUT, start)
+
+    def _keep_the_rest(self) -> None:
+        self._has_call = self._is_keeping = True
+        self._is_word_behind, self.waits = False, _FOR_MORE
+
+    def _take_words(self, events: list[Judged]) -> None:
+        """Each of them is a piece of text, and only those of the last word matter."""
+        words, first = self._words, len(events) - 1
+        while first and not words[first][:1].isspace():
+            first -= 1
+        for at in range(first, len(events)):
+            start, self._end = events[at - 1][1] if at else self._end, events[at][1]
+            self._keep_last_word(words[at], start)
 
     def _take_parts(self, parts: list[Part], is_output: bool, start: int) -> None:
         roles = {part.role for part in parts}
@@ -176,12 +195,15 @@ class Gate:
             self._show(start)
             self.is_at_word_end = True
         self._word += len(text)
-        if text[-1:].isspace() or self._word > LONGEST_WORD or _NO_SPACES.search(text):
+        has_no_words = self._word > LONGEST_WORD or (not text.isascii() and _NO_SPACES.search(text))
+        if has_no_words or text[-1:].isspace():
             self._show(self._end)
-        else:
-            self._is_keeping, self.waits = True, Wait.MORE
+        elif not self.is_open:
+            self._is_keeping, self.waits = True, _FOR_MORE
 
     def _show(self, until: int) -> None:
+        if self.is_open:
+            return
         prospects = self.prospects
         self.until, self.has_shown, self._shows_text = until, True, self._has_text
         self._is_keeping, self.is_at_word_end, self.waits, self._word = False, False, None, 0
