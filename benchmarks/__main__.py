@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import auditor, extremes, relay, turns, upkeep
+from benchmarks import auditor, extremes, relay, rescue, turns, upkeep
 from benchmarks.figures import Figures
 from benchmarks.plot import plot
 from benchmarks.processes import ROOT
@@ -16,6 +16,7 @@ from benchmarks.report import report
 PARTS = {
     "peers": relay.side_by_side,
     "fresh": relay.fresh_processes,
+    "rescue": rescue.healthy_events,
     "many": extremes.many_streams,
     "large": extremes.large_streams,
     "silence": upkeep.after_silence,

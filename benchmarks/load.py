@@ -26,6 +26,7 @@ class Target:
     headers: Mapping[str, str] = field(default_factory=dict)
     dialect: str = "openai-chat"
     model: str = MODEL
+    fields: Mapping[str, object] = field(default_factory=dict)  # more of the request
 
 
 @dataclass
@@ -106,7 +107,7 @@ async def drive(
         await asyncio.sleep(delay := ramp * number / streams)
         length = events - int(delay / pause) if ends_together else events
         prompt = order(length, pause, event_bytes, prompt_bytes)
-        request = _request(target, shape.request(prompt, target.model))
+        request = _request(target, shape.request(prompt, target.model, **target.fields))
         _, connection = await loop.create_connection(
             lambda: Connection(counts), "127.0.0.1", target.port
         )

@@ -26,7 +26,7 @@ class Shape:
     media_type: bytes = b"text/event-stream"
     frame: Callable[[bytes], bytes] = bytes  # for a token, once its text is final
 
-    def request(self, prompt: str, model: str) -> bytes:
+    def request(self, prompt: str, model: str, **fields: object) -> bytes:
         body: dict[str, Any] = {"model": model, "stream": True}
         if "responses" in self.path:
             body["input"] = prompt
@@ -36,7 +36,7 @@ class Shape:
             body = {"messages": [{"role": "user", "content": [{"text": prompt}]}]}
         else:
             body["messages"] = [{"role": "user", "content": prompt}]
-        return json.dumps(body).encode()
+        return json.dumps(body | fields).encode()
 
 
 def chat_chunk(delta: dict[str, Any], finish: str | None = None, **more: Any) -> bytes:

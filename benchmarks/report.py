@@ -11,6 +11,7 @@ from benchmarks.extremes import LARGE
 from benchmarks.figures import Figures
 from benchmarks.relay import PEERS
 from benchmarks.replies import SHAPES
+from benchmarks.rescue import GUARD, KINDS
 from benchmarks.turns import LENGTHS
 
 OURS, PLAIN = "Lastword", "Lastword, plain"
@@ -113,6 +114,14 @@ def _targets(figures: Figures) -> Iterator[list[str]]:
         ("A 200 kB request, against LiteLLM", 1 / 50, ratio("large request", "LiteLLM")),
         ("Added time to first byte, against LiteLLM", 1 / 20, ratio("first byte p50", "LiteLLM")),
         ("An event in `guard`, against `observe`", 1.15, ratio("event", f"{OURS}, observe", OURS)),
+        *(
+            (f"{label} in {name}, against {GUARD}", 1.15, ratio(figure, GUARD, name))
+            for figure, label in (
+                ("healthy event", "An event"),
+                ("unpaced event", "An unpaced one"),
+            )
+            for name in KINDS
+        ),
         *(
             (f"An event in `{name}`, against chat", 1.15, ratio("event", OURS, f"{OURS}, {name}"))
             for name in NOT_SSE
