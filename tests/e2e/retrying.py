@@ -5,7 +5,7 @@ import json
 from tests.e2e.conftest import ANSWER, JSON, event
 from tests.support.upstream import Reply
 
-MODES = ("observe", "guard", "hold")
+MODES = ("observe", "guard", "rescue", "hold")
 PREAMBLE = event({"choices": [{"index": 0, "delta": {"role": "assistant"}}]})
 GOOD = Reply([PREAMBLE, *ANSWER])
 WHOLE = b"".join(GOOD.chunks)

@@ -26,7 +26,7 @@ def spare(second_provider, up):
 @pytest.fixture(scope="module")
 def config(provider, second_provider, tmp_path_factory):
     database = tmp_path_factory.mktemp("replicas") / "lastword.db"
-    config = f'allow_hold = true\ndatabase = "{database}"\n' + tables(
+    config = f'retries = 0\nallow_hold = true\ndatabase = "{database}"\n' + tables(
         provider.url,
         main='fallbacks = ["spare"]; skip_after = 1000',
         shaky='fallbacks = ["spare"]; skip_after = 1; skip_for = 600',

@@ -135,7 +135,21 @@ def test_nothing_is_kept_back_for_longer_than_the_limit(listen, up, service):
     assert (record["not_retried"], len(record["attempts"])) == ("kept_too_long", 1)
 
 
-def test_nor_are_the_opening_events(listen, up):
+def test_a_replay_that_cannot_catch_up_in_time_is_given_up(ask, up):
+    up.script(Reply(chat(TEXT)[:3]), Reply(chat(TEXT)[:2], ending="stall"))
+    got, record = ask(upstream="brief", repeatable=True)
+    assert before_the_error(got, "transport_closed").startswith(b"".join(chat(TEXT)[:3]))
+    assert (record["not_retried"], len(up.requests)) == ("kept_too_long", 2)
+
+
+def test_reasoning_that_cannot_is_shown_again(ask, up):
+    events = chat(Answer("A", tuple("abcdef"), words=("So",)))
+    up.script(Reply(events[:7]), Reply(events, pause=0.2))
+    read = Read(CHAT, FORMS["chat"].request(), ask(upstream="brief")[0].body)
+    assert (read.thought, read.text) == ("abcdef\n\nabcdef", "So")
+
+
+def test_the_opening_events_are_not_kept_for_longer_either(listen, up):
     up.script(Reply(messages(TEXT)[:1], ending="stall"))
     assert until(listen("messages", "brief"), b"message_start") == messages(TEXT)[0]
 

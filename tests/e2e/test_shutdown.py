@@ -17,7 +17,7 @@ from tests.e2e.delivery import WHOLE, tables, up_to_the_break
 from tests.support.service import PATIENCE, Service, eventually
 from tests.support.upstream import Reply
 
-MODES = ("observe", "guard", "hold")
+MODES = ("observe", "guard", "rescue", "hold")
 WORKERS = [1, pytest.param(2, marks=pytest.mark.slow)]
 
 
@@ -72,11 +72,12 @@ def test_those_that_are_left_fail_visibly(up, workers):
         eventually(lambda: all(request.replied.is_set() for request in up.requests))
         service.catch_up()
         service.process.terminate()
-        observed, guarded, held = (keep(reply_on(sock)) for sock in socks)
+        observed, guarded, rescued, held = (keep(reply_on(sock)) for sock in socks)
 
         assert up_to_the_break(observed) == WORD + STOP[:20]
-        error = up_to_the_break(guarded).removeprefix(WORD + b"data: ")
-        assert json.loads(error)["error"]["code"] == "shutdown"
+        for reply in (guarded, rescued):
+            error = up_to_the_break(reply).removeprefix(WORD + b"data: ")
+            assert json.loads(error)["error"]["code"] == "shutdown"
         assert (held.status, held.getheader("x-should-retry")) == (503, None)
         assert json.loads(held.read())["error"]["code"] == "shutdown"
         assert last_records(service) == [(mode, "error", "shutdown") for mode in sorted(MODES)]

@@ -114,7 +114,7 @@ class Driver:
             if chosen is not None and not self.is_stopped:
                 join, attempt = chosen[0], self._new_attempt(chosen[1])
                 attempt.rescue, attempt.shown_bytes = join.method, gate.until
-                rescuer.begin(join)
+                rescuer.begin(join, attempt)
                 await self._make(attempt, plan, receiver, rescuer)
                 result = attempt.as_received
                 if attempt.call is not call:

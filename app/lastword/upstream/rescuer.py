@@ -72,8 +72,17 @@ class Rescuer:
             await asyncio.sleep(0)
         return shown, audit
 
-    def begin(self, join: Join) -> None:
+    def begin(self, join: Join, attempt: Attempt) -> None:
+        def on_time() -> None:
+            join.stop_waiting()
+            if join.refusal:
+                attempt.stop(Ending.NOT_JOINED)
+
         self._join, self._is_joined = join, False
+        limit, waited = self._settings.keep_back_timeout, monotonic() - self._shown_at
+        # A receiver that has sat out a longer stall does not time its events.
+        left = limit - waited if waited < limit else limit
+        self._timer = asyncio.get_running_loop().call_later(left, on_time)
 
     def on_head(self, status: int, headers: Headers) -> None:
         self._is_accepted = is_accepted(status)
@@ -124,6 +133,7 @@ class Rescuer:
             if not self._join.is_proved or (self._join.refusal and not chunk):
                 return True
             self.gate, self._is_joined = self.gate.following(self._whole.audit), True
+            self._stop_timer()
             self._receiver.on_join(self.gate)
         events = self._whole.hear(chunk)
         if not self.gate.is_open:

@@ -46,6 +46,10 @@ class Join(ABC):
     def close(self, last_event: Judged | None) -> bytes:
         return self._joined(self._body.close(), [last_event]) if last_event else b""
 
+    def stop_waiting(self) -> None:
+        """For the proof: the reader has had no event for too long."""
+        self.refusal = self.refusal or NotRetried.KEPT_TOO_LONG
+
     def _joined(self, frames: list[Frame], events: list[Judged]) -> bytes:
         pieces = []
         try:
@@ -76,6 +80,9 @@ class Reconnection(Join):
     """The same generation, from the reader's last event on."""
 
     method = Rescue.RECONNECT
+
+    def stop_waiting(self) -> None:
+        """Nothing is skipped here, so the silence is the provider's own."""
 
     def address(self, method: str, path: bytes) -> tuple[bytes, dict[bytes, bytes]] | None:
         """The path to get it from, and the parameters. None if the reply has not named them."""
@@ -189,6 +196,13 @@ class AfterReasoning(Replay):
     """The reader has only unsigned reasoning. If the new attempt's differs, it gets that too."""
 
     method = Rescue.AFTER_REASONING
+    _is_late = False
+
+    def stop_waiting(self) -> None:
+        self._is_late = True
+
+    def _skip_words(self, part: Part, expected: str) -> bool:
+        return self._diverge(part) if self._is_late else super()._skip_words(part, expected)
 
     def _diverge(self, part: Part) -> bool:
         if part.role is Role.THOUGHT:
