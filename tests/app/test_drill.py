@@ -14,13 +14,14 @@ import pytest
 from pydantic import BaseModel, Field
 
 from lastword.cli import main
-from lastword.drill import orders
-from lastword.drill.answers import PROSE, OfferedTool
+from lastword.drill import background, orders
+from lastword.drill.answers import OTHER_PROSE, PROSE, STAND_IN_TOOL, OfferedTool
 from lastword.drill.arguments import example_arguments
 from lastword.drill.dialects import DIALECTS, dialect_at
 from lastword.drill.dialects.base import DrillRequest
 from lastword.drill.faults import TRANSIT_FAULTS, Fault
 from lastword.drill.orders import Order, Orders
+from lastword_auditor import StreamAuditor
 from tests.support.drill import drill_request, running_drill, takes_tools
 
 
@@ -130,6 +131,67 @@ def test_only_the_first_attempts_of_each_id_break(drill):
     assert statuses == [503, 503, 503, 200, 503]
 
 
+def test_each_attempt_has_its_own_ids_and_on_request_another_answer(drill):
+    replies = [ask(drill, streamed=False, id="differs", retry="different").json() for _ in range(3)]
+    assert len({reply["id"] for reply in replies}) == 3
+    assert [r["choices"][0]["message"]["content"] for r in replies] == [PROSE, OTHER_PROSE, PROSE]
+
+
+def test_with_a_rate_no_two_replies_share_an_id():
+    with running_drill("--rate", 0) as drill:
+        assert len({ask(drill, streamed=False).json()["id"] for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize("tool", [None, STAND_IN_TOOL], ids=["text", "tool"])
+def test_leading_blocks_are_sound_or_refused(drill, dialect, streamed, tool):
+    reply = ask(drill, dialect, streamed=streamed, tool=tool, reasoning=3, preamble=3)
+    if not DIALECTS[dialect].has_leading_blocks:
+        assert (reply.status_code, "no reasoning or preamble" in reply.text) == (400, True)
+        return
+    auditor = StreamAuditor(DIALECTS[dialect].audited_as, strict=True)
+    auditor.feed(reply.content)
+    report = auditor.finish("iterator_end")
+    assert (report.outcome, list(report.diagnostics)) == (reply.headers["x-drill-outcome"], [])
+
+
+@pytest.mark.parametrize(
+    ("prefix", "added", "words"),
+    [("continue", [1], 23), ("pretend", [1], 24), ("restart", range(2, 99), 24)],
+)
+def test_a_prefix_of_one_word(drill, prefix, added, words):
+    request = drill_request(drill.url, "openai-chat", streamed=False, prefix=prefix)
+    bare = drill.client.request(**request).json()
+    request["json"]["messages"].append({"role": "assistant", "content": "A"})
+    reply = drill.client.request(**request).json()
+    assert reply["usage"]["prompt_tokens"] - bare["usage"]["prompt_tokens"] in added
+    assert reply["choices"][0]["message"]["content"].split() == PROSE.split()[-words:]
+
+
+def test_a_generation_in_the_background_can_be_had_again(drill):
+    request = drill_request(drill.url, "openai-responses", fault="cut", after=6)
+    request["json"]["background"] = True
+    cut = drill.client.request(**request)
+    url = f"{request['url']}/{json.loads(cut.text.splitlines()[1][6:])['response']['id']}"
+    rest, whole = (drill.client.get(f"{url}?stream=true{at}") for at in ("&starting_after=5", ""))
+    assert cut.text + rest.text == whole.text and "response.completed" in rest.text
+    assert drill.client.get(url).json()["output"][0]["content"][0]["text"] == PROSE
+    assert drill.client.get(f"{url}?stream=true&starting_after=x").status_code == 400
+    assert drill.client.get(f"{url}0").status_code == 404
+    request["json"]["input"] = "x" * background.MAX_REQUEST_BYTES
+    assert "background is limited" in error_message(drill.client.request(**request))
+
+
+def test_the_oldest_generation_is_forgotten(monkeypatch):
+    monkeypatch.setattr(background, "MAX_KEPT", 2)
+    kept, spoken = background.Generations(), DIALECTS["openai-responses"]
+    calls = [spoken(DrillRequest("", "", b'{"model": "%d"}' % n)) for n in range(3)]
+    for call in calls:
+        kept.keep(call, Order())
+    assert [bool(kept.at(f"/responses/resp_{call.id}")) for call in calls] == [False, True, True]
+
+
 def test_the_oldest_id_is_forgotten(monkeypatch):
     monkeypatch.setattr(orders, "MAX_REMEMBERED_IDS", 2)
     desk = Orders(Order())
@@ -191,6 +253,7 @@ def test_a_client_that_leaves_is_noticed(drill, wishes, abandoned):
         ({"model": "fault-snip"}, "the model name: expected one of none, cut,"),
         ({"words": 10**9}, "x-drill-words: expected a whole number from 1 to 200000"),
         ({"pause": "nan"}, "x-drill-pause: expected a number"),
+        ({"prefix": "go"}, "x-drill-prefix: expected one of restart, continue, pretend; got 'go'"),
         ({"attempts": 1}, "needs x-drill-id"),
         ({"falt": "cut"}, "x-drill-falt is none of the drill's headers: x-drill-fault,"),
     ],

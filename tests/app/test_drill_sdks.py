@@ -56,12 +56,15 @@ def gemini(drill):
 
 @pytest.mark.parametrize("tool", [None, OfferedTool("weather", SCHEMA)], ids=["text", "tool"])
 @pytest.mark.parametrize("fault", ["none", "token-limit", "refusal", "empty", "bad-arguments"])
+@pytest.mark.parametrize("leading", [{}, {"reasoning": 2, "preamble": 2}], ids=["plain", "led"])
 @pytest.mark.parametrize("dialect", TYPES)
-def test_replies_fit_the_sdks_types(drill, dialect, fault, tool):
+def test_replies_fit_the_sdks_types(drill, dialect, fault, tool, leading):
     whole_type, event_type = TYPES[dialect]
     whole, stream = (
         drill.client.request(
-            **drill_request(drill.url, dialect, streamed=streamed, tool=tool, fault=fault)
+            **drill_request(
+                drill.url, dialect, streamed=streamed, tool=tool, fault=fault, **leading
+            )
         )
         for streamed in (False, True)
     )

@@ -14,6 +14,17 @@ from lastword.drill.server import Drill, serve
 from lastword.records.captures.capture import Capture, CaptureError, parse_capture
 
 BACKLOG = 4096
+# The flags that are a default for the header of the same name.
+WISHES = {
+    "after": ("EVENTS", "how many events come before the fault (default: half of them)"),
+    "words": (None, "the length of an answer (default: %(default)s)"),
+    "pause": ("SECONDS", "between events (default: %(default)s)"),
+    "retry-after": ("SECONDS", "the Retry-After of a 429 (default: %(default)s)"),
+    "reasoning": ("WORDS", "of reasoning before the answer (default: %(default)s)"),
+    "preamble": ("WORDS", "of text before a tool call (default: %(default)s)"),
+    "retry": ("same|different", "the answer that a retry gets (default: %(default)s)"),
+    "prefix": ("restart|continue|pretend", "after a last assistant message (default: %(default)s)"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"Without --fault, by one of: {', '.join(TRANSIT_FAULTS)}",
     )
     add("--seed", type=int, default=0, help="for the random choices (default: %(default)s)")
-    for name, metavar, about in (
-        ("after", "EVENTS", "how many events come before the fault (default: half of them)"),
-        ("words", None, "the length of an answer (default: %(default)s)"),
-        ("pause", "SECONDS", "between events (default: %(default)s)"),
-        ("retry-after", "SECONDS", "the Retry-After of a 429 (default: %(default)s)"),
-    ):
+    for name, (metavar, about) in WISHES.items():
         usual = getattr(Order(), name.replace("-", "_"))
         add(f"--{name}", type=_option(READERS[name]), default=usual, metavar=metavar, help=about)
     add("--replay", metavar="FILE", type=_capture, help="answer every request with this capture")
@@ -52,9 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    default = Order(
-        after=args.after, words=args.words, pause=args.pause, retry_after=args.retry_after
-    )
+    fields = [name.replace("-", "_") for name in WISHES]
+    default = Order(**{field: getattr(args, field) for field in fields})
     if args.replay and (args.fault or args.rate):
         print("lastword drill: expected --replay or --fault and --rate, not both", file=sys.stderr)
         return 2

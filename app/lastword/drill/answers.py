@@ -1,12 +1,13 @@
 """What the stand-in model says, in no dialect."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any, Literal, NamedTuple
 
 from lastword.drill.arguments import example_arguments
 from lastword.drill.faults import Fault
+from lastword.drill.orders import Order
 
 Ending = Literal["stop", "tool", "length", "refusal"]
 
@@ -14,6 +15,13 @@ PROSE = (
     "A stream that stops is not a stream that finished. This answer comes from a drill, "
     "and it is whole only if it ends."
 )
+OTHER_PROSE = (
+    "A stream that breaks can be asked for again. A model then seldom gives the same answer, "
+    "and neither does this drill just now."
+)
+# The first attempt's words, and those of a retry that differs.
+THOUGHTS = ("Let me think about what is asked here.", "Let me see how best to answer this.")
+PREAMBLES = ("I will look that up.", "I will ask a tool.")
 REFUSAL = "I can't help with that."
 CHARACTERS_PER_TOKEN = 4
 
@@ -32,6 +40,17 @@ class Answer:
     pieces: list[str]
     ending: Ending
     tool: str | None = None
+    is_thought: bool = False
+    # The blocks that come first: reasoning, then text before a call.
+    before: tuple["Answer", ...] = ()
+
+    @property
+    def index(self) -> int:
+        return len(self.before)
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(block.pieces) for block in (*self.before, self))
 
     @property
     def text(self) -> str:
@@ -53,15 +72,29 @@ class Answer:
 NOTHING = Answer([], "stop")
 
 
-def compose(fault: Fault, words: int, tool: OfferedTool | None) -> Answer:
+def compose(fault: Fault, words: int, tool: OfferedTool | None, prose: str = PROSE) -> Answer:
     if fault is Fault.EMPTY:
         return NOTHING
     if fault is Fault.REFUSAL:
         return Answer(_words(REFUSAL, len(REFUSAL.split())), "refusal")
     if fault is Fault.BAD_ARGUMENTS:
         return _first_half(_call(tool or STAND_IN_TOOL), "tool")
-    whole = _call(tool) if tool else Answer(_words(PROSE, words), "stop")
+    whole = _call(tool) if tool else Answer(_words(prose, words), "stop")
     return _first_half(whole, "length") if fault is Fault.TOKEN_LIMIT else whole
+
+
+def answer_to(order: Order, tool: OfferedTool | None, words_given: int) -> Answer:
+    """With its leading blocks, and without the words that the request has as its prefix."""
+    differs = order.retry == "different" and order.attempt % 2 == 0
+    answer = compose(order.fault, order.words, tool, OTHER_PROSE if differs else PROSE)
+    if words_given and not answer.tool:
+        return replace(answer, pieces=answer.pieces[words_given:])
+    before: tuple[Answer, ...] = ()
+    if order.reasoning:
+        before += (Answer(_words(THOUGHTS[differs], order.reasoning), "stop", is_thought=True),)
+    if order.preamble and answer.tool:
+        before += (Answer(_words(PREAMBLES[differs], order.preamble), "stop", before=before),)
+    return replace(answer, before=before)
 
 
 def _words(text: str, count: int) -> list[str]:

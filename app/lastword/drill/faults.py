@@ -25,6 +25,9 @@ class Fault(StrEnum):
 # What a rate draws from by default. Not `pings`: a plain read timeout would never end it.
 TRANSIT_FAULTS = (Fault.CUT, Fault.CUT_MID_EVENT, Fault.RESET, Fault.STALL, Fault.ERROR_EVENT)
 
+# These break a connection, and leave a generation in the background running.
+CONNECTION_FAULTS = (Fault.CUT, Fault.CUT_MID_EVENT, Fault.RESET, Fault.STALL, Fault.PINGS)
+
 # A sound reply that calls a tool is `tool_use` instead.
 OUTCOMES = {
     Fault.NONE: "completed",

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice, pairwise
 from typing import Literal
 
-from lastword.drill.answers import Answer, compose
+from lastword.drill.answers import Answer, answer_to
 from lastword.drill.dialects.base import OVERLOADED, DrillDialect, Json, encode
 from lastword.drill.faults import Fault
-from lastword.drill.orders import Order
+from lastword.drill.orders import BadRequest, Order
+from lastword.drill.prefixes import read_prompt
 from lastword.records.captures.capture import Capture
 from lastword_auditor.wire import Ending
 
@@ -42,7 +43,7 @@ class Script:
 
 def write_script(dialect: DrillDialect, order: Order) -> tuple[Script, str]:
     """The reply to a request, and the outcome that an audit of it should give."""
-    answer = compose(order.fault, order.words, dialect.tool)
+    answer = _answer(dialect, order)
     calls_tool = order.fault is Fault.NONE and answer.tool
     outcome = "tool_use" if calls_tool else dialect.outcomes[order.fault]
     if order.fault is Fault.HANG:
@@ -55,8 +56,20 @@ def write_script(dialect: DrillDialect, order: Order) -> tuple[Script, str]:
         return script, outcome
     if dialect.streamed:
         return _streamed(dialect, answer, order), outcome
-    delay = order.pause * len(answer.pieces)
+    delay = order.pause * answer.tokens
     return replace(_unstreamed(dialect, answer, order.fault), delay=delay), outcome
+
+
+def _answer(dialect: DrillDialect, order: Order) -> Answer:
+    words_given = 0
+    if order.prefix != "restart":
+        prompt = read_prompt(dialect.request.body)
+        dialect.input_tokens = prompt.words
+        words_given = prompt.prefix_words if order.prefix == "continue" else 0
+    answer = answer_to(order, dialect.tool, words_given)
+    if answer.before and not dialect.has_leading_blocks:
+        raise BadRequest("the drill has no reasoning or preamble in this dialect")
+    return answer
 
 
 def json_script(body: Json, status: int = 200) -> Script:
@@ -67,7 +80,7 @@ def json_script(body: Json, status: int = 200) -> Script:
 def _streamed(dialect: DrillDialect, answer: Answer, order: Order) -> Script:
     return Script(
         headers={"content-type": dialect.stream_type, "cache-control": "no-cache"},
-        chunks=_stream_chunks(dialect, answer, order),
+        chunks=islice(_stream_chunks(dialect, answer, order), order.start, None),
         end=ENDS.get(order.fault, "finish"),
         ping=dialect.ping if order.fault is Fault.PINGS else b"",
         pause=order.pause,

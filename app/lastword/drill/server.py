@@ -5,15 +5,17 @@ import logging
 import math
 import socket
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import uvicorn
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from lastword.drill.background import Generations, resume
 from lastword.drill.dialects import PATH_ENDINGS, dialect_at
-from lastword.drill.dialects.base import DrillDialect, DrillRequest
-from lastword.drill.orders import BadRequest, Orders
+from lastword.drill.dialects.base import DrillDialect, DrillRequest, reply_id
+from lastword.drill.orders import BadRequest, Order, Orders
 from lastword.drill.scripts import Script, json_script, write_script
 
 MAX_BODY_BYTES = 128 * 2**20
@@ -22,7 +24,7 @@ PING_SECONDS = 0.2
 KEEP_ALIVE_SECONDS = 3600
 NOT_FOUND = (
     f"The drill answers a POST to a path that ends in {', '.join(PATH_ENDINGS)}, "
-    "and GET /drill/stats."
+    "a GET for a recent generation in the background, and GET /drill/stats."
 )
 
 
@@ -41,38 +43,59 @@ class Drill:
         self._replay = replay
         self._orders = orders
         self._stats = Stats()
+        self._generations = Generations()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = await _read_body(receive)
         if body is None:
             return
         method, path = scope["method"], scope["path"]
+        request = DrillRequest(path, scope["query_string"].decode("latin-1"), body)
+        headers = Headers(scope=scope)
         if self._replay and not path.endswith("/drill/stats"):
             self._stats.requests += 1
             await _play(self._replay, receive, send)
         elif method == "POST" and (dialect := dialect_at(path)):
-            request = DrillRequest(path, scope["query_string"].decode("latin-1"), body)
-            script = self._script(dialect, request, Headers(scope=scope))
-            self._stats.in_flight += 1
-            try:
-                played = await _play(script, receive, send)
-                self._stats.abandoned += not played
-            finally:
-                self._stats.in_flight -= 1
+            script = self._script(dialect, lambda: self._begin(dialect, request, headers))
+            await self._generate(script, receive, send)
+        elif method == "GET" and (kept := self._generations.at(path)):
+            call, order = kept
+            script = self._script(
+                type(call),
+                lambda: resume(call, order, request.query, self._orders.take(headers, call.model)),
+            )
+            await self._generate(script, receive, send)
         elif method == "GET" and path.endswith("/drill/stats"):
             await _play(json_script(vars(self._stats)), receive, send)
         else:
             await _play(json_script({"error": {"message": NOT_FOUND}}, 404), receive, send)
 
-    def _script(
+    async def _generate(self, script: Script, receive: Receive, send: Send) -> None:
+        self._stats.in_flight += 1
+        try:
+            played = await _play(script, receive, send)
+            self._stats.abandoned += not played
+        finally:
+            self._stats.in_flight -= 1
+
+    def _begin(
         self, dialect: type[DrillDialect], request: DrillRequest, headers: Headers
+    ) -> tuple[DrillDialect, Order]:
+        if len(request.body) > MAX_BODY_BYTES:
+            raise BadRequest(f"the request body is over {MAX_BODY_BYTES} bytes")
+        call = dialect(request)
+        order = self._orders.take(headers, call.model)
+        call.id = reply_id(request, order.attempt)
+        if call.in_background:
+            self._generations.keep(call, order)
+        return call, order
+
+    def _script(
+        self, dialect: type[DrillDialect], read: Callable[[], tuple[DrillDialect, Order]]
     ) -> Script:
         self._stats.requests += 1
         try:
-            if len(request.body) > MAX_BODY_BYTES:
-                raise BadRequest(f"the request body is over {MAX_BODY_BYTES} bytes")
-            call = dialect(request)
-            order = self._orders.take(headers, call.model)
+            call, order = read()
             script, outcome = write_script(call, order)
         except BadRequest as mistake:
             self._stats.rejected += 1

@@ -53,6 +53,7 @@ class DrillAnthropicMessages(DrillDialect):
     path_endings: ClassVar[tuple[str, ...]] = ("/messages",)
     audited_as = "anthropic-messages"
     overload_status = 529
+    has_leading_blocks = True
     ping = named_frame({"type": "ping"})
 
     def __init__(self, request: DrillRequest) -> None:
@@ -97,29 +98,26 @@ class DrillAnthropicMessages(DrillDialect):
     def whole(self, answer: Answer) -> Json:
         # `input` is an object and can't be half written, so a broken call is one that is missing.
         is_empty = answer.is_broken_call or not answer.pieces
-        content = [] if is_empty else [self._block(answer, filled=True)]
-        return self._message(len(answer.pieces)) | {"content": content} | _stop(answer)
+        blocks = answer.before if is_empty else (*answer.before, answer)
+        content = [self._block(block, filled=True) for block in blocks]
+        return self._message(answer.tokens) | {"content": content} | _stop(answer)
 
     def opening(self, answer: Answer) -> list[Json]:
-        start: Json = {"type": "message_start", "message": self._message(0)}
-        if not answer.pieces:
-            return [start]
-        block = self._block(answer, filled=False)
-        return [
-            start,
-            {"type": "content_block_start", "index": 0, "content_block": block},
-            {"type": "ping"},
-        ]
+        events: list[Json] = [{"type": "message_start", "message": self._message(0)}]
+        for block in answer.before:
+            events += [self._start(block), *self.deltas(block), *self._end(block)]
+        return [*events, self._start(answer), {"type": "ping"}] if answer.pieces else events
 
     def delta(self, answer: Answer, piece: str) -> Json:
-        kind, field = (
-            ("input_json_delta", "partial_json") if answer.tool else ("text_delta", "text")
-        )
-        return {"type": "content_block_delta", "index": 0, "delta": {"type": kind, field: piece}}
+        if answer.tool:
+            return _block_event(
+                answer, "delta", delta={"type": "input_json_delta", "partial_json": piece}
+            )
+        return _delta(answer, "thinking" if answer.is_thought else "text", piece)
 
     def closing(self, answer: Answer) -> list[Json]:
-        events: list[Json] = [{"type": "content_block_stop", "index": 0}] if answer.pieces else []
-        usage = self._usage(len(answer.pieces))
+        events = self._end(answer) if answer.pieces else []
+        usage = self._usage(answer.tokens)
         return [
             *events,
             {"type": "message_delta", "delta": _stop(answer), "usage": usage},
@@ -136,7 +134,17 @@ class DrillAnthropicMessages(DrillDialect):
     def whole_quiet_error(self) -> Json:
         return self.error(500, FAILED)
 
+    def _start(self, block: Answer) -> Json:
+        return _block_event(block, "start", content_block=self._block(block, filled=False))
+
+    def _end(self, block: Answer) -> list[Json]:
+        stop = _block_event(block, "stop")
+        return [_delta(block, "signature", self.signature()), stop] if block.is_thought else [stop]
+
     def _block(self, answer: Answer, filled: bool) -> Json:
+        if answer.is_thought:
+            text, signature = (answer.text, self.signature()) if filled else ("", "")
+            return {"type": "thinking", "thinking": text, "signature": signature}
         if not answer.tool:
             return {"type": "text", "text": answer.text if filled else ""}
         return {
@@ -169,6 +177,14 @@ class DrillAnthropicMessages(DrillDialect):
             "cache_read_input_tokens": 0,
             "output_tokens": output_tokens,
         }
+
+
+def _block_event(block: Answer, phase: str, **fields: Json) -> Json:
+    return {"type": f"content_block_{phase}", "index": block.index, **fields}
+
+
+def _delta(block: Answer, field: str, text: str) -> Json:
+    return _block_event(block, "delta", delta={"type": f"{field}_delta", field: text})
 
 
 def _stop(answer: Answer) -> Json:

@@ -36,7 +36,7 @@ class DrillClaudeOnBedrock(DrillBedrock, DrillAnthropicMessages):
         *events, last_word = super().closing(answer)
         metrics = {
             "inputTokenCount": self.input_tokens,
-            "outputTokenCount": len(answer.pieces),
+            "outputTokenCount": answer.tokens,
             "invocationLatency": 1,
             "firstByteLatency": 1,
         }

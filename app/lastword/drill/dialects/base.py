@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -34,7 +35,8 @@ class DrillDialect(ABC):
     """Reads one request, and writes the reply to it.
 
     A stream is the `opening` events, a `delta` for each piece of the answer, the `closing`
-    events, which end with the last word, and the `trailer`.
+    events, which end with the last word, and the `trailer`. Any blocks that come before the answer
+    are part of the opening.
     """
 
     # What a path must end in. A `*` stands for any text.
@@ -43,16 +45,20 @@ class DrillDialect(ABC):
     audited_as: ClassVar[str]
     overload_status: ClassVar[int] = 503
     outcomes: ClassVar[Mapping[Fault, str]] = OUTCOMES
+    has_leading_blocks: ClassVar[bool] = False  # it writes `Answer.before`
+    # The parameter that names a client's last event, in a generation that is `in_background`.
+    cursor: ClassVar[str] = ""
 
     model: str
     streamed: bool
+    in_background = False
     # The tool to call: the first one declared, unless the last message is a tool's result.
     tool: OfferedTool | None = None
     stream_type = "text/event-stream; charset=utf-8"
     ping = b": keep-alive\n\n"
 
     def __init__(self, request: DrillRequest) -> None:
-        self.id = f"drill{zlib.crc32(request.body):08x}"
+        self.request, self.id = request, reply_id(request, attempt=1)
         self.input_tokens = len(request.body) // CHARACTERS_PER_TOKEN + 1
 
     @classmethod
@@ -88,6 +94,12 @@ class DrillDialect(ABC):
     @abstractmethod
     def delta(self, answer: Answer, piece: str) -> Json: ...
 
+    def deltas(self, block: Answer) -> list[Json]:
+        return [self.delta(block, piece) for piece in block.pieces]
+
+    def signature(self) -> str:
+        return b64encode(f"signed in {self.id}".encode()).decode()
+
     @abstractmethod
     def closing(self, answer: Answer) -> list[Json]: ...
 
@@ -109,6 +121,10 @@ class DrillDialect(ABC):
     @abstractmethod
     def whole_quiet_error(self) -> Json:
         """The same for a reply that is not streamed: a failure with status 200."""
+
+
+def reply_id(request: DrillRequest, attempt: int) -> str:
+    return f"drill{zlib.crc32(request.body, attempt - 1):08x}"
 
 
 def parse(body: bytes, shape: type[Shape]) -> Shape:

@@ -40,6 +40,7 @@ class _Body(Struct):
 class DrillGemini(DrillDialect):
     path_endings = (":streamGenerateContent", ":generateContent")
     audited_as = "gemini"
+    has_leading_blocks = True
     # Gemini never sends broken arguments: it reports that the model wrote them.
     outcomes = OUTCOMES | {Fault.BAD_ARGUMENTS: "error"}
     # Google's Python SDK raises on an SSE comment.
@@ -83,20 +84,23 @@ class DrillGemini(DrillDialect):
 
     def whole(self, answer: Answer) -> Json:
         part = (_call(answer) or NO_TEXT) if answer.tool else {"text": answer.text}
-        return self._response(part, _finish_reason(answer), len(answer.pieces))
+        parts = [*(_text(block, block.text) for block in answer.before), self._signed(answer, part)]
+        return self._response(parts, _finish_reason(answer), answer.tokens)
 
     def opening(self, answer: Answer) -> list[Json]:
         call = _call(answer)
-        return [self._response(call)] if call else []
+        leading = [event for block in answer.before for event in self.deltas(block)]
+        return [*leading, self._response([self._signed(answer, call)])] if call else leading
 
     def pieces(self, answer: Answer) -> list[str]:
         return [] if answer.tool else answer.pieces
 
     def delta(self, answer: Answer, piece: str) -> Json:
-        return self._response({"text": piece})
+        return self._response([_text(answer, piece)])
 
     def closing(self, answer: Answer) -> list[Json]:
-        return [self._response(NO_TEXT, _finish_reason(answer), len(answer.pieces))]
+        part = NO_TEXT if answer.tool else self._signed(answer, NO_TEXT)
+        return [self._response([part], _finish_reason(answer), answer.tokens)]
 
     def trailer(self, answer: Answer) -> bytes:
         return self._end()
@@ -117,13 +121,20 @@ class DrillGemini(DrillDialect):
         return self.frame(self.whole_quiet_error(), index) + self._end()
 
     def whole_quiet_error(self) -> Json:
-        return self._response(NO_TEXT, "MALFORMED_RESPONSE")
+        return self._response([NO_TEXT], "MALFORMED_RESPONSE")
 
     def _end(self) -> bytes:
         return b"\n]" if self._array else b""
 
-    def _response(self, part: Json, finish_reason: str | None = None, tokens: int = 0) -> Json:
-        candidate: Json = {"content": {"parts": [part], "role": "model"}, "index": 0}
+    def _signed(self, answer: Answer, part: Json) -> Json:
+        """Gemini signs its thoughts on the call, or else on the last part."""
+        has_thought = any(block.is_thought for block in answer.before)
+        return part | {"thoughtSignature": self.signature()} if has_thought else part
+
+    def _response(
+        self, parts: list[Json], finish_reason: str | None = None, tokens: int = 0
+    ) -> Json:
+        candidate: Json = {"content": {"parts": parts, "role": "model"}, "index": 0}
         usage = {
             "promptTokenCount": self.input_tokens,
             "totalTokenCount": self.input_tokens + tokens,
@@ -142,6 +153,10 @@ class DrillGemini(DrillDialect):
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def _text(block: Answer, text: str) -> Json:
+    return {"text": text, "thought": True} if block.is_thought else {"text": text}
 
 
 def _call(answer: Answer) -> Json | None:

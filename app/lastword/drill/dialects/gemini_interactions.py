@@ -31,12 +31,14 @@ class _Body(Struct):
     model: str = ""
     agent: str = ""
     stream: bool | None = None
+    background: bool | None = None
     tools: list[Json] | None = None
 
 
 class DrillGeminiInteractions(DrillDialect):
     path_endings = ("/interactions",)
     audited_as = "gemini-interactions"
+    cursor = "last_event_id"
     # It has no status for a refusal.
     outcomes = OUTCOMES | {Fault.REFUSAL: "completed"}
 
@@ -44,6 +46,7 @@ class DrillGeminiInteractions(DrillDialect):
         super().__init__(request)
         body = parse(request.body, _Body)
         self.model, self.streamed = body.model or body.agent, bool(body.stream)
+        self.in_background = bool(body.background)
         last = body.input[-1] if isinstance(body.input, list) and body.input else body.input
         answered = isinstance(last, dict) and last.get("type") == "function_result"
         self.tool = None if answered else first_function(body.tools)
@@ -94,7 +97,8 @@ class DrillGeminiInteractions(DrillDialect):
         return END
 
     def frame(self, event: Json, index: int) -> bytes:
-        return named_frame(event, "event_type")
+        mark = {"event_id": str(index)} if self.in_background else {}
+        return named_frame(event | mark, "event_type")
 
     def overload(self, index: int) -> bytes:
         error = self.error(self.overload_status, OVERLOADED)

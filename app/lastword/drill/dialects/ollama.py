@@ -21,6 +21,7 @@ class _Body(Struct):
 
 class _Ollama(DrillDialect):
     audited_as = "ollama"
+    has_leading_blocks = True
     # It has no word for a refusal, reports broken arguments itself, and has one quiet failure:
     # an ending that says `done: false`.
     outcomes = OUTCOMES | {
@@ -42,20 +43,24 @@ class _Ollama(DrillDialect):
         return {"error": message}
 
     def whole(self, answer: Answer) -> Json:
-        return self._last_line(answer, "".join(self.pieces(answer)), self._calls(answer))
+        text = "".join(block.text for block in answer.before if not block.is_thought)
+        thought = "".join(block.text for block in answer.before if block.is_thought)
+        beside = self._calls(answer) | ({"thinking": thought} if thought else {})
+        return self._last_line(answer, text + "".join(self.pieces(answer)), beside)
 
     def whole_status(self, answer: Answer) -> int:
         return 500 if _is_rejected(answer) else 200
 
     def opening(self, answer: Answer) -> list[Json]:
         calls = self._calls(answer)
-        return [self._line("", calls)] if calls else []
+        leading = [event for block in answer.before for event in self.deltas(block)]
+        return [*leading, self._line("", calls)] if calls else leading
 
     def pieces(self, answer: Answer) -> list[str]:
         return [] if answer.tool else answer.pieces
 
     def delta(self, answer: Answer, piece: str) -> Json:
-        return self._line(piece, {})
+        return self._line("", {"thinking": piece}) if answer.is_thought else self._line(piece, {})
 
     def closing(self, answer: Answer) -> list[Json]:
         return [self._last_line(answer, "", {})]
@@ -70,7 +75,7 @@ class _Ollama(DrillDialect):
         return self._line("", {}) | {"model": "", "created_at": "0001-01-01T00:00:00Z"}
 
     @abstractmethod
-    def _content(self, text: str, calls: Json) -> Json: ...
+    def _content(self, text: str, beside: Json) -> Json: ...
 
     def _calls(self, answer: Answer) -> Json:
         """A call comes whole, or not at all."""
@@ -79,19 +84,19 @@ class _Ollama(DrillDialect):
         function = {"index": 0, "name": answer.tool, "arguments": answer.arguments}
         return {"tool_calls": [{"id": f"call_{self.id}", "function": function}]}
 
-    def _line(self, text: str, calls: Json) -> Json:
-        content = self._content(text, calls)
+    def _line(self, text: str, beside: Json) -> Json:
+        content = self._content(text, beside)
         return {"model": self.model, "created_at": CREATED_AT, **content, "done": False}
 
-    def _last_line(self, answer: Answer, text: str, calls: Json) -> Json:
+    def _last_line(self, answer: Answer, text: str, beside: Json) -> Json:
         if _is_rejected(answer):
             return BROKEN_CALL
-        return self._line(text, calls) | {
+        return self._line(text, beside) | {
             "done": True,
             "done_reason": "length" if answer.ending == "length" else "stop",
             "total_duration": 1_000_000,
             "prompt_eval_count": self.input_tokens,
-            "eval_count": len(answer.pieces),
+            "eval_count": answer.tokens,
         }
 
 
@@ -108,8 +113,8 @@ class DrillOllamaChat(_Ollama):
     ) -> tuple[str, Json]:
         return "/api/chat", chat_example(model, tool) | {"stream": streamed}
 
-    def _content(self, text: str, calls: Json) -> Json:
-        return {"message": {"role": "assistant", "content": text, **calls}}
+    def _content(self, text: str, beside: Json) -> Json:
+        return {"message": {"role": "assistant", "content": text, **beside}}
 
 
 class DrillOllamaGenerate(_Ollama):
@@ -121,8 +126,8 @@ class DrillOllamaGenerate(_Ollama):
     ) -> tuple[str, Json]:
         return "/api/generate", {"model": model, "prompt": "Hello", "stream": streamed}
 
-    def _content(self, text: str, calls: Json) -> Json:
-        return {"response": text}
+    def _content(self, text: str, beside: Json) -> Json:
+        return {"response": text, **beside}
 
 
 def _is_rejected(answer: Answer) -> bool:

@@ -20,6 +20,7 @@ class _Body(Struct):
 class DrillOpenAIChat(DrillOpenAI):
     path_endings = ("/chat/completions",)
     audited_as = "openai-chat"
+    has_leading_blocks = True
 
     def __init__(self, request: DrillRequest) -> None:
         super().__init__(request)
@@ -39,10 +40,16 @@ class DrillOpenAIChat(DrillOpenAI):
 
     def whole(self, answer: Answer) -> Json:
         message: Json = self._message(answer, answer.text) | {"annotations": []}
+        message |= {_text_field(block): block.text for block in answer.before}
         return self._completion(answer, message, FINISH_REASONS[answer.ending])
 
     def opening(self, answer: Answer) -> list[Json]:
-        return [self._chunk(self._message(answer, "", index=0))]
+        start = self._message(answer, "", index=0)
+        if not answer.before:
+            return [self._chunk(start)]
+        call = [self._chunk({"tool_calls": start.pop("tool_calls")})] if answer.tool else []
+        leading = [event for block in answer.before for event in self.deltas(block)]
+        return [self._chunk(start), *leading, *call]
 
     def delta(self, answer: Answer, piece: str) -> Json:
         if answer.tool:
@@ -93,8 +100,8 @@ class DrillOpenAIChat(DrillOpenAI):
     def _usage(self, answer: Answer) -> Json:
         return {
             "prompt_tokens": self.input_tokens,
-            "completion_tokens": len(answer.pieces),
-            "total_tokens": self.input_tokens + len(answer.pieces),
+            "completion_tokens": answer.tokens,
+            "total_tokens": self.input_tokens + answer.tokens,
             "prompt_tokens_details": {"cached_tokens": 0, "audio_tokens": 0},
             "completion_tokens_details": {
                 "reasoning_tokens": 0,
@@ -106,4 +113,6 @@ class DrillOpenAIChat(DrillOpenAI):
 
 
 def _text_field(answer: Answer) -> str:
+    if answer.is_thought:
+        return "reasoning_content"
     return "refusal" if answer.ending == "refusal" else "content"
