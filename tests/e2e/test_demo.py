@@ -14,6 +14,7 @@ import pytest
 
 from lastword.cli import main
 from lastword.cli.demo.traffic import TOUR
+from lastword.drill.answers import PROSE
 from lastword.drill.faults import OUTCOMES
 from tests.support.drill import drill_request, running_drill
 
@@ -61,6 +62,7 @@ def test_it_shows_every_verdict_and_ends_whatever_the_users_settings(tmp_path):
     counted = re.findall(r"^  (\w+) +(\d+)$", output, re.MULTILINE)
     assert {outcome: int(count) for outcome, count in counted} == Counter(expected)
     assert "8 of 18 replies were the provider's failure" in output
+    assert f"{PROSE}\n  attempt 1: transport_closed\n  attempt 2: completed, by replay\n" in output
     assert re.search("--keep-running .* chat page", output)
 
 

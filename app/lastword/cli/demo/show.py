@@ -1,4 +1,4 @@
-"""The demo's table of verdicts, and its summary."""
+"""The demo's table of verdicts, its summary, and a rescue."""
 
 import asyncio
 import json
@@ -12,8 +12,9 @@ from typing import Any
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from lastword.cli.demo.servers import IDLE_SECONDS, Child, proxy_and_drill
+from lastword.cli.demo.servers import IDLE_SECONDS, Child, DemoFailed, proxy_and_drill
 from lastword.cli.demo.traffic import (
+    CHAT,
     SECONDS_BETWEEN_CALLS,
     TOUR,
     UPSTREAMS,
@@ -21,6 +22,7 @@ from lastword.cli.demo.traffic import (
     DemoReply,
     everyday_calls,
     new_client,
+    rescued_words,
     send,
 )
 from lastword.drill.faults import Fault
@@ -43,6 +45,10 @@ DEEDS = {
 }
 BOLD, RED, GREEN, YELLOW = "1", "31", "32", "33"
 ROWS_BETWEEN_REMINDERS = 20
+RESCUED = """\
+The pause was the cut. Lastword asked again, checked that the new answer repeated the words
+already shown, and went on from there. The client got live text and one whole answer.
+"""
 NEXT_STEPS = """\
 What to try next:
   lastword demo --keep-running   keep this going, with the status page and a chat page
@@ -56,6 +62,7 @@ async def show(keep_running: bool) -> None:
     async with new_client() as client, proxy_and_drill(client) as (url, proxy):
         await _table(client, url, proxy, TOUR)
         _say(_summary((await client.get(f"{url}/metrics")).raise_for_status().text))
+        await _rescue(client, url, proxy)
         if not keep_running:
             _say(NEXT_STEPS)
             return
@@ -80,6 +87,22 @@ async def _table(
                 _say(_row(record["dialect"], "(your own request)", status, _verdict(record)))
         _say(_row(call.dialect, _deed(call), _http(reply), _verdict(record)))
         await asyncio.sleep(SECONDS_BETWEEN_CALLS)
+
+
+async def _rescue(client: httpx.AsyncClient, url: str, proxy: Child) -> None:
+    _say(_paint("Now a rescue. The drill cuts this answer half way, in the mode `rescue`:", BOLD))
+    _say("  ", end="")
+    async for word in rescued_words(client, f"{url}/{UPSTREAMS[CHAT]}"):
+        _say(word, end="")
+    while (record := json.loads(await proxy.line())).get("mode") != "rescue":
+        pass
+    _say("")
+    for number, attempt in enumerate(record["attempts"], 1):
+        how = f", by {attempt['rescue']}" if attempt["rescue"] else ""
+        _say(f"  attempt {number}: {_verdict(attempt)}{how}")
+    if not record["rescued"]:
+        raise DemoFailed(f"the answer was not rescued: {record['not_retried']}")
+    _say(RESCUED)
 
 
 def _row(dialect: str, deed: str, http: str, verdict: str) -> str:
@@ -135,5 +158,5 @@ def _paint(text: str, style: str) -> str:
     return text if plain else f"\x1b[{style}m{text}\x1b[0m"
 
 
-def _say(text: str) -> None:
-    print(text, flush=True)
+def _say(text: str, end: str = "\n") -> None:
+    print(text, end=end, flush=True)

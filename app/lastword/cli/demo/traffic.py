@@ -1,9 +1,11 @@
 """The requests that the demo sends."""
 
 import asyncio
+import json
 import random
 import sys
-from collections.abc import Iterator
+import uuid
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
 import httpx
@@ -104,6 +106,24 @@ async def send(client: httpx.AsyncClient, base_url: str, call: DemoCall) -> Demo
         except httpx.TransportError:
             broke_off = True
     return DemoReply(response.headers.get("x-lastword-stream-id"), response.status_code, broke_off)
+
+
+async def rescued_words(client: httpx.AsyncClient, base_url: str) -> AsyncIterator[str]:
+    """The text of a chat in `rescue` as it comes. The drill cuts the first attempt."""
+    path, body = DIALECTS[CHAT].example("demo-small", streamed=True)
+    headers = {
+        "x-lastword-caller": CALLERS[0],
+        "x-lastword-mode": "rescue",
+        "x-drill-fault": Fault.CUT.value,
+        "x-drill-attempts": "1",
+        "x-drill-id": uuid.uuid4().hex,
+    }
+    body["temperature"] = 0  # so Lastword may ask again, and compare
+    async with client.stream("POST", base_url + path, json=body, headers=headers) as response:
+        async for line in response.raise_for_status().aiter_lines():
+            if line.startswith("data: {"):
+                for choice in json.loads(line.removeprefix("data: ")).get("choices", ()):
+                    yield choice["delta"].get("content") or ""
 
 
 async def feed(proxy_url: str) -> None:
