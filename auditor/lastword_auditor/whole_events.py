@@ -77,7 +77,7 @@ class WholeEvents:
         audit = self._audit
         framing = (has_gone_out and audit.framing) or audit.body.expected
         # With no line after it, padding would be a line of its own.
-        is_last = framing is NDJSON and audit.is_over
+        is_last = framing is NDJSON and audit.is_over and not audit.in_doubt
         if (has_gone_out and (audit.blind or is_last)) or not framing.is_stream:
             return b""
         if Trait.TIMES_EVENTS in client.traits and (ping := audit.dialect.ping):

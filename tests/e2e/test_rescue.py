@@ -1,19 +1,21 @@
 """What waits and what does not, over real sockets and in real time."""
 
 import json
+import re
 import signal
 import threading
 import time
+from contextlib import ExitStack
 
 import httpx
 import openai
 import pytest
 
 from tests.e2e.conftest import CHAT
-from tests.e2e.delivery import PADDING, before_the_error, tables
+from tests.e2e.delivery import DOCUMENT, GARBAGE, PADDING, before_the_error, tables
 from tests.e2e.retrying import failure
 from tests.rescue.reading import Read
-from tests.rescue.streams import FORMS, Answer, chat, messages, sse
+from tests.rescue.streams import FORMS, Answer, chat, messages, ollama, responses, sse
 from tests.support.service import PATIENCE, Service
 from tests.support.upstream import Reply, wait_until
 
@@ -27,6 +29,7 @@ def service(provider):
     config = "retry_backoff = 0.001\n" + tables(
         provider.url,
         brief="keep_back_timeout = 0.5",
+        sleepy="keep_back_timeout = 1; idle_timeout = 1.5",
         stalls="idle_timeout = 0.5",
         small="max_hold_bytes = 3000",
         once="retries = 0",
@@ -124,6 +127,25 @@ def test_a_slow_replay_is_padded(listen, up):
     assert b"three" in rest_of(chunks)
 
 
+def test_a_slow_replay_is_padded_after_an_error_line_too(listen, up, service):
+    events, gate = ollama(TEXT), threading.Event()
+    first = service.one_by_one([*events[:2], b'{"error": "unexpected EOF"}\n'])
+    up.script(Reply(first), Reply(events, head_gate=gate))
+    until(chunks := listen("ollama", repeatable=True), b"two")
+    assert next(chunks) == b" "
+    gate.set()
+    assert b"three" in rest_of(chunks)
+
+
+def test_the_record_is_of_the_whole_reply_though_the_client_leaves_at_done(up, service):
+    up.script(Reply(chat(TEXT)[:3]), Reply(chat(Answer("B", words=(TEXT.text,))), ending="stall"))
+    asked = FORMS["chat"].request(repeatable=True)
+    with httpx.stream("POST", f"{service.url}/openai{CHAT}", json=asked) as reply:
+        body = until(reply.iter_raw(), b"[DONE]")
+    record = service.record(reply)
+    assert (record["outcome"], record["event_count"]) == ("completed", body.count(b"data: "))
+
+
 def test_nothing_is_kept_back_for_longer_than_the_limit(listen, up, service):
     events, gate = chat(CALL), threading.Event()
     up.script(Reply([*events[:5], gate], ending="reset"))
@@ -149,9 +171,54 @@ def test_reasoning_that_cannot_is_shown_again(ask, up):
     assert (read.thought, read.text) == ("abcdef\n\nabcdef", "So")
 
 
-def test_the_opening_events_are_not_kept_for_longer_either(listen, up):
-    up.script(Reply(messages(TEXT)[:1], ending="stall"))
+def test_opening_events_that_come_late_are_not_kept_for_longer_either(listen, up):
+    up.script(Reply(messages(TEXT)[:1], ending="stall", pause=0.2))
     assert until(listen("messages", "brief"), b"message_start") == messages(TEXT)[0]
+
+
+def test_a_stall_after_prompt_opening_events_is_retried_as_in_guard(ask, up):
+    thinking = messages(Answer("A", ("Hm",)))[:3]
+    up.script(Reply([b"".join(thinking)], ending="stall"), Reply(messages(TEXT)))
+    assert ask("messages", "sleepy")[0].body.replace(PADDING, b"") == b"".join(messages(TEXT))
+
+
+@pytest.mark.parametrize(
+    "second",
+    [[*OVERLOADED, *chat(Answer("B"))[1:]], [DOCUMENT], [GARBAGE, *chat(Answer("B"))[1:]]],
+)
+def test_an_attempt_that_fails_in_what_is_skipped_is_not_joined(ask, up, service, second):
+    up.script(
+        Reply(chat(Answer("A", ("Hm",)))[:2]), Reply(service.one_by_one(second)), Reply(chat(TEXT))
+    )
+    assert Read(CHAT, FORMS["chat"].request(), ask()[0].body).text == TEXT.text
+
+
+@pytest.mark.parametrize("cut", [4, 5])
+@pytest.mark.parametrize("asked", [{"background": True}, {"repeatable": True}])
+def test_a_numbered_keepalive_keeps_the_sequence_whole(ask, up, asked, cut):
+    events = [json.loads(event.partition(b"data: ")[2]) for event in responses(TEXT)]
+    events.insert(4, {"type": "keepalive"})
+    events = sse(event | {"sequence_number": at} for at, event in enumerate(events))
+    up.script(Reply(events[:cut]), Reply(events[cut:] if "background" in asked else events))
+    got, record = ask("responses", **asked)
+    numbers = list(map(int, re.findall(rb'"sequence_number": ?(\d+)', got.body)))
+    assert record["outcome"] == "completed" and numbers == list(range(len(numbers)))
+
+
+def test_a_request_is_let_go_once_no_rescue_could_need_it(up):
+    config = 'max_request_bytes = "2MiB"\nmax_request_total_bytes = "4MiB"\nqueue_timeout = 2'
+    asked, events = (
+        FORMS["chat"].request(user="x" * 1_500_000),
+        chat(Answer("A", ("Hm",), words=("So",))),
+    )
+    with Service("--mode=rescue", upstream=up.url, config=config) as service, ExitStack() as open_:
+        for _ in range(5):
+            up.script(Reply([*events[:2], gate := threading.Event(), events[2]], ending="stall"))
+            reply = open_.enter_context(
+                httpx.stream("POST", f"{service.url}/openai{CHAT}", json=asked)
+            )
+            assert reply.status_code == 200
+            gate.set()
 
 
 def test_a_reply_that_breaks_in_its_first_read_is_joined_in_order(ask, up):

@@ -139,7 +139,7 @@ def test_a_dropped_attempt_is_paid_in_vain_and_is_nobodys_fault(service, collect
         failed = service.total("rescues_total", result="failed")
         return [failed, *map(service.total, names)]
 
-    odd = Reply([chunk("Uno") + b"data: {not JSON\n\n" + b"".join(WHOLE.chunks)])
+    odd = Reply([chunk("Uno") + b"data: null\n\n" + b"".join(WHOLE.chunks)])
     before, record = counted(), play(Case([CUT, odd], REPEATABLE))
     cut, dropped = record["attempts"]
     assert (dropped["kind"], dropped["outcome"]) == ("dropped", "cancelled")

@@ -190,6 +190,9 @@ class _Round:
 
     on_release = drain
 
+    def on_open(self) -> None:
+        """It keeps its request, since it can still withdraw its draft."""
+
     async def on_end(self, result: AttemptResult, last_event: Judged | None) -> bool:
         await self._draft.end(self._reading.take_deltas(), result.is_answer)
         reply = self._reading.reply(result, result.ending.error_type or "")

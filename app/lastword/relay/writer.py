@@ -180,6 +180,10 @@ class Writer:
     async def on_retry(self) -> None:
         """What is held stays: after a shutdown in the wait, it is what the client gets."""
 
+    def on_open(self) -> None:
+        if self._delivery.committed:
+            self._drop_request()
+
     async def on_release(self) -> None:
         self._backlog.write_at_once()
         with suppress(ReceiverStopped):  # at a cap, which the next chunk will meet too

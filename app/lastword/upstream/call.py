@@ -136,6 +136,9 @@ class Receiver(ReplyReader, Protocol):
     ) -> None:
         """`may_retry` says whether another attempt could follow. It shows what a `gate` allows."""
 
+    def on_open(self) -> None:
+        """The gate has opened for good, so no attempt will be joined to this one."""
+
     async def on_release(self) -> None:
         """The gate has let more through, though no chunk came."""
 

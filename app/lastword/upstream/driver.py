@@ -83,7 +83,6 @@ class Driver:
         result = await attempt.run(rescuer or receiver)
         last_event = attempt.tap.last_event if attempt.tap else None
         if ended := await rescuer.on_end(attempt) if rescuer else (result, last_event):
-            attempt.as_received = ended[0]
             self._is_rejected = await receiver.on_end(*ended)
         else:
             self.delivered = len(self.attempts) - 2 if before == -1 else before

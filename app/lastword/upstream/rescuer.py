@@ -30,12 +30,14 @@ from lastword_auditor.wire import (
 )
 
 STEP_BYTES = 32 << 10  # of memory that is booked, and of a reply that is read again in one turn
+LATE_SHARE = 0.2  # of `keep_back_timeout`
 
 
 class Rescuer:
     """The `ReplyReader` of each attempt of one streamed call."""
 
     gate: Gate | None = None  # None if nothing could be rescued
+    _attempt: Attempt  # that is being joined
     _whole: Tap  # the audit of the joined reply
 
     def __init__(self, receiver: Receiver, call: Call, budget: MemoryBudget) -> None:
@@ -78,7 +80,9 @@ class Rescuer:
             if join.refusal:
                 attempt.stop(Ending.NOT_JOINED)
 
-        self._join, self._is_joined = join, False
+        assert attempt.audit, "it is generation"
+        join.begin(attempt.audit)
+        self._join, self._attempt, self._is_joined = join, attempt, False
         limit, waited = self._settings.keep_back_timeout, monotonic() - self._shown_at
         # A receiver that has sat out a longer stall does not time its events.
         left = limit - waited if waited < limit else limit
@@ -109,17 +113,22 @@ class Rescuer:
             await self._release
         if join is None:
             return result, last_event
-        if not self._is_joined:
-            return None
-        # To its receiver, a join that is refused late is the break that it failed to mend.
-        ending = Ending.END_OF_BODY if join.refusal else result.ending
-        return attempt.result_by(self._whole, ending), self._whole.last_event
+        return (self._conclude(), self._whole.last_event) if self._is_joined else None
 
     def close(self) -> None:
+        if self._is_joined:  # its receiver left first, as SDKs do at `[DONE]`
+            self._conclude()
         self._stop_timer()
         self._give_back()
         if self._release is not None:
             self._release.cancel()
+
+    def _conclude(self) -> AttemptResult:
+        """To its receiver, a join that is refused late is the break that it failed to mend."""
+        attempt, self._is_joined = self._attempt, False
+        ending = Ending.END_OF_BODY if self._join and self._join.refusal else attempt.result.ending
+        attempt.as_received = attempt.result_by(self._whole, ending)
+        return attempt.as_received
 
     def _pass_joined(self, chunk: bytes) -> bool:
         is_ready = self._pass_on(chunk)
@@ -141,6 +150,10 @@ class Rescuer:
         return self._receiver.on_chunk(chunk, events)
 
     def _follow(self, gate: Gate, chunk: bytes, events: list[Judged]) -> None:
+        if not gate.has_shown:
+            gate.is_late = (
+                monotonic() - self._shown_at > LATE_SHARE * self._settings.keep_back_timeout
+            )
         gate.take(chunk, events)
         if len(gate.body) > self._booked:
             self._book(gate)
@@ -148,6 +161,8 @@ class Rescuer:
             self._until, self._shown_at = gate.until, monotonic()
         if gate.waits is not self._waits:
             self._watch(gate)
+        if gate.is_open:
+            self._receiver.on_open()
 
     def _book(self, gate: Gate) -> None:
         more = len(gate.body) - self._booked + min(len(gate.body), STEP_BYTES)
@@ -180,6 +195,8 @@ class Rescuer:
         if is_due:
             gate.give_up_waiting()
             self._until, self._shown_at = gate.until, monotonic()
+            if gate.is_open:
+                self._receiver.on_open()
             self._release = asyncio.create_task(self._receiver.on_release())
         self._watch(gate)
 

@@ -41,6 +41,7 @@ class Gate:
         self.is_open = False  # for good
         self.refusal: NotRetried | None = None  # why, if it was not the verdict
         self.waits: Wait | None = None
+        self.is_late = False  # the reader has waited a while, so even an empty event is news to it
         self.is_at_word_end = False  # white space follows the text that was shown
         self.prospects = prospects
         self._seam = seam_of(audit.dialect)
@@ -111,7 +112,7 @@ class Gate:
             return False
         elif self._shows_text and not self._is_keeping:
             usual = _OF_TEXT
-        elif (self.has_shown or self._is_keeping) and not (
+        elif (self.has_shown or (self._is_keeping and self.waits)) and not (
             self._has_text or self._tracker.answered
         ):
             usual = _OF_REASONING
@@ -127,7 +128,7 @@ class Gate:
         if self.prospects.reconnects:  # the generation itself has failed
             self.open(NotRetried.HAS_EFFECTS)
         else:  # whatever it has brought is not looked at
-            self._keep_the_rest()
+            self._keep_the_rest(self.has_shown or self.waits is not None)
 
     def _take_event(self, event: Judged) -> None:
         start, (kind, self._end, data), tracker = self._end, event, self._tracker
@@ -137,17 +138,17 @@ class Gate:
             self.until, self._shows_text = self._end, True
             self.has_shown = self.has_shown or kind is not PING
         elif self._has_call or kind is CALL or (kind is LAST_WORD and tracker.calls_a_tool):
-            self._keep_the_rest()
+            self._keep_the_rest(is_news=True)
         elif kind is PING:
-            self._take_parts([], False, start)
+            self.until = self._end if self.has_shown and not self._is_keeping else self.until
         else:
             plain = event_in(data)
             parts = [Part(Role.OTHER)] if plain is None else self._seam.parts(plain)
             self._take_parts(parts, kind in OUTPUT, start)
 
-    def _keep_the_rest(self) -> None:
+    def _keep_the_rest(self, is_news: bool) -> None:
         self._has_call = self._is_keeping = True
-        self._is_word_behind, self.waits = False, _FOR_MORE
+        self._is_word_behind, self.waits = False, _FOR_MORE if is_news else None
 
     def _take_words(self, events: list[Judged]) -> None:
         """Each of them is a piece of text, and only those of the last word matter."""
@@ -168,12 +169,13 @@ class Gate:
         self._is_word_behind &= roles <= {Role.TEXT, Role.FRAME, Role.END}
         if is_answer or (text and self._shows_text and not is_held):
             self._take_answer(text, start)
-        elif is_held or self._is_keeping or self._may_end_text(roles):
-            self._is_keeping, self.waits = True, self.waits or Wait.MORE
-        elif is_output or self.has_shown:
+            return
+        self._is_keeping = is_held or self._is_keeping or self._may_end_text(roles)
+        is_news = is_output or self.has_shown
+        if is_news and not self._is_keeping:
             self._show(self._end)
-        else:  # the opening events, which have the attempt's id
-            self.waits = Wait.MORE
+        elif is_news or self.is_late:  # else a stall can still be retried, as in `guard`
+            self.waits = self.waits or Wait.MORE
 
     def _may_end_text(self, roles: set[Role]) -> bool:
         """White space before any text waits for some, and a text that is closed can't go on."""

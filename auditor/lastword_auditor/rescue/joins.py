@@ -15,6 +15,7 @@ from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.dialects.base import CALL, PING, Kind
 from lastword_auditor.framing.base import Frame
 from lastword_auditor.framing.body import BodyDecoder
+from lastword_auditor.report import Outcome
 from lastword_auditor.rescue.prefill import Prefill
 from lastword_auditor.rescue.seams.base import Json, Part, Role, event_in, is_too_long, places_at
 from lastword_auditor.rescue.shown import WORDS, Shown
@@ -39,6 +40,10 @@ class Join(ABC):
         self._body = BodyDecoder(whole.tracker.options.max_event_bytes)  # for the events' names
         self._body.expected = whole.body.expected
 
+    def begin(self, audit: Audit) -> None:
+        """With the new attempt's own audit."""
+        self._own = audit
+
     def take(self, chunk: bytes, events: list[Judged]) -> bytes:
         """What the reader gets for the attempt's chunk, in which its audit found these events."""
         return self._joined(self._body.feed(chunk), events)
@@ -51,7 +56,12 @@ class Join(ABC):
         self.refusal = self.refusal or NotRetried.KEPT_TOO_LONG
 
     def _joined(self, frames: list[Frame], events: list[Judged]) -> bytes:
-        pieces = []
+        own, pieces = self._own, []
+        # The audit of the whole would not hear of a fault in what is skipped.
+        if not self.is_proved and (own.is_broken or own.blind or own.claim is Outcome.ERROR):
+            return b""
+        if frames and type(self._body.framing) is not type(self._framing):
+            self.refusal = NotRetried.DIVERGED
         try:
             for (name, data, _), (kind, _, _) in zip(frames, events, strict=False):
                 if self.refusal is None and (mended := self._take_frame(data, kind)) is not None:
@@ -61,10 +71,10 @@ class Join(ABC):
         return b"".join(pieces)
 
     def _take_frame(self, data: bytes, kind: Kind) -> bytes | None:
-        if kind is PING or (kind is Kind.ERROR and not self.is_proved):
-            return None
         if (event := event_in(data)) is not None:
             return self._take_event(event, kind, data)
+        if kind is PING:
+            return None
         if is_too_long(data):
             raise RescueRefused(NotRetried.TOO_LARGE)
         if not self.is_proved and kind is not Kind.DONE:
@@ -108,7 +118,7 @@ class Reconnection(Join):
             if mark is not None and str(mark) in shown.cursors:
                 return None
             is_next = mark == shown.sequence + 1 if seam.sequence else mark is not None
-            if not is_next and not seam.parts(event):
+            if not is_next and (kind is PING or not seam.parts(event)):
                 return None
             if not is_next:
                 raise RescueRefused(NotRetried.DIVERGED)
@@ -130,6 +140,8 @@ class Replay(Join):
         self._is_exact = True  # the reader's reply is the new attempt's, so its signatures hold
 
     def _take_event(self, event: Json, kind: Kind, data: bytes) -> bytes | None:
+        if kind is PING:
+            return None
         parts = self._seam.parts(event)
         if not self.is_proved:
             is_beyond = kind is CALL or kind in _ENDINGS  # which its parts need not show
@@ -289,7 +301,13 @@ class Continuation(Replay):
 
 def prefix_of(text: str, at_word_end: bool) -> str:
     """What a server can go on from. Empty for a first word, or a script that has no spaces."""
-    if at_word_end and not text[-1:].isspace():
-        return text
+    if not text[0].isspace():
+        return text if at_word_end and not text[-1].isspace() else _less_last_word(text)
+    # A new start would begin with white space too, so the last word must be repeated instead.
+    prefix = _less_last_word(text.rstrip())
+    return "" if text.lstrip().startswith(text[len(prefix) :].strip()) else prefix
+
+
+def _less_last_word(text: str) -> str:
     last = _FROM_THE_END.match(text[::-1])
     return text[: len(text) - (last.end() if last else 0)]

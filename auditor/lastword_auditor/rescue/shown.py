@@ -33,9 +33,11 @@ class Shown:
 
     def take(self, events: list[Judged]) -> None:
         for kind, _, data in events:
-            if kind is not PING:
-                self.has_call = self.has_call or kind is CALL
-                self._take_event(event_in(data))
+            self.has_call = self.has_call or kind is CALL
+            if (event := event_in(data)) is None:
+                self._take_event({}, [] if kind is PING else [SIGNED])
+            else:  # a ping can have a number
+                self._take_event(event, [] if kind is PING else self.seam.parts(event))
 
     @property
     def parts(self) -> list[Part]:
@@ -66,9 +68,8 @@ class Shown:
             count += 1
         return count if size <= 2 * BYTES_PER_TOKEN * count else size // BYTES_PER_TOKEN
 
-    def _take_event(self, event: Json | None) -> None:
-        seam, parts = self.seam, [SIGNED] if event is None else self.seam.parts(event)
-        event = event or {}
+    def _take_event(self, event: Json, parts: list[Part]) -> None:
+        seam = self.seam
         for path in seam.reply_id:
             for holder, key in places_at(event, path):
                 self.identity[path] = self.identity.get(path) or holder[key]
