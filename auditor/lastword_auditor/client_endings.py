@@ -77,7 +77,11 @@ CLIENTS = {
     # After an error event it asks again without streaming, and then gives up on a long answer.
     rb"^claude-cli/": Habits(_AS_A_BREAK, Trait.MENDS_CALLS),
     # It shows the message of an event that comes first only if the body then ends cleanly.
-    rb"^codex[_-]": Habits(((Cause.ANY, Stage.EARLY, _CLEAN),), Trait.MENDS_CALLS),
+    rb"^codex[_-]": Habits(
+        ((Cause.ANY, Stage.EARLY, _CLEAN),), Trait.MENDS_CALLS | Trait.TIMES_EVENTS
+    ),
+    # LangChain's adapter for OpenAI times events too, but it can't be told from the SDK.
+    rb"^langchain-anthropic/": Habits((), Trait.TIMES_EVENTS),
     # It retries a break, but may give up on an event of ours, whichever it notices first.
     rb"^opencode/": Habits(_AS_A_BREAK, Trait.MENDS_CALLS),
     rb"pydantic-ai/|^Agents/Python": Habits((), Trait.MENDS_CALLS),
