@@ -8,7 +8,7 @@ from tests.twin.clients import CLIENTS
 from tests.twin.troubles import TROUBLES
 
 DIRECT = "direct"
-MODES = ("observe", "guard", "hold")
+MODES = ("observe", "guard", "rescue", "hold")
 ROUTES = [
     mode + extra
     for mode, extra in product(MODES, ("", "+retries", "+fallback", "+retries+fallback"))
@@ -51,5 +51,5 @@ def all_cells():
     return [
         Cell(client, trouble, route)
         for client, trouble, route in product(CLIENTS, TROUBLES, ROUTES)
-        if CLIENTS[client].meets(TROUBLES[trouble])
+        if CLIENTS[client].meets(TROUBLES[trouble]) and not TROUBLES[trouble].has_further_turn
     ]

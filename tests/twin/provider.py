@@ -18,10 +18,10 @@ from lastword.drill.dialects.openai_responses import DrillOpenAIResponses
 from lastword.drill.faults import Fault
 from lastword.drill.orders import Order
 from lastword.drill.scripts import Script, json_script, write_script
-from tests.twin.clients.turn import NOTES_TEXT
-from tests.twin.troubles import Trouble
+from tests.twin.clients.turn import FURTHER_PROMPT, NOTES_TEXT
+from tests.twin.reasoned import reasoned, signature
+from tests.twin.troubles import PING_SECONDS, Trouble
 
-PING_SECONDS = 0.2
 SPOILING = (Fault.CUT, Fault.RESET, Fault.BAD_ARGUMENTS)
 WORDS_BEFORE_CHECKPOINT = 12
 CHECKPOINT = "Y2hlY2twb2ludA=="
@@ -67,6 +67,7 @@ class Provider:
         self._client, self._trouble, self._status = client, trouble, status
         self._tries = 0  # at the reply that the trouble hits
         self._ends = math.inf
+        self._broken_marks, self._whole_marks = [], []  # of reasoned replies
         self._tasks = set()
         self._server = None
         # Bound and never listening, it keeps the port while connections are refused.
@@ -105,7 +106,6 @@ class Provider:
             return Script(headers={"access-control-allow-headers": "*"})
         if method != "POST" or not (spoken := dialect_at(path)):
             return json_script({}, 404)
-        spoken = _Reasoning if spoken is DrillOpenAIResponses else spoken
         self.bodies.append(body)
         self.began = self.began or monotonic()
         self.first_request.set()
@@ -114,12 +114,17 @@ class Provider:
         if any(int(account) != self.port for account in _STATE.findall(body)):
             return json_script(spoken.error(400, "The item was not found."), 400)
 
+        if self._trouble.has_further_turn and (flaw := self._flaw_in(body.decode())):
+            return json_script(spoken.error(400, flaw), 400)
+
+        is_first, tool = NOTES_TEXT.encode() not in body, self._client.tool
         if CHECKPOINT.encode() in body:  # the drill wants a question
             body = json.dumps({"input": ""} | json.loads(body)).encode()
+        is_reasoned = is_first and self._trouble.part
+        spoken = _Reasoning if spoken is DrillOpenAIResponses and not is_reasoned else spoken
         dialect = spoken(DrillRequest(path, query, body))
         self.unstreamed += not dialect.streamed
         dialect.id = f"acct{self.port}x{len(self.bodies)}"
-        is_first, tool = NOTES_TEXT.encode() not in body, self._client.tool
         # The drill would call the first tool on offer, which for a coding agent may be anything.
         dialect.tool = None
         if tool and is_first:
@@ -133,6 +138,8 @@ class Provider:
             raise ConnectionError
         if trouble.has_checkpoint or CHECKPOINT.encode() in body:
             return _half_of_answer(dialect, trouble)
+        if is_reasoned and dialect.streamed:
+            return self._reasoned(dialect, trouble.fault)
         order = Order(trouble.fault, trouble.after, pause=trouble.pause)
         script, _ = write_script(dialect, order)
         if not trouble.silence:
@@ -144,6 +151,27 @@ class Provider:
         headers = {"content-type": script.headers["content-type"]}
         waits += [0] * len(chunks)
         return replace(script, headers=headers, chunks=chunks, waits=waits, delay=trouble.delay)
+
+    def _reasoned(self, dialect, fault):
+        script, marks = reasoned(dialect, replace(self._trouble, fault=fault))
+        if fault is Fault.NONE:
+            self._whole_marks = marks
+        else:
+            self._broken_marks += [dialect.id, signature(dialect)]
+        return script
+
+    def _flaw_in(self, body):
+        """All that is sent back must be of one whole attempt, with nothing left out."""
+        if stray := [mark for mark in self._broken_marks if mark in body]:
+            return f"This is from an attempt that broke: {stray}"
+        wanted = self._whole_marks
+        if self._client.dialect == "gemini" and FURTHER_PROMPT in body:
+            wanted = wanted[
+                :1
+            ]  # Gemini wants no signature of an earlier turn, and its CLI has none
+        if missing := [mark for mark in wanted if mark not in body]:
+            return f"This was not sent back: {missing}"
+        return None
 
     def _trouble_now(self, is_first):
         trouble = self._trouble

@@ -22,7 +22,7 @@ from tests.twin.cells import DIRECT, RETRIES, Cell, Seen
 from tests.twin.clients import CLIENTS
 from tests.twin.clients.turn import NOTES_TEXT, Result
 from tests.twin.provider import Provider
-from tests.twin.troubles import DEADLINE, TROUBLES, Trouble
+from tests.twin.troubles import DEADLINE, KEEP_BACK, TROUBLES, Trouble
 
 # Some clients would go on without end. They are stopped after this many seconds or requests.
 PATIENCE, MOST_REQUESTS = 40, 12
@@ -46,8 +46,9 @@ class Trial:
         settings = {"base_url": self.provider.url, "mode": self.cell.mode}
         settings |= {f"{kind}_timeout": DEADLINE for kind in ("first_byte", "idle", "progress")}
         tables = {self.name: settings}
-        if "retries" in self.cell.route:
-            settings["retries"] = RETRIES
+        settings["retries"] = RETRIES if "retries" in self.cell.route else 0
+        if self.trouble.client_timeout:
+            settings["keep_back_timeout"] = KEEP_BACK
         if "fallback" in self.cell.route:
             settings["fallbacks"] = [f"spare-{self.name}"]
             tables[f"spare-{self.name}"] = {"base_url": self.fallback.url}
@@ -67,7 +68,8 @@ class Trial:
             turn = asyncio.create_task(runner.turn(self.client, self.url(service), self.trouble))
             asked = asyncio.create_task(self.provider.first_request.wait())
             await asyncio.wait([turn, asked], timeout=START_PATIENCE, return_when="FIRST_COMPLETED")
-        is_started = self.provider.began or self.cell.route != DIRECT
+        # On a busy machine, a short timeout may pass before a gateway has asked.
+        is_started = self.provider.began or self.cell.route != DIRECT or self.trouble.client_timeout
         assert is_started, f"{self.cell} sent nothing: {turn.done() and turn.result()}"
         began = self.provider.began or monotonic()
         limit = began + PATIENCE

@@ -19,7 +19,8 @@ from tests.twin.clients.sdks import CLIENTS, DIALECTS, FURTHER, VERCEL, Call, ma
 
 pytestmark = pytest.mark.slow
 
-PROTECTED = ("guard", "hold")
+PROTECTED = ("guard", "rescue", "hold")
+RETRY = "retries = 1; retry_backoff = 0.01; retry_budget = 20"
 FAULTS = ("cut", "cut-mid-event", "reset", "error-event", "quiet-error", "bad-arguments", "stall")
 OUR_ERROR = re.compile(r"Lastword: (?P<outcome>\w+): .*?\(stream (?P<id>[\w-]+)\)")
 # Besides `error-event`: the faults that are an error of the provider's own, which the SDK raises.
@@ -31,7 +32,7 @@ OWN_ERRORS = {
 ARN = "arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.claude-v1:0"
 
 every_client = pytest.mark.parametrize("client", CLIENTS, ids=str)
-both_modes = pytest.mark.parametrize("mode", PROTECTED)
+every_mode = pytest.mark.parametrize("mode", PROTECTED)
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +44,14 @@ def drill():
 
 @pytest.fixture(scope="module")
 def service(drill):
-    upstreams = {mode: f'mode = "{mode}"' for mode in ("observe", *PROTECTED)}
+    upstreams = {mode: f'mode = "{mode}"; retries = 0' for mode in ("observe", *PROTECTED)}
+    # Without retries it would keep nothing back.
+    upstreams["rescue"] = f'mode = "rescue"; {RETRY}'
     for mode in PROTECTED:
         # Only stalls meet the short deadline, so that a busy machine can't change another call.
         upstreams[f"{mode}-hasty"] = f"{upstreams[mode]}; idle_timeout = 1"
-        padded = "keep_alive = 0.05; retries = 1; retry_backoff = 0.01; retry_budget = 20"
-        upstreams |= {f"padded-{mode}-{d}": f"{upstreams[mode]}; {padded}" for d in DIALECTS}
+        padded = f'mode = "{mode}"; keep_alive = 0.05; {RETRY}'
+        upstreams |= {f"padded-{mode}-{dialect}": padded for dialect in DIALECTS}
     with Service(upstream=drill.url, config=tables(drill.url, **upstreams)) as service:
         yield service
 
@@ -86,7 +89,7 @@ class TestStreams:
         return measure(service, streamed=True)
 
     @every_client
-    @both_modes
+    @every_mode
     @pytest.mark.parametrize("fault", FAULTS)
     def test_no_cell_is_silent(self, matrix, client, fault, mode):
         seen = matrix[client, fault, mode]
@@ -97,13 +100,13 @@ class TestStreams:
             assert seen.text == ""
 
     @every_client
-    @both_modes
+    @every_mode
     @pytest.mark.parametrize("fault", FAULTS)
     def test_the_error_says_what_happened(self, matrix, service, client, fault, mode):
         seen = matrix[client, fault, mode]
         if words := providers_words(client, fault):
             assert words in seen.errors
-            if mode == "guard" and client not in VERCEL and not seen.yielded:
+            if mode != "hold" and client not in VERCEL and not seen.yielded:
                 return  # the provider's event comes first, and is what the SDK raises
         assert_is_named(seen, client, fault, service)
 
@@ -149,7 +152,7 @@ class TestUnstreamedCalls:
         return measure(service, streamed=False)
 
     @every_client
-    @both_modes
+    @every_mode
     def test_every_fault_raises(self, matrix, service, client, mode):
         for fault in FAULTS:
             seen = matrix[client, fault, mode]
@@ -196,7 +199,7 @@ class TestKeepAlives:
             body, form = reply.text.replace("\r\n", "\n"), reply.headers["content-type"]
             first, between = self.PADDING[form.partition(";")[0]]
             assert re.match(first, body, re.DOTALL), name
-            if mode == "guard":
+            if mode != "hold":
                 assert re.search(between, body, re.DOTALL), name
 
         with ThreadPoolExecutor(8) as pool:
@@ -204,13 +207,13 @@ class TestKeepAlives:
                 checked.result()
 
     @every_client
-    @both_modes
+    @every_mode
     def test_padding_leaves_the_text_alone(self, padded, client, mode):
         seen = padded[client, "none", mode]
         assert (seen.text.split(), seen.errors) == (PROSE.split()[:3], "")
 
     @every_client
-    @both_modes
+    @every_mode
     @pytest.mark.parametrize("fault", ["cut", "rate-limit"])
     def test_a_failure_after_padding_is_visible(self, padded, service, client, fault, mode):
         seen = padded[client, fault, mode]

@@ -2,13 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
+from enum import Enum
 
 from lastword.drill.faults import Fault
+from lastword.settings.schema import Policy
 
 # Time is scaled down. Lastword's deadlines lie beyond a healthy silence, as its defaults do.
 CLIENT_TIMEOUT, SILENCE, DEADLINE = 3, 5, 8
+PING_SECONDS = 0.2
+SHORTEST_GAP_LIMIT = 120  # between events, among the clients' defaults. It is LangChain's
+KEEP_BACK = Policy().keep_back_timeout * CLIENT_TIMEOUT / SHORTEST_GAP_LIMIT
 HONEST = (Fault.NONE, Fault.TOKEN_LIMIT, Fault.REFUSAL, Fault.EMPTY)
 ENDLESS = (Fault.STALL, Fault.PINGS, Fault.HANG)
+Part = Enum("Part", "START REASONING TEXT CALL END")  # of a reasoning model's reply
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class Trouble:
     is_down: bool = False  # the first connection is dropped, and further ones are refused
     delay: float = 0  # before the head
     silence: float = 0  # after the head, in a sound reply
-    is_padded: bool = False  # that silence
+    is_padded: bool = False  # that silence, or the lull
     pause: float = 0  # between events
     has_checkpoint: bool = False  # from which a stream can be resumed
     # A turn of two replies is hit at its second, unless this says otherwise.
@@ -28,6 +34,12 @@ class Trouble:
     needs_two_replies: bool = False
     fallbacks_status: int = 200
     streamed: bool = True
+    # With a part, the first reply is a reasoning model's.
+    part: Part | None = None
+    is_slow: bool = False  # that part, in every attempt
+    lull: float = 0  # after the first event of that part, in an attempt that is not cut
+    share: float = 1  # of that part, that comes before a cut
+    has_further_turn: bool = False  # for test_coding_agents.py, which has no twins
 
     @property
     def is_honest(self):
@@ -37,8 +49,8 @@ class Trouble:
     @property
     def client_timeout(self):
         """For the clients that can be given one."""
-        is_slow = self.fault in ENDLESS or self.is_padded or self.pause or self.delay
-        return CLIENT_TIMEOUT if is_slow else None
+        drags = self.is_slow or self.is_padded or self.pause or self.delay
+        return CLIENT_TIMEOUT if drags or self.fault in ENDLESS else None
 
 
 def _troubles():
@@ -73,8 +85,25 @@ def _of_streams():
     yield "503-in-second-reply", replace(first, fault=Fault.UNAVAILABLE, hits_first=False)
 
 
+def _of_reasoning_models():
+    cut = Trouble(Fault.CUT, tries=1, hits_first=True)
+    for part in (Part.REASONING, Part.CALL):
+        name, slow = part.name.lower(), replace(cut, part=part, is_slow=True)
+        yield f"slow-{name}", replace(slow, fault=Fault.NONE)
+        yield f"cut-after-slow-{name}", slow
+        # Neither attempt is kept back for too long, but the two together would be.
+        yield f"cut-early-in-slow-{name}", replace(slow, share=0.35)
+    early = replace(cut, part=Part.REASONING, is_slow=True, share=0.35)
+    yield "cut-early-and-then-a-lull", replace(early, lull=1.6)
+    yield "hidden-reasoning", Trouble(part=Part.REASONING, lull=SILENCE, is_padded=True)
+    in_call = replace(cut, part=Part.CALL, share=0.5)
+    yield "cut-in-call", in_call
+    yield "cut-in-call-and-a-further-turn", replace(in_call, has_further_turn=True)
+
+
 TROUBLES = {
     **dict(_troubles()),
     **dict(_of_streams()),
+    **dict(_of_reasoning_models()),
     **{f"unstreamed-{name}": replace(trouble, streamed=False) for name, trouble in _troubles()},
 }

@@ -1,5 +1,6 @@
 """Whether a client ended worse off than its twin, and the trade-offs that are made on purpose."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,16 +8,21 @@ from lastword.drill.faults import Fault
 from tests.twin.cells import RETRIES, Cell, Seen
 from tests.twin.clients import CLIENTS
 from tests.twin.clients.agents import CodingAgent
-from tests.twin.troubles import DEADLINE, ENDLESS, TROUBLES
+from tests.twin.troubles import DEADLINE, ENDLESS, KEEP_BACK, SILENCE, TROUBLES, Part
 
 LOST, HIDDEN, MORE, SLOWER = "answer lost", "error hidden", "more requests", "much longer wait"
 CHANGED, TWICE, SILENT = "answer changed", "tool run again", "break unnoticed"
 UNSTREAMED = "streaming given up"  # which a long answer does not survive
+TIMED_OUT = "client timed out"
 LONGEST_BACKOFF = 1.5  # with the drill's Retry-After
 
 
 def _bearable(direct):
     return 2 * direct.seconds + 5
+
+
+def _timed_out(seen):
+    return bool(re.search("timed out|timeout", seen.errors + seen.text, re.IGNORECASE))
 
 
 def harms(cell: Cell, seen: Seen, direct: Seen):
@@ -25,12 +31,14 @@ def harms(cell: Cell, seen: Seen, direct: Seen):
     # More requests and a longer wait are well spent on an answer that it would not have had.
     has_no_gain = (was_whole or not is_whole) and direct.reaction != "waits"
     is_exact = trouble.is_honest and client.runner is not CodingAgent  # those print more
+    keeps_back = cell.mode == "rescue" and trouble.part is not None
     found = {
         LOST: was_whole and not is_whole,
         CHANGED: is_exact and is_whole and was_whole and seen.text != direct.text,
         HIDDEN: seen.reaction == "silent" and direct.reaction != "silent",
         SILENT: seen.reaction == direct.reaction == "silent" and cell.mode != "observe",
         UNSTREAMED: seen.unstreamed > 0 and direct.unstreamed == 0,
+        TIMED_OUT: keeps_back and _timed_out(seen) and not _timed_out(direct),
         TWICE: seen.tool_runs > max(direct.tool_runs, 1),
         # A provider can't count the connections that it refuses.
         MORE: has_no_gain and seen.requests > direct.requests and not trouble.is_down,
@@ -51,6 +59,14 @@ def _is_our_waiting(cell, seen, direct):
         ours = RETRIES * seen.requests * ("retries" in cell.route)
     each = DEADLINE if TROUBLES[cell.trouble].fault in ENDLESS else LONGEST_BACKOFF
     return seen.seconds - ours * each <= _bearable(direct)
+
+
+def _cuts_beyond_rescue(cell, part):
+    trouble = TROUBLES[cell.trouble]
+    tries_again = cell.mode in ("rescue", "hold") and "+" in cell.route
+    is_released = cell.mode == "rescue" and trouble.is_slow and trouble.share * SILENCE > KEEP_BACK
+    hit = Part.CALL if cell.trouble == "cut-in-first-reply" else trouble.part
+    return hit is part and trouble.fault is Fault.CUT and (is_released or not tries_again)
 
 
 TRADE_OFFS = [
@@ -78,13 +94,13 @@ TRADE_OFFS = [
         ),
     ),
     TradeOff(
-        "`hold`'s wait: Codex heeds no padding and LiteLLM's proxy passes none on, so a timeout "
-        "for a silence becomes one for the whole answer.",
+        "`hold`'s wait: LangChain's adapter for OpenAI heeds no padding and LiteLLM's proxy passes "
+        "none on, so a timeout for a silence becomes one for the whole answer.",
         (LOST, MORE, SLOWER),
         lambda cell, seen, direct: (
             cell.mode == "hold"
-            and cell.client.startswith(("litellm-proxy", "codex"))
-            and cell.trouble == "slow-answer"
+            and cell.client.startswith(("litellm-proxy", "langchain-openai"))
+            and (TROUBLES[cell.trouble].pause > 0 or TROUBLES[cell.trouble].is_slow)
         ),
     ),
     TradeOff(
@@ -101,7 +117,25 @@ TRADE_OFFS = [
         lambda cell, seen, direct: (
             cell.mode != "observe"
             and cell.client.startswith(("pydantic-ai", "openai-agents"))
-            and cell.trouble == "cut-in-first-reply"
+            and _cuts_beyond_rescue(cell, Part.CALL)
+        ),
+    ),
+    TradeOff(
+        "So is a cut in reasoning that can't be rescued, after which pydantic-ai would have asked "
+        "the model for an answer: only a break that went unnoticed would let it.",
+        (LOST,),
+        lambda cell, seen, direct: (
+            cell.mode != "observe"
+            and cell.client.startswith("pydantic-ai")
+            and _cuts_beyond_rescue(cell, Part.REASONING)
+        ),
+    ),
+    TradeOff(
+        "Claude Code and Codex run a whole call as it arrives. Told of a break after that, they go "
+        "on from its result, as they do directly.",
+        (SILENT,),
+        lambda cell, seen, direct: (
+            cell.client in ("claude-code", "codex") and cell.trouble == "cut-after-slow-call"
         ),
     ),
     TradeOff(

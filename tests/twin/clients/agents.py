@@ -10,7 +10,16 @@ from pathlib import Path
 import httpx
 
 from tests.support.node import AGENTS
-from tests.twin.clients.turn import KEY, NOTE, NOTES_TEXT, Result, Runner, kill, name_of
+from tests.twin.clients.turn import (
+    FURTHER_PROMPT,
+    KEY,
+    NOTE,
+    NOTES_TEXT,
+    Result,
+    Runner,
+    kill,
+    name_of,
+)
 
 PROMPT = f"Read {NOTE}"
 MODULES = AGENTS / "node_modules"
@@ -40,7 +49,11 @@ def codex(url, home, timeout):
     lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in config.items())
     _write(home / ".codex" / "config.toml", lines)
     command = [MODULES / ".bin" / "codex", "exec", "--skip-git-repo-check", "-s", "read-only"]
-    return [*command, PROMPT], {"CODEX_API_KEY": KEY}
+    return (
+        [*command, PROMPT],
+        [*command, "resume", "--last", FURTHER_PROMPT],
+        {"CODEX_API_KEY": KEY},
+    )
 
 
 def gemini_cli(url, home, timeout):
@@ -59,7 +72,8 @@ def gemini_cli(url, home, timeout):
         "NODE_COMPILE_CACHE": home.parents[1] / "compiled",
         "GEMINI_CLI_NO_RELAUNCH": "true",  # it would start a second Node, with a larger heap
     }
-    return [MODULES / ".bin" / "gemini", "-m", "gemini-2.5-flash", "-p", PROMPT], variables
+    command = [MODULES / ".bin" / "gemini", "-m", "gemini-2.5-flash"]
+    return [*command, "-p", PROMPT], [*command, "-r", "latest", "-p", FURTHER_PROMPT], variables
 
 
 def claude_code(url, home, timeout):
@@ -68,9 +82,11 @@ def claude_code(url, home, timeout):
     variables |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     variables |= {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY}
     program = MODULES / "@anthropic-ai" / f"claude-code-{PLATFORM}" / "claude"
-    return [program, "-p", PROMPT, "--model", "sonnet"], variables
+    command = [program, "--model", "sonnet", "-p"]
+    return [*command, PROMPT], [*command, FURTHER_PROMPT, "--continue"], variables
 
 
+# Each gives the commands of a turn and of a further one, and their variables.
 SET_UPS = {
     "@anthropic-ai/claude-code": claude_code,
     "@google/gemini-cli": gemini_cli,
@@ -89,7 +105,7 @@ class CodingAgent(Runner):
             home.mkdir()
             _write(work / NOTE, NOTES_TEXT)
             set_up = SET_UPS[client.package]
-            command, variables = set_up(url, home, trouble.client_timeout)
+            command, further, variables = set_up(url, home, trouble.client_timeout)
             path = os.pathsep.join([str(Path(self.programs["node"]).parent), os.defpath])
             variables |= {
                 "HOME": home,
@@ -98,17 +114,24 @@ class CodingAgent(Runner):
                 "PATH": path,
                 "NO_COLOR": "1",
             }
-            with out.open("wb") as output:
-                streams = {"stdin": asyncio.subprocess.DEVNULL, "stdout": output, "stderr": output}
-                process = await asyncio.create_subprocess_exec(
-                    *command, cwd=work, env=variables, process_group=0, **streams
-                )
-            try:
-                status = await process.wait()
-            finally:
-                kill(process)
-            printed = out.read_text(errors="replace")
-        return Result(printed, printed if status else "", status != 0)
+            result = await _run(command, work, variables, out)
+            if trouble.has_further_turn and not result.has_failed:
+                return await _run(further, work, variables, out)
+            return result
+
+
+async def _run(command, work, variables, out):
+    with out.open("wb") as output:
+        streams = {"stdin": asyncio.subprocess.DEVNULL, "stdout": output, "stderr": output}
+        process = await asyncio.create_subprocess_exec(
+            *command, cwd=work, env=variables, process_group=0, **streams
+        )
+    try:
+        status = await process.wait()
+    finally:
+        kill(process)
+    printed = out.read_text(errors="replace")
+    return Result(printed, printed if status else "", status != 0)
 
 
 class OpenCode(Runner):
@@ -146,8 +169,14 @@ class OpenCode(Runner):
 
     async def turn(self, client, url, trouble):
         session = (await self._http.post("/session", json={"title": "t"})).json()["id"]
+        result = await self._ask(session, url, PROMPT)
+        if trouble.has_further_turn and not result.has_failed:
+            return await self._ask(session, url, FURTHER_PROMPT)
+        return result
+
+    async def _ask(self, session, url, prompt):
         model = {"providerID": name_of(url), "modelID": "m"}
-        asked = {"model": model, "parts": [{"type": "text", "text": PROMPT}]}
+        asked = {"model": model, "parts": [{"type": "text", "text": prompt}]}
         try:
             reply = (await self._http.post(f"/session/{session}/message", json=asked)).json()
         except asyncio.CancelledError:

@@ -14,10 +14,13 @@ import httpx
 
 from tests.support.ports import free_port
 from tests.support.programs import ROOT
+from tests.twin.reasoned import WRITERS
+from tests.twin.troubles import Part
 
 KEY, NOTE = "unused", "note.txt"
 # A tool's result, or the second question: a request that holds it asks for the second reply.
 NOTES_TEXT = "The parcel is at the depot."
+FURTHER_PROMPT = "Say that again"
 
 
 QUIET = {
@@ -57,6 +60,10 @@ class Client:
             (trouble.streamed or not self.always_streams)
             and (self.resumes or not trouble.has_checkpoint)
             and bool(self.tool or self.follows_up or not trouble.needs_two_replies)
+            and (self.dialect in WRITERS or not trouble.part)
+            and bool(self.tool or trouble.part is not Part.CALL)
+            # Gemini sends a call as one event.
+            and (self.dialect != "gemini" or trouble.part is not Part.CALL or not trouble.is_slow)
         )
 
 

@@ -29,8 +29,14 @@ from pydantic_ai.providers.openai import OpenAIProvider
 KEY, QUESTION = "unused", "Pay account A-17, but only after 1 May."
 
 
-def langchain(dialect, url, timeout, pay, say):
-    """It sums each reply's chunks, as LangChain's guides do."""
+async def langchain(dialect, url, timeout, pay, say):
+    """It sums each reply's chunks, as LangChain's guides do. Only `astream` times their gaps."""
+
+    async def ask(*messages):
+        return reduce(add, [chunk async for chunk in model.astream(messages)])
+
+    if timeout:
+        timeout = timeout | {"stream_chunk_timeout": timeout["timeout"]}
     if dialect == "anthropic-messages":
         model = ChatAnthropic(model="m", base_url=url, api_key=KEY, max_tokens=99, **timeout)
     else:
@@ -38,9 +44,9 @@ def langchain(dialect, url, timeout, pay, say):
         model = ChatOpenAI(model="m", base_url=f"{url}/v1", api_key=KEY, **options)
     tool = langchain_core.tools.tool(pay)
     model, question = model.bind_tools([tool]), HumanMessage(QUESTION)
-    reply = reduce(add, model.stream([question]))
+    reply = await ask(question)
     results = [tool.invoke(call) for call in reply.tool_calls]
-    say(reduce(add, model.stream([question, reply, *results])).text if results else reply.text)
+    say((await ask(question, reply, *results) if results else reply).text)
 
 
 async def openai_agents(dialect, url, timeout, pay, say):
