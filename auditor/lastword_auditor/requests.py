@@ -32,6 +32,7 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     asks_nothing: bool = False  # it has no prompt, and only has a server load or unload its model
     is_repeatable: bool = False  # by a temperature of 0, or a seed
     in_background: bool = False  # the provider keeps the generation, whoever is listening
+    is_unstored: bool = False  # it says that its reply is not to be kept
     names_effects: bool = False  # outside its tools. `Dialect.replay_limits` reads those too
 
 
@@ -65,6 +66,7 @@ class RequestFields(msgspec.Struct, gc=False):
     seed: Any = None
     random_seed: Any = None
     background: Any = None
+    store: Any = None
     conversation: Any = None
     container: Any = None
     mcp_servers: Any = None

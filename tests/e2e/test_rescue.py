@@ -16,7 +16,7 @@ from tests.e2e.delivery import DOCUMENT, GARBAGE, PADDING, before_the_error, tab
 from tests.e2e.retrying import failure
 from tests.rescue.reading import Read
 from tests.rescue.streams import FORMS, Answer, chat, messages, ollama, responses, sse
-from tests.support.service import PATIENCE, Service
+from tests.support.service import PATIENCE, Service, eventually
 from tests.support.upstream import Reply, wait_until
 
 TEXT = Answer("A", words=("One", " two", " three"))
@@ -116,6 +116,20 @@ def test_a_slow_call_is_padded_for_a_hasty_client_and_is_still_rescued(listen, u
     up.script(Reply([*events[:4], *[events[4]] * 12], pause=0.3, ending="reset"), Reply(again))
     body = b"".join(listen(tools=True, timeout=4))
     assert body.startswith(PADDING) and body.replace(PADDING, b"") == b"".join(again)
+
+
+def test_a_chunk_that_is_kept_back_after_a_silence_is_padded_at_once(service, up):
+    events, gates = chat(CALL), [threading.Event(), threading.Event()]
+    up.script(Reply([*events[:4], gates[0], events[4], gates[1], *events[5:]]))
+    url, asked = f"{service.url}/openai{CHAT}", FORMS["chat"].request(tools=True)
+    with httpx.stream("POST", url, json=asked, headers={"x-stainless-read-timeout": "2"}) as reply:
+        assert next(chunks := reply.iter_raw()) == PADDING
+        time.sleep(1.1)  # the timer finds that nothing has come, and would next look in a second
+        gates[0].set()
+        eventually(lambda: up.requests[0].written > len(b"".join(events[:4])))
+        service.catch_up()
+        gates[1].set()
+        assert next(chunks).startswith(PADDING)
 
 
 def test_a_slow_replay_is_padded(listen, up):

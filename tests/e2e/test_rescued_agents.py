@@ -47,6 +47,12 @@ def test_one_that_differs_is_withdrawn_and_still_has_its_retry(client, up):
     assert seen(client, "cold") == ("One two|One too", "One too")
 
 
+def test_a_round_pays_for_only_one_replay_that_differs(client, up):
+    up.script(*(Reply(chat(Answer("A", words=(word, "!")))[:2]) for word in "abcd"))
+    assert client.turn(unique(), agent="cold", message="Hi")[-1]["type"] == "error"
+    assert len(up.requests) == 3
+
+
 def test_text_that_cannot_be_repeated_is_withdrawn_at_once(client, up):
     up.script(Reply(chat(TEXT)[:3]), says("Other"))
     assert seen(client, "warm") == ("One two|Other", "Other")

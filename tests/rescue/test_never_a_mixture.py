@@ -192,6 +192,18 @@ async def test_a_server_that_continues_gives_the_uncut_answer_and_usage_that_add
     assert "continuation" in methods
 
 
+@pytest.mark.parametrize("name", CONTINUED)
+async def test_an_answer_that_begins_with_white_space_is_continued_too(name):
+    form, rng, words = FORMS[name], random.Random(name), (" So", " it", " goes", " on")
+    events, asked = form.write(Answer("A", words=words)), form.request()
+    starts = (b"".join(events[:count]) for count in range(len(events)))
+    cut = next(len(body) for body in starts if Read(form.path, asked, body).text.endswith(" on"))
+    async with relay(continuation=True) as lastword:
+        got = await lastword.ask(form.path, asked, Continuing(rng, form, words, [cut]))
+    assert Read(form.path, asked, got.body).text == "".join(words)
+    assert got.record.rescue.method == "continuation"
+
+
 @pytest.mark.parametrize("habit", ["restarts", "restarts unseen by the probe"])
 @pytest.mark.parametrize("start", ["So", " So"])
 @pytest.mark.parametrize("name", CONTINUED)

@@ -28,6 +28,7 @@ class Padder:
         self._pad = pad
         self._timeout = timeout
         self._mode = mode
+        self._interval = math.inf  # of padding that nobody asked for
         self._task: asyncio.Task[None] | None = None
         self._bridge: asyncio.Task[None] | None = None
         self._is_asked_for = self._is_reluctant = False
@@ -47,6 +48,7 @@ class Padder:
         if self._mode != "observe":  # there it costs the retry, so it comes as late as it can
             interval = min(interval, PADDING_SECONDS)
         if interval < math.inf:
+            self._interval = interval
             first = HASTY_SECONDS if self._is_hasty() else interval
             self._task = asyncio.create_task(self._keep_alive(first, interval))
 
@@ -55,7 +57,7 @@ class Padder:
         self._heard_at = now = monotonic()
         if is_padding and not self._is_reluctant:
             return now - max(self._head_at, self.written_at) >= ECHO_SECONDS
-        return now - self.written_at >= HASTY_SECONDS and self._is_hasty()
+        return now - self.written_at >= (HASTY_SECONDS if self._is_hasty() else self._interval)
 
     def on_commit(self, may_keep_more: bool) -> None:
         self.written_at, self.is_held = monotonic(), may_keep_more

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from lastword.net.headers import without
 from lastword.records.metrics.registry import Metrics
 from lastword.upstream.call import Call
-from lastword.upstream.prefills import NoAnswer, call_for_rest, prefill_for
+from lastword.upstream.prefills import OF_THE_OLD_BODY, NoAnswer, call_for_rest, prefill_for
 from lastword_auditor.wire import (
     AfterReasoning,
     Audit,
@@ -19,8 +19,6 @@ from lastword_auditor.wire import (
     find_endpoint,
     prefix_of,
 )
-
-_OF_A_BODY = (b"content-length", b"content-type", b"content-encoding", b"idempotency-key")
 
 
 class Joining:
@@ -74,7 +72,7 @@ class Joining:
             return None
         again = replace(call, method="GET", path=path, query=query, endpoint=endpoint)
         again.headers, again.info = (
-            without(call.headers, *_OF_A_BODY),
+            without(call.headers, b"content-type", *OF_THE_OLD_BODY),
             replace(call.info, resumes=True),
         )
         again.drop_body()

@@ -71,6 +71,7 @@ class Plan:
         self._fallbacks = list(settings.fallbacks) if call.is_audited else []
         self.refusal: NotRetried | None = None  # why `after` last gave no retry
         self._retries = 0  # at the upstream whose turn it is
+        self._has_refunded = False
         self._positions: set[int] = set()  # from which a reply was reconnected
 
     async def first(self) -> Call:
@@ -148,6 +149,8 @@ class Plan:
 
         Reconnecting repeats nothing, so each break after some progress has retries of its own.
         """
+        if self._has_refunded:
+            return NotRetried.DIVERGED
         if position is None:
             return self.obstacle(call, result)
         if position not in self._positions and len(self._positions) < MAX_RECONNECTED_BREAKS:
@@ -160,7 +163,7 @@ class Plan:
 
     def refund(self) -> None:
         """A join was refused. An agent can still withdraw its draft, and ask anew."""
-        self._retries -= 1
+        self._retries, self._has_refunded = self._retries - 1, True
 
     def _refuse(self, call: Call, why: NotRetried) -> None:
         self.refusal = why

@@ -22,7 +22,7 @@ PROBE_SECONDS = 60
 KNOWN_SECONDS = 3600  # a model can be given another template, under the same name
 MAX_KNOWN_MODELS = 1000
 _VERSION = re.compile(rb"^/v1(?=/)|^")
-_OF_THE_OLD_BODY = (b"content-length", b"content-encoding", b"idempotency-key")
+OF_THE_OLD_BODY = (b"content-length", b"content-encoding", b"idempotency-key")
 
 
 class NoAnswer(Exception):
@@ -96,7 +96,7 @@ def _with_body(call: Call, request: Json | None, prefill: Prefill | None) -> Cal
     return replace(
         call,
         path=path,
-        headers=[*without(call.headers, *_OF_THE_OLD_BODY), (b"content-length", b"%d" % len(body))],
+        headers=[*without(call.headers, *OF_THE_OLD_BODY), (b"content-length", b"%d" % len(body))],
         body=body,
         plain_body=body,
         outline=b"",

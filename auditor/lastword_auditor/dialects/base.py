@@ -468,5 +468,6 @@ class Dialect(ABC):
             ),
             is_repeatable=repeats(fields.temperature, fields.random_seed or fields.seed),
             in_background=fields.background is True,
+            is_unstored=fields.store is False,
             names_effects=bool(fields.conversation or fields.container or fields.mcp_servers),
         )

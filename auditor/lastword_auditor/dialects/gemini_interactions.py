@@ -249,6 +249,7 @@ class _InteractionRequest(Wire):
     response_mime_type: Any = None
     continuation_token: Any = None
     background: Any = None
+    store: Any = None
     tools: msgspec.Raw = msgspec.Raw()
 
 
@@ -277,6 +278,7 @@ class GeminiInteractions(Dialect):
             continues=bool(fields.continuation_token),
             is_repeatable=repeats_by(config),
             in_background=fields.background is True,
+            is_unstored=fields.store is False,
             names_effects=bool(fields.agent),
             # `?alt=sse` alone may ask for a stream too.
             is_form_known=isinstance(fields.stream, bool),

@@ -18,7 +18,7 @@ from lastword_auditor.framing.body import BodyDecoder
 from lastword_auditor.report import Outcome
 from lastword_auditor.rescue.prefill import Prefill
 from lastword_auditor.rescue.seams.base import Json, Part, Role, event_in, is_too_long, places_at
-from lastword_auditor.rescue.shown import WORDS, Shown
+from lastword_auditor.rescue.shown import WORDS, Shown, digest
 from lastword_auditor.rescue.terms import NotRetried, Rescue, RescueRefused
 from lastword_auditor.values import dig, name_of
 
@@ -168,7 +168,7 @@ class Replay(Join):
             return self._diverge(part)
         if part.role in WORDS:
             return self._skip_words(part, expected.value)
-        if part.value != expected.value:
+        if digest(part.value) != expected.value:
             return self._diverge(part)
         for (new, key), (old, its_key) in zip(part.places, expected.places, strict=False):
             self._ids[str(new[key])] = old[its_key]

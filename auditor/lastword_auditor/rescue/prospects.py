@@ -26,16 +26,13 @@ class Prospects(NamedTuple):
 def prospects_of(
     dialect: Dialect, info: RequestInfo, has_prefill: bool, read_request: Callable[[], Json | None]
 ) -> Prospects:
-    seam = seam_of(dialect)
     if _is_kept(dialect, info):
         return Prospects(reconnects=True)
     if not (info.is_repeatable or has_prefill):
         return Prospects()
-    request = read_request() or {}
-    # The client would keep the first attempt's id, under which the provider has half an answer.
-    if seam.is_stored and request.get("store") is not False:
+    if _is_stored(dialect, info):
         return Prospects(refusal=NotRetried.BOUND)
-    continues = has_prefill and may_continue(seam, info, request)
+    continues = has_prefill and may_continue(seam_of(dialect), info, read_request() or {})
     return Prospects(replays=info.is_repeatable, continues=continues)
 
 
@@ -54,7 +51,13 @@ def could_be_tried(audit: Audit, result: AttemptResult, has_prefill: bool) -> bo
     text_size = sum(text.size for text in tracker.texts)
     if not info.streamed or text_size <= (OPENING_BYTES if info.offers_tools else 0):
         return True
-    return info.is_repeatable or (has_prefill and not (info.offers_tools or info.asks_for_json))
+    continues = has_prefill and not (info.offers_tools or info.asks_for_json)
+    return (info.is_repeatable or continues) and not _is_stored(audit.dialect, info)
+
+
+def _is_stored(dialect: Dialect, info: RequestInfo) -> bool:
+    """The client would keep the first attempt's id, under which the provider has half an answer."""
+    return seam_of(dialect).is_stored and not info.is_unstored
 
 
 def _is_kept(dialect: Dialect, info: RequestInfo) -> bool:

@@ -20,6 +20,11 @@ from lastword_auditor.values import size_of
 WORDS = (Role.TEXT, Role.THOUGHT)
 
 
+def digest(value: Any) -> int | None:
+    """Decoded values would take many times the memory of their bytes."""
+    return None if value is None else hash(repr(value))
+
+
 class Shown:
     def __init__(self, seam: Seam) -> None:
         self.seam = seam
@@ -81,7 +86,7 @@ class Shown:
         for part in parts:
             self.roles.add(part.role)
             if part.role not in WORDS:
-                self._parts.append(part)
+                self._parts.append(part._replace(value=digest(part.value)))
             elif self._parts and self._parts[-1][::2] == part[::2]:  # the same role and unit
                 self._parts[-1].value.append(part.value)
             else:
