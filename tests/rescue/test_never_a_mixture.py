@@ -132,6 +132,20 @@ async def test_the_same_answer_in_other_deltas_is_always_rescued_if_it_is_repeat
     assert "replay" in methods and ("after_reasoning" in methods) == form.has_free_reasoning
 
 
+@pytest.mark.parametrize("name", ["responses", "converse", "bedrock"])
+async def test_an_event_that_is_doubled_or_corrupt_after_the_join_is_not_hidden(name):
+    form, rng = FORMS[name], random.Random(name)
+    events, asked = form.write(Answer("A", words=WORDS[:6])), form.request(repeatable=True)
+    at = len(events) - 5
+    spoilt = events[at] * 2 if name == "responses" else events[at][:-1] + b"?"
+    second = Body(*events[:at], spoilt, *events[at + 1 :], media_type=form.media_type)
+    async with relay(retries=1) as lastword:
+        first = reply(rng, form, events, len(b"".join(events[: at - 2])))
+        got = await lastword.ask(form.path, asked, first, second)
+    assert_error(got, read := Read(form.path, asked, got.body))
+    assert "".join(WORDS).startswith(read.text) and len(lastword.requests) == 2
+
+
 class Continuing:
     """A server whose model writes these words, and whose first reply is cut."""
 

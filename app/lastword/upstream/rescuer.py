@@ -4,33 +4,28 @@ attempt ─▶ join, after a break ─▶ audit of the whole ─▶ gate ─▶ 
 """
 
 import asyncio
-import math
-from time import monotonic
 
 from lastword.net.budget import MemoryBudget
 from lastword.net.headers import Headers
 from lastword.upstream.attempt import Attempt
 from lastword.upstream.call import Call, Receiver, ReceiverStopped
+from lastword.upstream.gatekeeper import Gatekeeper
 from lastword.upstream.prefills import has_prefill
 from lastword.upstream.tap import Tap
 from lastword_auditor.wire import (
-    OPENING_SECONDS,
     AttemptResult,
     Audit,
     Ending,
     Gate,
     Join,
     Judged,
-    NotRetried,
     Shown,
-    Wait,
     is_accepted,
     prospects_of,
     seam_of,
 )
 
-STEP_BYTES = 32 << 10  # of memory that is booked, and of a reply that is read again in one turn
-LATE_SHARE = 0.2  # of `keep_back_timeout`
+STEP_BYTES = 32 << 10  # of a reply that is read again in one turn of the loop
 
 
 class Rescuer:
@@ -42,22 +37,14 @@ class Rescuer:
 
     def __init__(self, receiver: Receiver, call: Call, budget: MemoryBudget) -> None:
         self._receiver = receiver
-        self._settings = call.upstream.settings
-        self._budget = budget
-        self._booked = 0
+        self._keeper = Gatekeeper(receiver, call.upstream.settings, budget)
         self._join: Join | None = None
         self._is_joined = False  # the receiver is getting that join's attempt
         self._is_accepted = False
-        self._until, self._shown_at = 0, monotonic()
-        self._waits: Wait | None = None
-        self._due = math.inf
-        self._timer: asyncio.TimerHandle | None = None
-        self._release: asyncio.Task[None] | None = None
 
     def gate_for(self, call: Call, audit: Audit | None, may_retry: bool) -> Gate | None:
         """For an attempt whose receiver has nothing."""
-        self._give_back()
-        self.gate, self._join, self._until = None, None, 0
+        self.gate = self._join = None
         if audit and (may_retry or call.info.in_background):
             prospects = prospects_of(audit.dialect, call.info, has_prefill(call), call.read_outline)
             self.gate = Gate(audit, prospects) if may_retry or prospects.reconnects else None
@@ -83,10 +70,7 @@ class Rescuer:
         assert attempt.audit, "it is generation"
         join.begin(attempt.audit)
         self._join, self._attempt, self._is_joined = join, attempt, False
-        limit, waited = self._settings.keep_back_timeout, monotonic() - self._shown_at
-        # A receiver that has sat out a longer stall does not time its events.
-        left = limit - waited if waited < limit else limit
-        self._timer = asyncio.get_running_loop().call_later(left, on_time)
+        self._keeper.limit_wait(on_time)
 
     def on_head(self, status: int, headers: Headers) -> None:
         self._is_accepted = is_accepted(status)
@@ -97,7 +81,7 @@ class Rescuer:
         if self._join is not None:
             return self._pass_joined(self._join.take(chunk, events)) if self._is_accepted else True
         if (gate := self.gate) is not None and not gate.is_open and self._is_accepted:
-            self._follow(gate, chunk, events)
+            self._keeper.follow(gate, chunk, events)
         return self._receiver.on_chunk(chunk, events)
 
     async def drain(self) -> None:
@@ -108,9 +92,7 @@ class Rescuer:
         result, last_event = attempt.result, attempt.tap.last_event if attempt.tap else None
         if (join := self._join) is not None and self._is_accepted and not join.refusal:
             self._pass_on(join.close(last_event))
-        self._stop_timer()
-        if self._release is not None:
-            await self._release
+        await self._keeper.settle()
         if join is None:
             return result, last_event
         return (self._conclude(), self._whole.last_event) if self._is_joined else None
@@ -118,10 +100,7 @@ class Rescuer:
     def close(self) -> None:
         if self._is_joined:  # its receiver left first, as SDKs do at `[DONE]`
             self._conclude()
-        self._stop_timer()
-        self._give_back()
-        if self._release is not None:
-            self._release.cancel()
+        self._keeper.close()
 
     def _conclude(self) -> AttemptResult:
         """To its receiver, a join that is refused late is the break that it failed to mend."""
@@ -142,65 +121,9 @@ class Rescuer:
             if not self._join.is_proved or (self._join.refusal and not chunk):
                 return True
             self.gate, self._is_joined = self.gate.following(self._whole.audit), True
-            self._stop_timer()
+            self._keeper.stop_timer()
             self._receiver.on_join(self.gate)
         events = self._whole.hear(chunk)
         if not self.gate.is_open:
-            self._follow(self.gate, chunk, events)
+            self._keeper.follow(self.gate, chunk, events)
         return self._receiver.on_chunk(chunk, events)
-
-    def _follow(self, gate: Gate, chunk: bytes, events: list[Judged]) -> None:
-        if not gate.has_shown:
-            gate.is_late = (
-                monotonic() - self._shown_at > LATE_SHARE * self._settings.keep_back_timeout
-            )
-        gate.take(chunk, events)
-        if len(gate.body) > self._booked:
-            self._book(gate)
-        if gate.until != self._until:
-            self._until, self._shown_at = gate.until, monotonic()
-        if gate.waits is not self._waits:
-            self._watch(gate)
-        if gate.is_open:
-            self._receiver.on_open()
-
-    def _book(self, gate: Gate) -> None:
-        more = len(gate.body) - self._booked + min(len(gate.body), STEP_BYTES)
-        self._booked += more
-        self._budget.free -= more
-        if self._budget.free < 0 or len(gate.body) > self._settings.max_hold_bytes:
-            gate.open(NotRetried.TOO_LARGE)
-            self._give_back()
-
-    def _give_back(self) -> None:
-        self._budget.free += self._booked
-        self._booked = 0
-
-    def _watch(self, gate: Gate) -> None:
-        """Some clients time the gap between events, which no padding bridges."""
-        self._waits, due = gate.waits, self._shown_at + self._settings.keep_back_timeout
-        if gate.waits is Wait.CALL:
-            due = min(due, monotonic() + OPENING_SECONDS)
-        if gate.waits is not None and due < self._due:
-            self._stop_timer()
-            self._waits, self._due = gate.waits, due
-            self._timer = asyncio.get_running_loop().call_later(
-                due - monotonic(), self._on_time, gate
-            )
-
-    def _on_time(self, gate: Gate) -> None:
-        is_late = self._due >= self._shown_at + self._settings.keep_back_timeout
-        is_due = gate.waits is Wait.CALL or (gate.waits is not None and is_late)
-        self._stop_timer()
-        if is_due:
-            gate.give_up_waiting()
-            self._until, self._shown_at = gate.until, monotonic()
-            if gate.is_open:
-                self._receiver.on_open()
-            self._release = asyncio.create_task(self._receiver.on_release())
-        self._watch(gate)
-
-    def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer, self._due, self._waits = None, math.inf, None

@@ -48,11 +48,13 @@ class Gate:
         self._tracker = audit.tracker
         self._end = 0  # of the latest event
         self._is_keeping = False  # more than the opening events
-        self._has_call = self._binds = self._has_text = self._shows_text = False
+        self._has_call = False  # or a doubt: either way, the rest waits for the verdict
+        self._binds = False  # once it is shown, no other attempt could go on from it
+        self._has_text = self._shows_text = False  # or anything else that is not reasoning
         self._is_word_behind = prospects.continues
         self._words: list[str] = []  # of the chunk in hand
         self._tracker.words = self._words if prospects.continues else None
-        self._opening = 0  # bytes of it
+        self._opening = 0  # bytes of text
         self._word = 0  # characters of the word that is kept
 
     def take(self, chunk: bytes, events: list[Judged]) -> None:

@@ -23,6 +23,7 @@ from lastword_auditor.rescue.terms import NotRetried, Rescue, RescueRefused
 from lastword_auditor.values import dig, name_of
 
 _FROM_THE_END = re.compile(r"\S*\s*")  # of text in reverse: its last word, and the space before
+_HIDDEN_FAULTS = frozenset({"invalid_event", "non_increasing_sequence"})
 _ENDINGS = (Kind.LAST_WORD, Kind.DONE)
 
 
@@ -60,7 +61,9 @@ class Join(ABC):
         # The audit of the whole would not hear of a fault in what is skipped.
         if not self.is_proved and (own.is_broken or own.blind or own.claim is Outcome.ERROR):
             return b""
-        if frames and type(self._body.framing) is not type(self._framing):
+        is_alike = type(self._body.framing) is type(self._framing)
+        # Nor would it of an event that was lost on the way, or came twice and is numbered anew.
+        if frames and (not is_alike or own.blind or own.findings.faults & _HIDDEN_FAULTS):
             self.refusal = NotRetried.DIVERGED
         try:
             for (name, data, _), (kind, _, _) in zip(frames, events, strict=False):
