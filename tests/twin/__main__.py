@@ -1,4 +1,7 @@
-"""Runs every cell, and rewrites docs/sdk-matrix.md. Given a pattern, it runs only those cells."""
+"""Runs every cell, and rewrites docs/sdk-matrix.md.
+
+Given a pattern, it runs only those cells. Given `--table`, it runs those that the page shows.
+"""
 
 import re
 import sys
@@ -13,13 +16,15 @@ from tests.twin.verdict import TRADE_OFFS, harms
 
 pattern = " ".join(sys.argv[1:])
 cells = [cell for cell in all_cells() if re.search(pattern, str(cell))]
+if pattern == "--table":
+    cells = [cell for cell in page.shown_cells() if cell != cell.twin]
 if not cells:
     sys.exit(f"No cell matches {pattern!r}. One is called {str(all_cells()[0])!r}.")
 try:
     runs = Runs(cells)
 except (pytest.skip.Exception, pytest.fail.Exception) as missing:
     sys.exit(f"The twin test {missing}")
-if not pattern:
+if pattern in ("", "--table"):
     page.rewrite(runs.seen)
 
 traded = Counter()

@@ -35,6 +35,13 @@ TELLING = [
         "gemini-cli error-event-once hold",
         "opencode/openai-chat cut-once hold",
         "go reset-lasting hold",
+        "codex slow-answer hold",
+        "codex slow-call rescue+retries",
+        "langchain-anthropic/anthropic-messages padded-silence guard+retries",
+        "langchain-anthropic/anthropic-messages hidden-reasoning rescue+retries",
+        "langchain-openai/openai-chat slow-call rescue+retries",
+        "langchain-openai/openai-chat cut-after-slow-reasoning rescue+retries",
+        "langchain-openai/openai-responses cut-early-and-then-a-lull rescue+retries",
     )
 ]
 
