@@ -21,7 +21,7 @@ class Read:
         self.text, self.thought = self.said["text"], self.said["reasoning"]
 
     def decode(self, data):
-        self.events.append(data.decode())
+        self.events.append(data.decode(errors="replace"))
 
     def wants_pieces(self):
         return True

@@ -12,7 +12,7 @@ from tests.rescue.rig import Body, relay
 from tests.rescue.streams import FORMS, PROMPT_TOKENS, Answer
 
 WORDS = ("The", " cat", " sat", "ch", "el", " on", " ", "a", " mat", ".", "\n\n", "é😀", " end ")
-PAIRS = 16
+PAIRS, ROUNDS = 16, 300
 
 
 def some(rng, most):
@@ -144,6 +144,36 @@ async def test_an_event_that_is_doubled_or_corrupt_after_the_join_is_not_hidden(
         got = await lastword.ask(form.path, asked, first, second)
     assert_error(got, read := Read(form.path, asked, got.body))
     assert "".join(WORDS).startswith(read.text) and len(lastword.requests) == 2
+
+
+def spoilt(rng, events):
+    events, at = list(events), rng.randrange(len(events))
+    event = events[at]
+    middle = len(event) // 2
+    events[at] = rng.choice(
+        [b"", event * 2, event[:middle] + event[middle + 1 :], rng.choice(events)]
+    )
+    return events
+
+
+@pytest.mark.parametrize("name", FORMS)
+async def test_a_join_passes_no_attempt_that_would_fail_by_itself(name):
+    form, rng, joined = FORMS[name], random.Random(name), 0
+    async with relay(retries=1) as lastword:
+        for _ in range(ROUNDS):
+            first = replace(pair(rng, form)[0], is_signed=False)
+            first = first if form.has_free_reasoning else replace(first, thoughts=())
+            asked, events = form.request(tools=first.calls, repeatable=True), form.write(first)
+            others = spoilt(rng, form.write(replace(first, tag="B")))
+            cut = rng.randrange(len(b"".join(events)))
+            replies = reply(rng, form, events, cut), reply(rng, form, others)
+            got = await lastword.ask(form.path, asked, *replies)
+            if got.is_whole and got.record.attempts[-1].shown_bytes:
+                read, own = (Read(form.path, asked, body) for body in (got.body, b"".join(others)))
+                assert (read.text, read.said["call"]) == (own.text, own.said["call"])
+                assert got.record.attempts[1].kind == "answer"
+                joined += 1
+    assert joined
 
 
 class Continuing:

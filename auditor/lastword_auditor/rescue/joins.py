@@ -65,6 +65,7 @@ class Join(ABC):
         # Nor would it of an event that was lost on the way, or came twice and is numbered anew.
         if frames and (not is_alike or own.blind or own.findings.faults & _HIDDEN_FAULTS):
             self.refusal = NotRetried.DIVERGED
+            self._whole.findings.error("invalid_event", "the attempt that was joined is not sound")
         try:
             for (name, data, _), (kind, _, _) in zip(frames, events, strict=False):
                 if self.refusal is None and (mended := self._take_frame(data, kind)) is not None:

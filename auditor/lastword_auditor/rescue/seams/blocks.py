@@ -88,10 +88,12 @@ class InteractionsSeam(Seam):
                 return []
             case _, "thought" | "thought_summary" | "thought_signature":
                 return [SIGNED]
-            case (_, "start"), "model_output" | "text" if not dig(inner, "content"):
+            case ("step" | "content", "start"), "model_output" | "text" if not dig(
+                inner, "content"
+            ):
                 return _frame("start", index) + words(Role.TEXT, inner, "text", unit=index)
-            case (_, "delta"), "text":
+            case ("step" | "content", "delta"), "text":
                 return words(Role.TEXT, inner, "text", unit=index)
-            case (_, "stop"), _:
+            case ("step" | "content", "stop"), _:
                 return _frame("stop", index)
         return [Part(Role.OTHER, (index, inner))]
