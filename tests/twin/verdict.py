@@ -64,6 +64,8 @@ def _is_our_waiting(cell, seen, direct):
 def _cuts_beyond_rescue(cell, part):
     trouble = TROUBLES[cell.trouble]
     tries_again = cell.mode in ("rescue", "hold") and "+" in cell.route
+    if cell.route == "rescue+fallback" and trouble.part and cell.client.endswith("openai-chat"):
+        tries_again = False  # its reasoning is shown live, and no fallback is joined to that
     is_released = cell.mode == "rescue" and trouble.is_slow and trouble.share * SILENCE > KEEP_BACK
     hit = Part.CALL if cell.trouble == "cut-in-first-reply" else trouble.part
     return hit is part and trouble.fault is Fault.CUT and (is_released or not tries_again)
