@@ -37,7 +37,9 @@ class Gatekeeper:
         if len(gate.body) > self._booked:
             self._book(gate)
         if gate.until != self._until and gate.until:
-            self._note_shown(gate)
+            self._until, self._shown_at = gate.until, monotonic()
+            if gate.is_open:
+                self._receiver.on_open()
         if gate.waits is not self._waits:
             self._watch(gate)
 
@@ -63,11 +65,6 @@ class Gatekeeper:
         self._give_back()
         if self._release is not None:
             self._release.cancel()
-
-    def _note_shown(self, gate: Gate) -> None:
-        self._until, self._shown_at = gate.until, monotonic()
-        if gate.is_open:
-            self._receiver.on_open()
 
     def _book(self, gate: Gate) -> None:
         size = len(gate.body)
@@ -98,6 +95,6 @@ class Gatekeeper:
         self.stop_timer()
         if gate.waits is Wait.CALL or (gate.waits is not None and is_late):
             gate.give_up_waiting()
-            self._note_shown(gate)
+            self.follow(gate, b"", [])
             self._release = asyncio.create_task(self._receiver.on_release())
         self._watch(gate)

@@ -66,6 +66,8 @@ class Gate:
             self.open(NotRetried.BOUND)
         elif len(self.body) - self.until > MAX_KEPT_BYTES:
             self.open(NotRetried.TOO_LARGE)
+        elif self._word and self._takes_next_word(events):
+            pass
         elif not audit.findings.faults and self._is_more_of_the_same(events):
             if self._is_word_behind:
                 self._take_words(events)
@@ -103,6 +105,19 @@ class Gate:
             self.has_shown = self.has_shown or bool(self.waits and refusal)
             self.is_open, self.refusal, self.until, self.waits = True, refusal, sys.maxsize, None
             self.body, self._tracker.words = bytearray(), None
+
+    def _takes_next_word(self, events: list[Judged]) -> bool:
+        """What `_keep_last_word` comes to for most events: one word goes, and the next is kept."""
+        if len(events) != 1 or len(self._words) != 1 or events[0][0] is not CONTENT:
+            return False
+        word, is_plain = self._words[0], self._is_word_behind and self._shows_text
+        if not (is_plain and word[:1] == " " and word[1:].isalpha() and word.isascii()):
+            return False
+        if self._binds or self.audit.findings.faults:
+            return False
+        self.until, self._end = self._end, events[0][1]
+        self._word, self.is_at_word_end = len(word), True
+        return True
 
     def _is_more_of_the_same(self, events: list[Judged]) -> bool:
         """Such events are not decoded again. If one is not as it seems, a break will show that."""

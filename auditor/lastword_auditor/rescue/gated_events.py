@@ -19,6 +19,9 @@ class GatedEvents(WholeEvents):
         sound = WholeEvents.take(self, chunk, events)
         if (beyond := self.given - self._gate.until) <= 0 and not self._kept:
             return sound
+        if beyond == len(sound):  # as when a word is kept in another's place
+            ready, self._kept[:] = bytes(self._kept), sound
+            return ready
         self._kept += sound
         size = max(0, len(self._kept) - max(0, beyond))
         ready = bytes(memoryview(self._kept)[:size])
