@@ -178,7 +178,7 @@ def test_who_must_act_for_every_kind_of_result():
     ended = Ending.END_OF_BODY
     report = blind.finish(ended.cause, 200)
     results = {
-        "nobody": [result_of(200, WORD + STOP)],
+        "nobody": [result_of(200, WORD + STOP), result_of(200, WORD, Ending.NOT_JOINED)],
         "caller": [
             result_of(200, WORD, Ending.CLIENT_LEFT),
             result_of(400),

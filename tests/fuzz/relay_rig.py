@@ -56,6 +56,7 @@ def settings_for(url):
             "jwt_secret": JWT_SECRET,
             "allowed_origins": ["http://page.test"],
             "allow_hold": True,
+            "retries": 0,
             "max_request_bytes": 4096,
             "max_request_total_bytes": 8192,
             "max_header_bytes": 4096,

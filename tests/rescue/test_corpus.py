@@ -8,6 +8,7 @@ from tests.support import shared
 from tests.support.upstream import Upstream
 
 CUTS = 20  # of each reply. `python -m tests.rescue --every-byte` makes them all
+pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer")  # at content in a list
 
 
 def is_promised(recording):
