@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 import signal
 import socket
@@ -128,12 +129,12 @@ def mixed_visits(count, seed):
             streamed=chance.random() < 0.8,
             **wishes,
         )
-        body = json.dumps(request["json"])
+        body = json.dumps(request["json"] | chance.choice([{}, {"seed": 1}]))
         headers = request["headers"] | {
             "host": "localhost",
             "connection": "close",
             "content-length": len(body),
-            "x-lastword-mode": chance.choice(["observe", "guard", "hold"]),
+            "x-lastword-mode": chance.choice(["observe", "guard", "rescue", "hold"]),
         }
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         yield Visit(f"POST {request['url']} HTTP/1.1\r\n{head}\r\n{body}".encode(), habit)
@@ -166,8 +167,9 @@ def take_census(service):
     eventually(lambda: service.total("streams_in_flight") == 0 and file.exists())
     process = Path("/proc", str(service.process.pid))
     pages = int((process / "statm").read_text().split()[1])
+    opened = [os.path.realpath(link) for link in (process / "fd").iterdir()]
     return json.loads(file.read_text()) | {
-        "descriptors": len(list((process / "fd").iterdir())),
+        "descriptors": sum(".db" not in name for name in opened),  # the database has a pool
         "mebibytes": pages * 4096 >> 20,
     }
 
@@ -226,5 +228,7 @@ async def test_ten_thousand_mixed_requests_are_all_counted_and_leave_nothing(tmp
     assert end["tasks"] <= idle["tasks"]  # the first census may catch a task of the start
     grown = Counter(end["kinds"]) - Counter(warm["kinds"])
     assert end["objects"] - warm["objects"] < 1000, grown.most_common(10)
-    assert not [kind for kind in end["kinds"] if kind.endswith((".Exchange", ".Attempt", ".Held"))]
+    assert not [
+        kind for kind in end["kinds"] if kind.endswith((".Exchange", ".Attempt", ".Held", ".Gate"))
+    ]
     assert end["mebibytes"] - warm["mebibytes"] < 64
