@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import sys
 from collections import Counter
+from pathlib import Path
 
 from tests.rescue.recordings import Helpers, Recorded
 from tests.rescue.rig import relay
@@ -67,11 +68,12 @@ async def every_byte(recordings, helpers):
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.rescue", description=__doc__)
+    parser.add_argument("folder", type=Path, help="recordings, listed in its manifest.jsonl")
     parser.add_argument("--every-byte", action="store_true", help="check rescue's promise instead")
     arguments = parser.parse_args()
-    recordings = [each.values[0] for each in shared.corpus() if not each.marks]
+    recordings = [each.values[0] for each in shared.corpus(arguments.folder) if not each.marks]
     if not recordings:
-        sys.exit(f"There are no recordings in {shared.SHARED / 'corpus'}.")
+        sys.exit(f"There are no recordings in {arguments.folder}.")
     if not arguments.every_byte:
         return asyncio.run(shares(recordings))
     with Upstream() as provider:

@@ -7,7 +7,7 @@ from tests.rescue.rig import relay
 from tests.support import shared
 from tests.support.upstream import Upstream
 
-CUTS = 20  # of each reply. `python -m tests.rescue --every-byte` makes them all
+CUTS = 20  # of each reply. `python -m tests.rescue FOLDER --every-byte` makes them all
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer")  # at content in a list
 
 

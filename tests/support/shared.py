@@ -84,8 +84,7 @@ def cases():
     return _params(folder, [_case(path) for path in sorted(folder.glob("*.json"))])
 
 
-def corpus():
-    folder = SHARED / "corpus"
+def corpus(folder=SHARED / "corpus"):
     manifest = folder / "manifest.jsonl"
     lines = manifest.read_bytes().splitlines() if manifest.exists() else []
     return _params(folder, [_recording(folder, json.loads(line)) for line in lines])
