@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from lastword_auditor.values import UNDECODABLE, parse
+from lastword_auditor.values import UNDECODABLE, objects_in, parse
 
 F = TypeVar("F", bound=msgspec.Struct)
 _JSON_FORMATS = frozenset({"json_object", "json_schema", "application/json", "APPLICATION_JSON"})
@@ -129,5 +129,4 @@ def without_model(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def tools_of(request: Mapping[str, Any]) -> list[dict[str, Any]]:
-    tools = request.get("tools")
-    return [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
+    return objects_in(request.get("tools"))

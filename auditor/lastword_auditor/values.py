@@ -65,6 +65,10 @@ def object_at(value: Any, path: tuple[str | int, ...]) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def text_of(value: object) -> str:
     """Some servers send a token of digits as a JSON number."""
     if isinstance(value, str):

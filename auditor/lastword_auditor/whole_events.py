@@ -6,13 +6,12 @@ import msgspec
 
 from lastword_auditor.audit import Audit, Judged
 from lastword_auditor.client_endings import BREAK, Cause, Habits, Stage, Trait
-from lastword_auditor.dialects.base import OUTPUT, Kind
+from lastword_auditor.dialects.base import CLOSING, OUTPUT, Kind
 from lastword_auditor.framing.json_lines import NDJSON
 from lastword_auditor.framing.sse import SSE, Sse, SseDecoder
 from lastword_auditor.report import Outcome, Report
 from lastword_auditor.values import parse
 
-_ENDINGS = (Kind.LAST_WORD, Kind.DONE)
 _ERROR = Kind.ERROR  # quicker to look up
 TAIL_BYTES = 4
 
@@ -168,7 +167,7 @@ class WholeEvents:
         if self.doubted_from is None:
             starts = (self.given, *(end for _, end, _ in events))
             suspects = [
-                at for at, event in zip(starts, events, strict=False) if event[0] in _ENDINGS
+                at for at, event in zip(starts, events, strict=False) if event[0] in CLOSING
             ]
             if audit.broken_at is not None:
                 suspects.append(audit.broken_at)

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 import httpx
 import pytest
+from playwright.sync_api import expect
 
+from tests.support.browser import chromium
 from tests.support.drill import running_drill
 from tests.support.service import PATIENCE, Service, eventually
 from tests.support.upstream import Upstream
@@ -149,6 +151,13 @@ def second_provider():
 def up(provider):
     provider.requests.clear()
     return provider
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=20_000)
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ from lastword.web.routes import STATIC
 from lastword_auditor.wire import NotRetried, Rescue
 from tests.e2e.pages import PHONE, visit
 from tests.e2e.rescuing import CUT, NOT_RESCUED, REPEATABLE, RESCUED, Case, config
-from tests.support.browser import chromium
 from tests.support.service import Service
 
 pytestmark = pytest.mark.slow
@@ -28,13 +27,6 @@ ACCOUNTS = {
     "restarts": "starts its answer anew",
     "retries_used": "sent the same request again. All its retries were used. Trying cost",
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=20_000)
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

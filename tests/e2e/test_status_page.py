@@ -26,7 +26,6 @@ from tests.e2e.conftest import (
     wire,
 )
 from tests.e2e.pages import HOSTILE, PHONE, TOKEN, button, call_as_a_foreign_page, visit
-from tests.support.browser import chromium
 from tests.support.programs import ROOT
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
@@ -65,13 +64,6 @@ base_url = "{closed}"
 CUT = [WORD]
 TOO_FAST = Reply([b"{}"], status=429, headers={"retry-after": "30"})
 LIMITED = [WORD, chunk(finish="length"), DONE]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=20_000)
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -204,7 +204,6 @@ class Writer:
 
     async def finish(self, is_shutting_down: bool) -> None:
         """Deliver an attempt. Raises `HttpError` if the client is to get that instead."""
-        client, timeouts = self._client, self._asked.upstream.client_timeouts
         self._is_finishing = True
         self._take_back_own_failure()
         result = self._ended.result
@@ -212,7 +211,7 @@ class Writer:
             return  # it has stopped reading, and has been waited for once already
         decision = self._delivery.on_end(result, self._ended.last_event)
         if isinstance(decision, Fail):
-            client.notes += decision.headers
+            self._client.notes += decision.headers
             if not is_shutting_down:  # or another instance may well succeed
                 self._forbid_retry_if_new(result, decision.error)
             raise decision.error
@@ -223,12 +222,12 @@ class Writer:
         if decision.data:
             self._downstream.write(decision.data)
         if decision.apart:
-            await client.drain(timeouts)
+            await self._drain_in_time()
             await asyncio.sleep(APART_SECONDS)
             self._downstream.write(decision.apart)
         if not decision.breaks_off:
             self._downstream.end()
-        await client.drain(timeouts)
+        await self._drain_in_time()
 
     def close(self) -> None:
         self._held.release()

@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from lastword_harness.models.profile import Profile
 
 MODES = ("observe", "guard", "rescue", "hold")
+UNMENDED_MODES = ("observe", "guard")
 MENDING_RETRIES = 2  # in `rescue` and `hold`, which are for nothing else
 LOG_LEVELS = ("debug", "info", "warning", "error")
 DEFAULT_UPSTREAM = DEFAULT_AGENT = "default"

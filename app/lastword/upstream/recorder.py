@@ -12,6 +12,7 @@ from lastword.records.captures.recording import Evidence, secrets_in, shown_head
 from lastword.records.labels import without_account
 from lastword.records.origin import Origin
 from lastword.records.record import AttemptRecord, Record, new_id, rounded
+from lastword.settings.schema import UNMENDED_MODES
 from lastword.upstream.attempt import Attempt
 from lastword_auditor.wire import (
     ANSWERS,
@@ -28,7 +29,6 @@ from lastword_auditor.wire import (
 )
 
 MAX_RECORDED_PATH = 300
-_UNMENDED = ("observe", "guard")
 _IN_VAIN = (NotRetried.RETRIES_USED, NotRetried.HAS_EFFECTS, NotRetried.OVER_BUDGET)
 
 
@@ -98,7 +98,7 @@ class Recorder:
             not_retried=attempts[delivered].not_retried if attempts else None,
             evidence=self._evidence(attempts),
             is_lost=is_lost,
-            rescuable=is_lost and mode in _UNMENDED and _is_rescuable(attempts[delivered]),
+            rescuable=is_lost and mode in UNMENDED_MODES and _is_rescuable(attempts[delivered]),
         )
 
     def _evidence(self, attempts: Sequence[Attempt]) -> Sequence[Evidence]:

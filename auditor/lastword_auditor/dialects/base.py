@@ -67,6 +67,7 @@ class Kind(Enum):
 PING, FILLER, PREAMBLE, CONTENT = Kind.PING, Kind.FILLER, Kind.PREAMBLE, Kind.CONTENT
 CALL = Kind.CALL
 OUTPUT = (CONTENT, CALL)  # what the model has produced
+CLOSING = (Kind.LAST_WORD, Kind.DONE)  # on which a client takes the reply for finished
 
 
 def kind_of(delta: Any, filled: Kind = CONTENT) -> Kind:

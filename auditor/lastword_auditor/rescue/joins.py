@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from urllib.parse import quote
 
 from lastword_auditor.audit import Audit, Judged
-from lastword_auditor.dialects.base import CALL, PING, Kind
+from lastword_auditor.dialects.base import CALL, CLOSING, PING, Kind
 from lastword_auditor.framing.base import Frame
 from lastword_auditor.framing.body import BodyDecoder
 from lastword_auditor.report import Outcome
@@ -24,7 +24,6 @@ from lastword_auditor.values import dig, name_of
 
 _FROM_THE_END = re.compile(r"\S*\s*")  # of text in reverse: its last word, and the space before
 _HIDDEN_FAULTS = frozenset({"invalid_event", "non_increasing_sequence"})
-_ENDINGS = (Kind.LAST_WORD, Kind.DONE)
 
 
 class Join(ABC):
@@ -148,7 +147,7 @@ class Replay(Join):
             return None
         parts = self._seam.parts(event)
         if not self.is_proved:
-            is_beyond = kind is CALL or kind in _ENDINGS  # which its parts need not show
+            is_beyond = kind is CALL or kind in CLOSING  # which its parts need not show
             is_left = [self._skip_repeated(part) for part in parts]
             if is_beyond and self._expected:
                 self._diverge(Part(Role.END))

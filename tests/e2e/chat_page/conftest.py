@@ -4,11 +4,9 @@ import threading
 from contextlib import ExitStack
 
 import pytest
-from playwright.sync_api import expect
 
 from tests.e2e.chat_page.steps import SECRET, give_token, token_of
 from tests.e2e.pages import visit
-from tests.support.browser import chromium
 from tests.support.service import Service
 
 TOOLS = '''
@@ -87,13 +85,6 @@ model = "local/typed"
 output = {{ type = "object" }}
 """
 RESERVED = 'approvers = { refund = { role = "staff" } }'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=20_000)
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from lastword.records.labels import OTHER
 from lastword.records.record import Record
 from lastword.records.stream_log.tables import UNAUDITED
+from lastword.settings.schema import UNMENDED_MODES
 from lastword_auditor.wire import ANSWERS, Blame
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -98,6 +99,6 @@ def _share(record: Record) -> tuple[float, ...]:
         sum([a.cost_dollars or 0.0 for a in summary.attempts if a.estimated], 0.0),
         sum([a.cost_dollars or 0.0 for a in others], 0.0),
         record.outcome not in ANSWERS and record.blame is Blame.CALLER,
-        record.is_lost and record.mode in ("observe", "guard"),
+        record.is_lost and record.mode in UNMENDED_MODES,
         record.rescuable,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from lastword_auditor.values import dig, parse
+from lastword_auditor.values import dig, objects_in, parse
 
 Json: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[str, ...]
@@ -57,10 +57,6 @@ def words(role: Role, holder: Any, *keys: str, unit: Any = None) -> list[Part]:
     if type(value) is not str or any(holder[key] != value for _, key in places):
         return [Part(Role.OTHER, [holder[key] for _, key in places])]
     return [Part(role, value, unit, places)]
-
-
-def objects_in(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def places_at(value: Any, *paths: Path) -> Iterator[Place]:

@@ -4,17 +4,8 @@ import re
 from types import MappingProxyType
 from typing import Any
 
-from lastword_auditor.rescue.seams.base import (
-    END,
-    SIGNED,
-    Json,
-    Part,
-    Role,
-    Seam,
-    objects_in,
-    words,
-)
-from lastword_auditor.values import dig
+from lastword_auditor.rescue.seams.base import END, SIGNED, Json, Part, Role, Seam, words
+from lastword_auditor.values import dig, objects_in
 
 _THOUGHTS = ("reasoning_content", "reasoning")
 # With labels that some servers put on every delta, and that no client adds up.
