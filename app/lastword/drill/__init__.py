@@ -2,5 +2,5 @@
 
 request ─▶ dialect (reads it) ─▶ order (which fault, where) ─▶ script (bytes) ─▶ server
 
-Only the server touches a socket or a clock.
+Only `server` and `sockets`, its part for WebSockets, touch a connection or a clock.
 """

@@ -25,6 +25,7 @@ HTTP_ERRORS = {
     Fault.UNAVAILABLE: (503, "The drill is unavailable."),
 }
 JSON = {"content-type": "application/json"}
+PING_SECONDS = 0.2
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,9 +4,8 @@ import asyncio
 import logging
 import math
 import socket
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import uvicorn
 from starlette.datastructures import Headers
@@ -14,28 +13,21 @@ from starlette.types import Receive, Scope, Send
 
 from lastword.drill.background import Generations, resume
 from lastword.drill.dialects import PATH_ENDINGS, dialect_at
-from lastword.drill.dialects.base import DrillDialect, DrillRequest, reply_id
+from lastword.drill.dialects.base import DrillDialect, DrillRequest, encode, reply_id
 from lastword.drill.orders import BadRequest, Order, Orders
-from lastword.drill.scripts import Script, json_script, write_script
+from lastword.drill.scripts import JSON, PING_SECONDS, Script, json_script, write_script
+from lastword.drill.sockets import DrillSocket, DrillSocketProtocol
+from lastword.drill.stats import Stats
 
 MAX_BODY_BYTES = 128 * 2**20
-PING_SECONDS = 0.2
 # Longer than clients keep an idle connection, so that closing one never races with its reuse.
 KEEP_ALIVE_SECONDS = 3600
 NOT_FOUND = (
     f"The drill answers a POST to a path that ends in {', '.join(PATH_ENDINGS)}, "
-    "a GET for a recent generation in the background, and GET /drill/stats."
+    "a GET for a recent generation in the background, a WebSocket on /responses, "
+    "and GET /drill/stats."
 )
-
-
-@dataclass
-class Stats:
-    requests: int = 0
-    rejected: int = 0
-    in_flight: int = 0
-    abandoned: int = 0
-    faults: Counter[str] = field(default_factory=Counter)
-    outcomes: Counter[str] = field(default_factory=Counter)
+NO_REPLAY = "The drill replays a capture over HTTP only."
 
 
 class Drill:
@@ -46,6 +38,9 @@ class Drill:
         self._generations = Generations()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await self._upgrade(scope, receive, send)
+            return
         body = await _read_body(receive)
         if body is None:
             return
@@ -70,6 +65,17 @@ class Drill:
         else:
             await _play(json_script({"error": {"message": NOT_FOUND}}, 404), receive, send)
 
+    async def _upgrade(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await receive()  # websocket.connect
+        if scope["path"].endswith("/responses") and not self._replay:
+            await DrillSocket(self._orders, self._stats, Headers(scope=scope), send).serve(receive)
+            return
+        # On a 426, Codex asks again over HTTP.
+        status, message = (426, NO_REPLAY) if self._replay else (404, NOT_FOUND)
+        headers, body = Headers(JSON).raw, encode({"error": {"message": message}})
+        await send({"type": "websocket.http.response.start", "status": status, "headers": headers})
+        await send({"type": "websocket.http.response.body", "body": body})
+
     async def _generate(self, script: Script, receive: Receive, send: Send) -> None:
         self._stats.in_flight += 1
         try:
@@ -93,18 +99,16 @@ class Drill:
     def _script(
         self, dialect: type[DrillDialect], read: Callable[[], tuple[DrillDialect, Order]]
     ) -> Script:
-        self._stats.requests += 1
         try:
             call, order = read()
             script, outcome = write_script(call, order)
         except BadRequest as mistake:
-            self._stats.rejected += 1
+            self._stats.count_rejected()
             script, outcome = json_script(dialect.error(400, str(mistake)), 400), "error"
             labels = {}
         else:
-            self._stats.faults[order.fault.value] += 1
+            self._stats.count(order.fault, outcome)
             labels = {"x-drill-fault": order.fault.value}
-        self._stats.outcomes[outcome] += 1
         labels |= dialect.headers(f"req_drill_{self._stats.requests}", script.status)
         return replace(script, headers=script.headers | labels | {"x-drill-outcome": outcome})
 
@@ -169,7 +173,9 @@ def serve(drill: Drill, listener: socket.socket) -> None:
     config = uvicorn.Config(
         drill,
         lifespan="off",
-        ws="none",
+        ws=DrillSocketProtocol,
+        ws_max_size=MAX_BODY_BYTES,
+        ws_ping_interval=None,  # a stall is silent
         access_log=False,
         log_level="warning",
         proxy_headers=False,
