@@ -15,6 +15,7 @@ from lastword_auditor.framing.json_lines import NDJSON
 from lastword_auditor.framing.json_values import JSON, JSON_ARRAY
 from lastword_auditor.framing.sse import SSE, SSE_WITHOUT_COMMENTS
 from lastword_auditor.requests import RequestInfo
+from lastword_auditor.socket_events import framing_in
 from lastword_auditor.values import model_name
 
 
@@ -74,6 +75,9 @@ _CONVERSE, _ON_BEDROCK = DIALECTS["bedrock-converse"], BedrockMessages()
 _INVOKE_STREAM = f"{MODEL_PATH}invoke-with-response-stream"
 _ON_VERTEX = r".*/publishers/anthropic/models/(?!count-tokens:)([^/]*):(?:streamRaw|raw)Predict"
 
+WEBSOCKET = "WEBSOCKET"  # in place of a method, for a request that is a message
+ON_SOCKET = Endpoint(WEBSOCKET, r".*/responses", _RESPONSES, framing_in(None), True)
+
 # The first that matches counts.
 ENDPOINTS = (
     Endpoint("POST", r".*/chat/completions", _CHAT, SSE),
@@ -98,6 +102,7 @@ ENDPOINTS = (
     Endpoint("GET", _INTERACTION, _INTERACTIONS, SSE, True, _AFTER_EVENT, True, is_shared=True),
     Endpoint("GET", _INTERACTION, _INTERACTIONS, SSE, True, _STREAM, is_shared=True),
     Endpoint("POST", r".*/v2/chat", DIALECTS["cohere-chat"], SSE, is_shared=True),
+    ON_SOCKET,
 )
 
 

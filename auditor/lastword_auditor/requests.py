@@ -29,7 +29,7 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     asks_for_audio: bool = False
     asks_for_json: bool = False
     continues: bool = False  # from a checkpoint of an earlier reply
-    asks_nothing: bool = False  # it has no prompt, and only has a server load or unload its model
+    asks_nothing: bool = False  # it only has a server warm up, or load or unload its model
     is_repeatable: bool = False  # by a temperature of 0, or a seed
     in_background: bool = False  # the provider keeps the generation, whoever is listening
     is_unstored: bool = False  # it says that its reply is not to be kept
@@ -67,6 +67,7 @@ class RequestFields(msgspec.Struct, gc=False):
     random_seed: Any = None
     background: Any = None
     store: Any = None
+    generate: Any = None
     conversation: Any = None
     container: Any = None
     mcp_servers: Any = None

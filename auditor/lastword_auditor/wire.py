@@ -14,6 +14,8 @@ from lastword_auditor.dialects.openai_responses_events import is_client_call
 from lastword_auditor.dialects.provider_errors import error_message
 from lastword_auditor.endpoints import (
     ENDPOINTS,
+    ON_SOCKET,
+    WEBSOCKET,
     Endpoint,
     find_endpoint,
     mapped_endpoint,
@@ -21,6 +23,7 @@ from lastword_auditor.endpoints import (
 )
 from lastword_auditor.errors import AuditorError
 from lastword_auditor.framing.body import BodyDecoder
+from lastword_auditor.framing.messages import SEPARATOR
 from lastword_auditor.options import SAYABLE, Options, mistake_in
 from lastword_auditor.pieces import Piece, PieceKind
 from lastword_auditor.providers import PROVIDERS, Provider
@@ -52,6 +55,18 @@ from lastword_auditor.rescue.seams import seam_of
 from lastword_auditor.rescue.seams.base import Json
 from lastword_auditor.rescue.shown import Shown
 from lastword_auditor.rescue.terms import NotRetried, Rescue
+from lastword_auditor.socket_events import (
+    COMMANDS,
+    CreateEnvelope,
+    Envelope,
+    Place,
+    create_in,
+    envelope_of,
+    framing_in,
+    head_of_error,
+    may_answer_command,
+    own_event,
+)
 from lastword_auditor.stream_signs import StreamSigns, is_stream_type, may_be_answered
 from lastword_auditor.units import parses
 from lastword_auditor.values import MAX_NAME_LENGTH, dig, parse

@@ -156,13 +156,6 @@ def test_an_unknown_mode_is_refused_by_name(ask, up):
     assert not up.requests
 
 
-def test_a_websocket_gets_426(service, up):
-    upgrade = ["connection: Upgrade", "upgrade: websocket", "sec-websocket-version: 13"]
-    with wire(service, "GET /openai/v1/responses", upgrade) as sock, reply_on(sock) as reply:
-        assert reply.status == 426
-    assert not up.requests
-
-
 @pytest.mark.parametrize("path", [CHAT, "/v1/files"])
 def test_an_offer_of_h2c_is_ignored(service, up, path):
     up.script(Reply(ANSWER))

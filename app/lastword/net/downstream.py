@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from lastword.net.duplex import ClientDuplex
 from lastword.net.headers import Headers
 
 # This request was refused before it had any effect, so another replica may have it.
@@ -38,6 +39,10 @@ class ClientRequest(Struct, kw_only=True):
         if self.raw_path == raw_root or self.raw_path.startswith(raw_root + b"/"):
             self.raw_path = self.raw_path.removeprefix(raw_root)
             self.path = self.path.removeprefix(root)
+
+    @property
+    def asks_for_socket(self) -> bool:
+        return b"websocket" in self.header(b"upgrade").lower()
 
     @property
     def has_body(self) -> bool:
@@ -72,3 +77,8 @@ class Downstream(Protocol):
 
     async def drain(self) -> None:
         """Send what is queued. It waits while the client is behind."""
+
+
+class Upgradable(Downstream, Protocol):
+    def upgrade(self, headers: Headers, patience: float) -> ClientDuplex:
+        """Send a 101, in place of `start`. `patience` is for a client that does not read."""

@@ -25,7 +25,7 @@ from lastword.api.streams import capture_routes, stream_routes
 from lastword.chat.host import Host
 from lastword.net import cors
 from lastword.net.asgi import call_asgi
-from lastword.net.downstream import ClientRequest, Downstream
+from lastword.net.downstream import ClientRequest, Downstream, Upgradable
 from lastword.net.headers import STREAM_ID
 from lastword.net.server.protocol import SHARED, Shared
 from lastword.net.shortage import watch_files
@@ -34,6 +34,7 @@ from lastword.process.reload import Reloader, Reread
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
 from lastword.relay.routes import is_relayed
+from lastword.relay.sockets.handshake import Handshake
 from lastword.runtime.config import Config, build_config
 from lastword.runtime.service import Service
 from lastword.settings import Settings
@@ -57,7 +58,7 @@ class Application:
         self._host = Host(service)
         self.api = _own_routes(service, self._host, self._lifespan)
 
-    def handle(self, request: ClientRequest, downstream: Downstream) -> Awaitable[None]:
+    def handle(self, request: ClientRequest, downstream: Upgradable) -> Awaitable[None]:
         """It is no coroutine, since each one above the relay is paid for at every wake."""
         config = self._service.config
         if root := config.settings.root_path:
@@ -67,6 +68,8 @@ class Application:
                 return cors.answer_preflight(request, downstream)
             downstream.amend_headers = partial(cors.readable_by, request, _EXPOSED_HEADERS)
         if is_relayed(request.raw_path):
+            if request.asks_for_socket:
+                return Handshake(self._service, request, downstream).run()
             return Exchange(self._service, Intake(request, config), downstream).run()
         return self._serve_own(request, downstream, config)
 

@@ -1,9 +1,11 @@
 """One client request, in its four phases: route, attempt, deliver, record."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from lastword.net.bodies.memory import Share
 from lastword.net.downstream import ClientLeft, Downstream
+from lastword.net.duplex import SWITCHING
 from lastword.net.errors import HttpError, LimitError, drop_tracebacks
 from lastword.net.headers import find
 from lastword.net.timers import Interrupt
@@ -13,6 +15,7 @@ from lastword.relay.intake import Intake
 from lastword.relay.writer import Writer
 from lastword.runtime.service import Service
 from lastword.runtime.shutdown import shutting_down
+from lastword.upstream.call import Call
 from lastword.upstream.driver import Driver
 from lastword.upstream.plan import Plan
 from lastword.upstream.recorder import Recorder
@@ -76,10 +79,7 @@ class Exchange:
 
     async def _relay(self) -> None:
         service, intake, client = self._service, self._intake, self._client
-        upstream = intake.route()
-        service.shutdown.refuse_if_closing()
-        call = await intake.to_call(upstream, client, self._share)
-
+        call = await self._take_call()
         upstreams, redirect = intake.config.upstreams, partial(intake.redirect, call)
         plan = Plan(call, upstreams, service.metrics, redirect, None, service.holders, intake.mode)
         self._writer = writer = Writer(client, call, intake, service, self._share)
@@ -88,7 +88,13 @@ class Exchange:
         result = await self._driver.run(plan, writer, self._rescuer)
         if result.ending in _HOLD_LIMITS:
             service.refusals.note(result.ending.value)
-        await writer.finish(self._driver.is_stopped)
+        if client.status != SWITCHING:
+            await writer.finish(self._driver.is_stopped)
+
+    def _take_call(self) -> Awaitable[Call]:
+        upstream = self._intake.route()
+        self._service.shutdown.refuse_if_closing()
+        return self._intake.to_call(upstream, self._client, self._share)
 
     async def _send_error(self, error: HttpError) -> None:
         self._error_code = error.code
@@ -96,6 +102,9 @@ class Exchange:
         self._share.release()
         if isinstance(error, LimitError):
             self._service.refusals.note(error.limit)
+        await self._tell(error)
+
+    async def _tell(self, error: HttpError) -> None:
         await self._client.send_error(error, self._intake.error_dialect())
 
     def _record(self) -> Record:

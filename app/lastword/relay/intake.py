@@ -58,9 +58,6 @@ class Intake:
         self._is_browser = site.is_browser(request)
 
     def route(self) -> Upstream:
-        if b"websocket" in self.request.header(b"upgrade").lower():
-            # Codex falls back to HTTP on this status at once, and on any other after many tries.
-            raise HttpError(426, "upgrade_refused", "WebSockets are not relayed: use HTTP")
         self.upstream, self._path_below = route(
             self.config.upstreams, self.request, self.config.settings.root_path
         )

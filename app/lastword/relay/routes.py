@@ -12,13 +12,14 @@ from lastword.settings.schema import DEFAULT_UPSTREAM
 from lastword.upstream.upstream import Upstream
 
 _ALIAS = b"/api/llm/"
+_LIVE = (b"/ws/", b"//ws/")  # Gemini Live. Its SDKs double the slash after a bare origin
 # However the upstream reads it: with escapes, with backslashes, or with path parameters.
 _PARENT_SEGMENT = re.compile(rb"[/\\]\.\.($|[/\\;])")
 
 
 def is_relayed(raw_path: bytes) -> bool:
     first = raw_path[1:].partition(b"/")[0].decode("latin-1")
-    return raw_path.startswith(_ALIAS) or (first != "" and first not in OWN_SEGMENTS)
+    return raw_path.startswith((_ALIAS, *_LIVE)) or (first != "" and first not in OWN_SEGMENTS)
 
 
 def route(
@@ -28,7 +29,8 @@ def route(
     first, slash, rest = raw_path.removeprefix(_ALIAS).removeprefix(b"/").partition(b"/")
     name, path = first.decode("latin-1"), slash + rest
     is_upload = name == "upload" and name not in upstreams and _begins_upload(rest, request.query)
-    if (name in DEFAULT_SEGMENTS or is_upload) and not raw_path.startswith(_ALIAS):
+    is_live = raw_path.startswith(_LIVE) and "ws" not in upstreams and request.asks_for_socket
+    if (name in DEFAULT_SEGMENTS or is_upload or is_live) and not raw_path.startswith(_ALIAS):
         name, path = DEFAULT_UPSTREAM, raw_path
     if name not in upstreams:
         raise HttpError(404, "unknown_upstream", _directions(name, upstreams, request, root))

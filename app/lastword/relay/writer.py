@@ -126,6 +126,7 @@ class Writer:
             may_retry=may_retry or self._set_aside is not None,
             retries_empty=self._asked.upstream.settings.retry_empty,
             refuses_stream=call.refuses_stream,
+            on_socket=call.carrier is not None,
             request_headers=self._asked.headers,
         )
         if audit is None or self._mode == "observe":
@@ -179,6 +180,8 @@ class Writer:
 
     async def on_retry(self) -> None:
         """What is held stays: after a shutdown in the wait, it is what the client gets."""
+        if self._call.carrier:
+            self._call.carrier.on_retry()
 
     def on_open(self) -> None:
         if self._delivery.committed:
@@ -308,9 +311,9 @@ class Writer:
 
     def _needed_padder(self) -> Padder:
         if self._padder is None:
-            self._padder = Padder(
-                self._pad, self._asked_at, self._asked.declared_timeout, self._mode
-            )
+            # A socket's client declares no timeout, so `hold` could keep it waiting beyond its own.
+            mode = "guard" if self._asked.carrier and self._mode == "hold" else self._mode
+            self._padder = Padder(self._pad, self._asked_at, self._asked.declared_timeout, mode)
         return self._padder
 
     async def _pad(self) -> None:

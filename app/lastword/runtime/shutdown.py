@@ -39,8 +39,11 @@ def shutting_down() -> HttpError:
 class Shutdown:
     def __init__(self, delay: float, grace: float) -> None:
         self.under_way: set[Work] = set()
+        self.when_closing: set[Callable[[], None]] = (
+            set()
+        )  # for sockets, which have no end of their own
         self.is_ready = True
-        self._takes_work = True
+        self.takes_work = True
         self._delay = delay
         self._grace = grace
         self._hurried = False
@@ -48,7 +51,7 @@ class Shutdown:
 
     def refuse_if_closing(self) -> None:
         """Only for a request that has had no effect yet, since it may be sent again."""
-        if not self._takes_work:
+        if not self.takes_work:
             was_turned_away.set(True)
             raise shutting_down()
 
@@ -76,7 +79,9 @@ class Shutdown:
     async def _drain(self, close: Callable[[], object]) -> None:
         self.is_ready = False
         await _wait(self._delay, until=lambda: self._hurried)
-        self._takes_work = False
+        self.takes_work = False
+        for wind_down in list(self.when_closing):
+            wind_down()
         noticed = monotonic() + _NOTICE_SECONDS
         await _wait(self._grace, until=lambda: self._hurried or not self.under_way)
         for work in list(self.under_way):

@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from time import monotonic, time
+from typing import cast
 
 from lastword.net import headers
 from lastword.net.budget import MemoryBudget
 from lastword.net.compression import Inflater, UnknownEncodingError
+from lastword.net.duplex import SWITCHING
 from lastword.net.errors import drop_tracebacks
 from lastword.net.timers import Interrupt
 from lastword.net.transport.base import (
@@ -18,6 +20,7 @@ from lastword.net.transport.base import (
     PushedBody,
     RequestBody,
     ShortageError,
+    SwitchedReply,
     TransportError,
 )
 from lastword.records.captures.recording import Recording
@@ -89,8 +92,13 @@ class Attempt:
                 self._watch_deadlines()
                 reply = await self.call.send(self._upload(), signature)
                 try:
-                    await self._read(reply, receiver)
-                    self._ending = Ending.END_OF_BODY
+                    if reply.status == SWITCHING and self.call.on_upgrade:
+                        self._status, self.headers = SWITCHING, reply.headers
+                        self._end_deadlines()
+                        self._ending = await self.call.on_upgrade(cast(SwitchedReply, reply))
+                    else:
+                        await self._read(reply, receiver)
+                        self._ending = Ending.END_OF_BODY
                 finally:
                     self._interrupt.disarm()
                     await reply.aclose()
@@ -106,9 +114,7 @@ class Attempt:
             drop_tracebacks(error)
             note_own_trouble(self._ending, self._details, self._metrics)
         finally:
-            self.call.upstream.deadline_checks.end(self._watch_deadlines)
-            if self._timer is not None:
-                self._timer.cancel()
+            self._end_deadlines()
             if self.tap:
                 in_flight.inc(-1)
             self.result = self.as_received = self._conclude()
@@ -157,6 +163,8 @@ class Attempt:
         receiver.on_head(reply.status, self.headers)
         has_more = body.push_arrived(pass_on)  # so that it can share a packet with the head
         while has_more:
+            if deadlines.listening_since is not None:  # on a socket, another lane may be the cause
+                deadlines.wait_for_client(monotonic())
             await receiver.drain()
             deadlines.listening_since = monotonic()
             has_more = await body.push(pass_on)
@@ -204,6 +212,11 @@ class Attempt:
             checks.begin(self._watch_deadlines)
         else:
             self._timer = asyncio.get_running_loop().call_later(left, self._watch_deadlines)
+
+    def _end_deadlines(self) -> None:
+        self.call.upstream.deadline_checks.end(self._watch_deadlines)
+        if self._timer is not None:
+            self._timer.cancel()
 
     def _conclude(self) -> AttemptResult:
         tap, now = self.tap, monotonic()

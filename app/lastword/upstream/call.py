@@ -1,14 +1,14 @@
 """What is asked of an upstream. One call can take several attempts."""
 
 import math
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from lastword.net.bodies.long_json import is_long
 from lastword.net.headers import Headers, find
-from lastword.net.transport.base import IncomingReply, OutgoingRequest, RequestBody
+from lastword.net.transport.base import IncomingReply, OutgoingRequest, RequestBody, SwitchedReply
 from lastword.upstream.upstream import Upstream
 from lastword_auditor.wire import (
     AttemptResult,
@@ -23,6 +23,19 @@ from lastword_auditor.wire import (
 )
 
 NOT_GENERATION = RequestInfo(model=None, streamed=False)
+
+
+class Carrier(Protocol):
+    """A WebSocket that takes a call as a message, in place of the upstream's transport."""
+
+    @property
+    def is_bound(self) -> bool:
+        """The call builds on what the upstream keeps for this socket, so it can't be repeated."""
+
+    async def send(self, message: bytes) -> IncomingReply: ...
+
+    def on_retry(self) -> None:
+        """What is left of the last attempt is void."""
 
 
 class Call(Struct, kw_only=True):
@@ -46,6 +59,9 @@ class Call(Struct, kw_only=True):
     refuses_stream: bool = False  # unless it is audited
     as_fallback: str | None = None  # as the settings name it
     holds_state: bool = False  # which the request refers to, so that no other upstream will do
+    carrier: Carrier | None = None
+    # For a handshake. It has the connection from the 101 on, and says how that ended.
+    on_upgrade: Callable[[SwitchedReply], Awaitable[Ending]] | None = None
 
     @property
     def dialect(self) -> Dialect | None:
@@ -102,9 +118,13 @@ class Call(Struct, kw_only=True):
         return b"%s?%s" % (path, self.query) if self.query else path
 
     def send(self, body: RequestBody, signature: Headers) -> Awaitable[IncomingReply]:
+        if self.carrier is not None:
+            assert isinstance(body, bytes), "a message is read whole"
+            return self.carrier.send(body)
         upstream = self.upstream
         sent = [(b"host", upstream.host), *self.headers, *signature]
         request = OutgoingRequest(self.method, self.target, sent, body)
+        request.is_upgrade = self.on_upgrade is not None
         return upstream.transport.send(request, upstream.settings.connect_timeout)
 
 

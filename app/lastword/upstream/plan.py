@@ -68,7 +68,8 @@ class Plan:
         self._deadline = monotonic() + settings.retry_deadline
         self._is_skipped = False  # the call's own upstream, which may yet be tried
         self._references: set[bytes] | None = None
-        self._fallbacks = list(settings.fallbacks) if call.is_audited else []
+        # A socket's next request may build on this one, and can't follow it elsewhere.
+        self._fallbacks = list(settings.fallbacks) if call.is_audited and not call.carrier else []
         self.refusal: NotRetried | None = None  # why `after` last gave no retry
         self._retries = 0  # at the upstream whose turn it is
         self._has_refunded = False
@@ -90,7 +91,8 @@ class Plan:
     def may_follow(self, call: Call) -> bool:
         """Whether another attempt is possible once this call has been sent."""
         in_hand = self._has_retries(call) or bool(self._fallbacks) or self._is_skipped
-        return call.is_audited and in_hand and not self._replay_limits.has_effects
+        may_repeat = call.is_audited and in_hand and not (call.carrier and call.carrier.is_bound)
+        return may_repeat and not self._replay_limits.has_effects
 
     def note(self, call: Call, result: AttemptResult, rejected: bool) -> None:
         """Tell the upstream's budget and breaker how an attempt ended."""
@@ -140,6 +142,8 @@ class Plan:
             return NotRetried.PERMANENT
         if not self._has_retries(call):
             return NotRetried.RETRIES_USED if self._retries else NotRetried.NO_RETRIES
+        if call.carrier and call.carrier.is_bound:
+            return NotRetried.NEEDS_SOCKET
         return NotRetried.HAS_EFFECTS if result.was_sent and not self.may_follow(call) else None
 
     def obstacle_to_join(

@@ -134,7 +134,8 @@ def _is_lost(last: AttemptResult, outcome: Outcome | None, blame: Blame) -> bool
 
 
 def _is_rescuable(attempt: Attempt) -> bool:
-    if attempt.audit is None or attempt.not_retried in _IN_VAIN:
+    carrier = attempt.call.carrier
+    if attempt.audit is None or attempt.not_retried in _IN_VAIN or (carrier and carrier.is_bound):
         return False
     has_prefill = bool(attempt.call.upstream.settings.continuation)
     return could_be_tried(attempt.audit, attempt.result, has_prefill)

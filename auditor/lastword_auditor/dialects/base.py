@@ -467,6 +467,7 @@ class Dialect(ABC):
                 dig(fields.text, "format"),
                 dig(fields.output_config, "format"),
             ),
+            asks_nothing=fields.generate is False,
             is_repeatable=repeats(fields.temperature, fields.random_seed or fields.seed),
             in_background=fields.background is True,
             is_unstored=fields.store is False,

@@ -243,6 +243,7 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
         # A call that was left open counts too, where `tolerate` lets that pass.
         is_open = (u.kind == "function_call" for u in self.units.open.values())
         self.calls_a_tool = bool(self._unanswered) or any(is_open)
+        self.answered = self.answered or self.request.asks_nothing
         said = worst(said, self._items_say)
         return self.end(worst(said, Outcome.TOOL_USE) if self.calls_a_tool else said)
 

@@ -30,8 +30,9 @@ NDJSON = JsonLines(padding=b" ")  # Ollama's Python client raises on a blank lin
 
 
 class LineDecoder:
-    def __init__(self, max_event_bytes: int, offset: int = 0) -> None:
+    def __init__(self, max_event_bytes: int, offset: int = 0, end: bytes = b"\n") -> None:
         self.settled = offset
+        self._end = end
         self._offset = offset
         self._limit = max_event_bytes
         self._line: bytearray | None = bytearray()  # None while an oversize one is dropped
@@ -42,7 +43,7 @@ class LineDecoder:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         frames: list[Frame] = []
-        *lines, rest = chunk.split(b"\n")
+        *lines, rest = chunk.split(self._end)
         for line in lines:
             size = len(line)
             if self.settled != self._offset or size > self._limit:

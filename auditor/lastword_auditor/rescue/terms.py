@@ -22,6 +22,7 @@ class NotRetried(StrEnum):
     RETRIES_USED = "retries_used"
     PERMANENT = "permanent"
     HAS_EFFECTS = "has_effects"
+    NEEDS_SOCKET = "needs_socket"  # it builds on what the upstream keeps for one WebSocket
     TOO_LATE = "too_late"
     OVER_BUDGET = "over_budget"
     # In `rescue`, these stand in place of COMMITTED.

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 from lastword.net.downstream import ClientLeft, ClientRequest, was_turned_away
+from lastword.net.duplex import SWITCHING, UPGRADE, ClientDuplex
 from lastword.net.headers import Headers, encode_fields
 from lastword.net.sockets import reset_at_close
 
@@ -28,9 +29,11 @@ class ClientConnection(Protocol):
 
     def on_reply_sent(self) -> None: ...
 
+    def switch(self, patience: float, on_gone: Callable[[], None]) -> ClientDuplex: ...
+
 
 class Cycle:
-    """A `Downstream`, whose docstrings say what its methods do."""
+    """An `Upgradable`, whose docstrings say what its methods do."""
 
     amend_headers: Callable[[Headers], Headers] | None = None
     ends_at_close = False  # a reply is under way that has neither a length nor chunks
@@ -136,6 +139,15 @@ class Cycle:
         else:
             head += b"transfer-encoding: chunked\r\n"
         self._queued += head, b"\r\n"
+
+    def upgrade(self, headers: Headers, patience: float) -> ClientDuplex:
+        assert self._on_gone is not None, "it is watched"
+        if self.is_over or self._transport.is_closing():
+            raise ClientLeft
+        self.write_head(STATUS_LINES[SWITCHING] + encode_fields(UPGRADE + headers) + b"\r\n")
+        self.has_replied = True
+        self._finish()
+        return self._connection.switch(patience, self._on_gone)
 
     def write(self, data: bytes) -> bool:
         connection, size = self._connection, len(data)

@@ -13,10 +13,11 @@ import httptools
 import msgspec
 from uvicorn.server import ServerState
 
-from lastword.net.downstream import ClientRequest, Downstream
+from lastword.net.downstream import ClientRequest, Upgradable
 from lastword.net.errors import HttpError, LimitError
 from lastword.net.headers import FRAMING, Headers, date_header, encode_fields
 from lastword.net.server.cycle import STATUS_LINES, VERSION, Cycle
+from lastword.net.server.upgraded import Upgraded
 from lastword.net.shortage import OPEN_FILES, usable_files
 from lastword.net.sockets import has_unacknowledged_bytes
 from lastword.net.timers import TimeoutQueue
@@ -46,7 +47,7 @@ class Shared:
     def __init__(
         self,
         limits: ConnectionLimits,
-        handle: Callable[[ClientRequest, Downstream], Awaitable[None]],
+        handle: Callable[[ClientRequest, Upgradable], Awaitable[None]],
         note_refusal: Callable[[str], None],
         tls: Callable[[], ssl.SSLContext | None] = lambda: None,
     ) -> None:
@@ -68,6 +69,7 @@ class HttpProtocol(asyncio.Protocol):
     _refusal = b""  # it follows the replies to the requests before it
     _is_dropping_upload = False
     _has_ended = False  # the client will send no more
+    _upgraded: Upgraded | None = None
 
     def __init__(self, *, server_state: ServerState, app_state: dict[str, Any], **_: Any) -> None:
         self.loop = asyncio.get_running_loop()
@@ -104,7 +106,9 @@ class HttpProtocol(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         if self._is_deaf:
-            if self._is_dropping_upload:
+            if self._upgraded is not None:
+                self._upgraded.feed(data)
+            elif self._is_dropping_upload:
                 self._shared.awaited_heads.begin(self._give_up)
             return
         self._shared.idle_connections.end(self.transport.close)
@@ -146,6 +150,8 @@ class HttpProtocol(asyncio.Protocol):
         self._shared.awaited_heads.end(self._give_up)
         self._shared.idle_connections.end(self.transport.close)
         self._lose_cycles()
+        if self._upgraded is not None:
+            self._upgraded.lose()
         del self._parser  # it refers back to us
 
     def pause_writing(self) -> None:
@@ -241,6 +247,13 @@ class HttpProtocol(asyncio.Protocol):
         if self._is_paused:
             self.pace_reading()
 
+    def switch(self, patience: float, on_gone: Callable[[], None]) -> Upgraded:
+        if self._is_deaf or len(self._cycles) > 1 or self._overhead:
+            self.transport.close()  # it did not wait for the 101, and its bytes were read as HTTP
+        self._cycles, self._arriving, self._is_deaf = [], None, True
+        self._upgraded = Upgraded(self, patience, on_gone)
+        return self._upgraded
+
     def shutdown(self) -> None:
         if self._cycles:
             self._cycles[0].keeps_alive = False
@@ -254,7 +267,7 @@ class HttpProtocol(asyncio.Protocol):
             self._overhead += (taken := len(piece))
             try:
                 self._parser.feed_data(piece)
-            except httptools.HttpParserUpgrade as upgrade:  # none is granted, so HTTP goes on
+            except httptools.HttpParserUpgrade as upgrade:  # HTTP goes on, until a `switch`
                 taken = upgrade.args[0]
                 if self._skips_body:
                     self._read_skipped_body()
@@ -290,6 +303,9 @@ class HttpProtocol(asyncio.Protocol):
         finally:
             self._tasks.discard(cast(asyncio.Task[None], asyncio.current_task(self.loop)))
             cycle.close()
+            if self._upgraded is not None:
+                self._upgraded.close()
+                self._upgraded = None
             if not (cycle.is_over or self.transport.is_closing()):
                 if not cycle.has_replied:
                     cycle.write_head(refusal(500, "internal_error", "it failed: see the log"))

@@ -24,4 +24,5 @@ def open_transport(
     proxy = proxy_for(url, ssl_context)
     if proxy and proxy.url.scheme != "http":
         return HttpxTransport(url, ssl_context, proxy)
-    return SocketTransport(Route(url, ssl_context, proxy), idle_seconds)
+    for_upgrades = Route(url, ssl_context, proxy, tunnels=True)
+    return SocketTransport(Route(url, ssl_context, proxy), idle_seconds, for_upgrades)

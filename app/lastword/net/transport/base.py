@@ -15,6 +15,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from http.client import responses
 from typing import Protocol, TypeAlias
 
+from lastword.net.duplex import Outlet
 from lastword.net.headers import FRAMING, TOKEN, Headers, encode_fields
 
 RequestBody: TypeAlias = bytes | AsyncIterable[bytes]  # only the first can be sent twice
@@ -64,6 +65,8 @@ class ProtocolError(TransportError):
 class OutgoingRequest:
     """A request that is fit to send. Making one raises `InvalidRequestError` if it is not."""
 
+    is_upgrade = False  # then a 101 is a `SwitchedReply`
+
     def __init__(self, method: str, target: bytes, headers: Headers, body: RequestBody) -> None:
         """`target` is sent as it is. `headers` have the host and the body's framing."""
         self.method = method
@@ -104,6 +107,10 @@ class IncomingReply(PushedBody, Protocol):
 
     async def aclose(self) -> None:
         """Whether or not it was read to its end."""
+
+
+class SwitchedReply(IncomingReply, Outlet, Protocol):
+    """A 101. Its body is all that follows on the connection."""
 
 
 class Transport(Protocol):

@@ -72,6 +72,10 @@ class UpstreamConnection(asyncio.Protocol):
             self._transport.abort()
 
     @property
+    def is_behind(self) -> bool:
+        return not self._writable.is_set()
+
+    @property
     def is_closed(self) -> bool:
         return self._closed or self._transport.is_closing()
 

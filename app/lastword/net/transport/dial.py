@@ -36,11 +36,15 @@ class Route:
     """The way to one origin: straight, or through an http:// proxy.
 
     The proxy gets a plain request whole, with the origin in its target. For TLS it opens a tunnel,
-    and sees nothing of the requests in it.
+    and sees nothing of the requests in it. So it does for an upgrade, which proxies would drop.
     """
 
     def __init__(
-        self, url: httpx.URL, ssl_context: ssl.SSLContext, proxy: httpx.Proxy | None
+        self,
+        url: httpx.URL,
+        ssl_context: ssl.SSLContext,
+        proxy: httpx.Proxy | None,
+        tunnels: bool = False,
     ) -> None:
         self.host, port = _address_of(url)
         self.is_proxied = proxy is not None
@@ -48,7 +52,7 @@ class Route:
         self._peer = _address_of(proxy.url if proxy else url)
         self._ssl_context = ssl_context if url.scheme == "https" else None
         self._tunnel_request = self._target_prefix = self._proxy_fields = b""
-        if proxy and self._ssl_context:
+        if proxy and (self._ssl_context or tunnels):
             origin = url.netloc if url.port else b"%b:%d" % (url.netloc, port)
             fields = b"host: %b\r\n%b" % (origin, _credentials_for(proxy))
             self._tunnel_request = b"CONNECT %b HTTP/1.1\r\n%b\r\n" % (origin, fields)

@@ -8,10 +8,13 @@ down with every connection that it holds.
 import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
+import httpcore
 import httpx
 
+from lastword.net.duplex import SWITCHING
 from lastword.net.shortage import shortage_now
 from lastword.net.transport.base import (
     PROXY_WANTS_KEY,
@@ -30,6 +33,7 @@ from lastword.net.transport.base import (
 )
 from lastword.net.transport.dial import enable_tcp_keepalive
 from lastword.net.transport.pool import CAUTIOUS_IDLE_SECONDS, MAX_IDLE_CONNECTIONS
+from lastword.net.transport.response import MAX_TURN_BYTES
 
 
 class HttpxTransport:
@@ -53,7 +57,10 @@ class HttpxTransport:
         except BaseException:
             await stock.aclose()
             raise
-        return _HttpxReply(response, lambda: self._give_back(stock))
+        is_switched = request.is_upgrade and response.status_code == SWITCHING
+        return (_HttpxSwitched if is_switched else _HttpxReply)(
+            response, lambda: self._give_back(stock)
+        )
 
     async def aclose(self) -> None:
         self._closed = True
@@ -153,6 +160,43 @@ class _HttpxReply(PulledBody):
         if give_back is not None:
             await self._response.aclose()
             await give_back()
+
+
+class _HttpxSwitched(_HttpxReply):
+    def __init__(self, response: httpx.Response, give_back: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(response, give_back)
+        self._stream: httpcore.AsyncNetworkStream = response.extensions["network_stream"]
+        self._chunks = self._read()
+        self._unsent = bytearray()
+        self._sending: asyncio.Task[None] | None = None
+
+    def write(self, data: bytes) -> bool:
+        self._unsent += data
+        self._sending = self._sending or asyncio.create_task(self._send())
+        return False
+
+    async def drain(self) -> None:
+        if self._sending is not None:
+            await asyncio.wait([self._sending])
+
+    async def aclose(self) -> None:
+        if self._sending is not None:
+            self._sending.cancel()
+        await super().aclose()
+
+    async def _send(self) -> None:
+        while self._unsent:
+            data, self._unsent = bytes(self._unsent), bytearray()
+            with suppress(httpcore.NetworkError, ssl.SSLError):  # the reader hears of it
+                await self._stream.write(data)
+        self._sending = None
+
+    async def _read(self) -> AsyncIterator[bytes]:
+        try:
+            while chunk := await self._stream.read(MAX_TURN_BYTES):
+                yield chunk
+        except (httpcore.NetworkError, ssl.SSLError) as error:
+            raise _as_ours(error) from error
 
 
 async def _chunks_of(response: httpx.Response) -> AsyncIterator[bytes]:

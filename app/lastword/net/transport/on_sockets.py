@@ -33,12 +33,18 @@ logger = logging.getLogger(__name__)
 class SocketTransport:
     """A `Transport`, whose docstrings say what its methods do."""
 
-    def __init__(self, route: Route, idle_seconds: float) -> None:
+    def __init__(self, route: Route, idle_seconds: float, for_upgrades: Route) -> None:
         self.is_proxied = route.is_proxied
         self._route = route
+        self._for_upgrades = for_upgrades
         self._pool = Pool(idle_seconds)
 
     async def send(self, request: OutgoingRequest, connect_timeout: float) -> ResponseReader:
+        if request.is_upgrade:
+            connection = await self._for_upgrades.dial(connect_timeout)
+            reply = ResponseReader(connection, request.method, UpstreamConnection.close)
+            reply.may_switch = True
+            return await self._exchange(connection, request, reply)
         if pooled := self._pool.take():
             connection, age = pooled
             reply = ResponseReader(connection, request.method, self._pool.put)
@@ -68,7 +74,8 @@ class SocketTransport:
     async def _exchange(
         self, connection: UpstreamConnection, request: OutgoingRequest, reply: ResponseReader
     ) -> ResponseReader:
-        head, body = self._route.head_of(request), request.body
+        route = self._for_upgrades if request.is_upgrade else self._route
+        head, body = route.head_of(request), request.body
         try:
             if isinstance(body, bytes) and request.length == len(body) <= _WRITE_BYTES:
                 reply.request_is_sent = True

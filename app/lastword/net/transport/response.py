@@ -7,10 +7,12 @@ the reply is whole, and a break is only raised once the reader has had all that 
 import asyncio
 import re
 from collections.abc import Callable
-from typing import Self
+from types import SimpleNamespace
+from typing import Self, cast
 
 import httptools
 
+from lastword.net.duplex import SWITCHING
 from lastword.net.headers import FRAMING, Headers, encode_fields, find, without
 from lastword.net.transport.base import ProtocolError, ReadError, TransportError
 from lastword.net.transport.connection import UpstreamConnection
@@ -28,6 +30,7 @@ class ResponseReader:
     """An `IncomingReply`, once `wait_for_head` has returned."""
 
     _is_loose = False
+    may_switch = False
 
     def __init__(
         self,
@@ -104,6 +107,16 @@ class ResponseReader:
         finally:
             self._take = None
 
+    def write(self, data: bytes) -> bool:
+        """After a 101, as is `drain`."""
+        if (connection := self._connection) is not None:
+            connection.write(data)
+        return connection is None or not connection.is_behind
+
+    async def drain(self) -> None:
+        if self._connection is not None and self._connection.is_behind:
+            await self._connection.drain()
+
     async def aclose(self) -> None:
         self.abort()
 
@@ -133,7 +146,10 @@ class ResponseReader:
         except httptools.HttpParserCallbackError as error:
             self._read_loosely(error.__context__ or error)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self._read_loosely(error)
+            if self.status == SWITCHING:
+                self._switch(data[error.args[0] :])
+            else:
+                self._read_loosely(error)
         else:
             if self._complete:
                 self._end(None)
@@ -166,9 +182,10 @@ class ResponseReader:
 
     def on_headers_complete(self) -> None:
         status = self._fast_parser.get_status_code()
-        if status < 100 or status == 101:
+        switches = status == SWITCHING and self.may_switch and self._fast_parser.should_upgrade()
+        if status < 100 or (status == SWITCHING and not switches):
             raise ValueError(f"unexpected status {status}")
-        if status < 200:
+        if status < 200 and not switches:
             self.headers.clear()
             return
         self._read_framing()
@@ -192,7 +209,7 @@ class ResponseReader:
         self._overhead = 0
 
     def on_message_complete(self) -> None:
-        if self.status and not self._complete:
+        if self.status > SWITCHING and not self._complete:
             self._complete = True
             self._reusable = self._fast_parser.should_keep_alive()
 
@@ -205,6 +222,12 @@ class ResponseReader:
             lenient_spaces_after_chunk_size=True,
         )
         return parser
+
+    def _switch(self, rest: bytes) -> None:
+        self._parser = cast(LooseHead, SimpleNamespace(feed_data=self.on_body))
+        self._ends_at_close = True
+        if rest:
+            self.feed(rest)
 
     def _read_loosely(self, error: BaseException) -> None:
         """For a head with a folded header, say, or with the same length twice."""

@@ -14,7 +14,9 @@ from lastword.records.captures.secrets import Secrets
 
 MAX_RECORDING_BYTES = 256 << 20  # of all the replies under way in one process
 CHUNK_BYTES = 150  # what keeping a chunk takes, beside its data
-_SECRET_NAME = re.compile(rb"auth|key|token(?!s)|secret|cookie|signature|credential", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    rb"auth|key|token(?!s)|secret|cookie|signature|credential|socket-protocol", re.IGNORECASE
+)
 
 
 class Recording:
@@ -65,7 +67,7 @@ def secrets_in(headers: Headers, query: bytes) -> Secrets:
     """Of a request. A provider's error may quote one."""
     parameters = (pair.partition(b"=")[::2] for pair in query.split(b"&"))
     values = (value for name, value in (*headers, *parameters) if _SECRET_NAME.search(name))
-    words = (word for value in values for word in re.split(rb"[\s;,=]+", value))
+    words = (word for value in values for word in re.split(rb"[\s;,=]+|api-key\.", value))
     # AWS's signature lists the headers that it covers, and its events have a `content-type` too.
     public = {name.lower() for name, _ in headers}
     return Secrets({form for word in words for form in (word, unquote_to_bytes(word))} - public)

@@ -139,6 +139,7 @@ class Metrics:
             "gauge", "streams_in_flight", "Generation attempts under way.", "upstream"
         )
         self.in_flight = self._in_flight.value
+        self._sockets = family("gauge", "websockets_open", "Open WebSockets.", "upstream audited")
         self._deaths = counter("worker_deaths_total", "Workers that were replaced.", "cause")
         for cause in ("killed", "exited", "hung"):
             self._deaths(cause)
@@ -168,12 +169,16 @@ class Metrics:
     def count_dead_worker(self, column: int, cause: str) -> None:
         """Its counts stay. Its streams have gone."""
         assert self._board is not None
-        self._board.clear(self._in_flight, column)
+        for gauge in (self._in_flight, self._sockets):
+            self._board.clear(gauge, column)
         self._deaths(cause).inc(1)
 
     def admit_upstream(self, upstream: str) -> None:
         self._unaudited(upstream)
         self.in_flight(upstream)
+
+    def open_sockets(self, upstream: str, is_audited: bool) -> Value:
+        return self._sockets.value(upstream, _flag(is_audited))
 
     def count_unaudited(self, upstream: str) -> bool:
         """Whether it is the upstream's first, in any worker."""

@@ -81,7 +81,7 @@ class Finish(Struct):
 
 
 class Fail(Struct):
-    """The client has no head yet, and gets an HTTP error with these further headers."""
+    """An HTTP error, with these further headers. Only on a socket can one follow a head."""
 
     error: HttpError
     headers: Headers = []
@@ -95,6 +95,7 @@ class DeliveryTerms(Struct, frozen=True, kw_only=True):
     may_retry: bool = False
     retries_empty: bool = False
     refuses_stream: bool = False  # unless it is audited
+    on_socket: bool = False
     request_headers: Headers = []
 
 

@@ -34,6 +34,7 @@ from lastword.relay.delivery.failure import failure_of
 from lastword.relay.delivery.held import Held
 from lastword_auditor.wire import (
     OWN_ENDINGS,
+    SEPARATOR,
     AttemptResult,
     Audit,
     Cause,
@@ -119,6 +120,8 @@ class Guard(Delivery):
             return Finish(self._commit(), breaks_off=True)
         report = self._events.report
         error = failure_of(result, self._terms.upstream, report and error_message(report[2]))
+        if self._terms.on_socket:
+            return self._end_on_socket(error, result)
         match self.client_has, self._head:
             case has, HeadKind.ERROR if has is not ClientHas.PADDING:
                 return self._end_as_upstream_did(result)  # its own error, which every SDK raises
@@ -171,6 +174,17 @@ class Guard(Delivery):
         head = self._new_head(200, self._stream_head())
         commit = Commit(head, deque()) if head else None
         return Finish(commit, ending.data, ending.apart, ending.breaks_off)
+
+    def _end_on_socket(self, error: HttpError, result: AttemptResult) -> Finish | Fail:
+        """Clients recover by a provider's own codes, and its error leaves the socket in order."""
+        report = self._events.report
+        if report is None or not (self._head is ERROR or _cause_of(result) is Cause.REPORTED):
+            return Fail(error)
+        if self._head is ERROR:
+            return Finish(self._commit())
+        has_it = self.committed and report[1] <= self._events.given
+        commit = Commit(self._new_head(self._status, self._headers), deque())
+        return Finish(commit, b"" if has_it else report[2] + SEPARATOR)
 
     def _replaces_stream(self, result: AttemptResult) -> bool:
         """Whether, with no proxy, the client would have seen a stream of events break."""

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
 from lastword.net.downstream import ClientRequest
+from lastword.net.headers import find
 from lastword_auditor.wire import DIALECTS
 
 TOKEN_HEADER = b"x-lastword-token"
 TOKEN_COOKIE = b"lastword_token"
 KEY_HEADERS = frozenset({b"api-key", *(dialect.key_header for dialect in DIALECTS.values())})
 KEY_PARAMETERS = frozenset(d.key_parameter for d in DIALECTS.values() if d.key_parameter)
+# A browser can set no header on a WebSocket, so OpenAI takes a key as a subprotocol.
+SUBPROTOCOLS = b"sec-websocket-protocol"
+_KEY_IN_SUBPROTOCOL = re.compile(rb"openai-insecure-api-key\.([^\s,]*)")
 
 _SIGNATURE = re.compile(rb"AWS4-[\w-]+ +Credential=([^\s,]*)/\d{8}/")
 
@@ -26,6 +30,12 @@ def keys(request: ClientRequest) -> Iterator[bytes]:
     yield from (bare_key(value) for name, value in request.headers if name in KEY_HEADERS)
     query = parameters(request.query)
     yield from (value for name, value, _ in query if name in KEY_PARAMETERS)
+    if request.header(SUBPROTOCOLS):
+        yield from keys_in_subprotocols(find(request.headers, SUBPROTOCOLS))
+
+
+def keys_in_subprotocols(offer: bytes) -> list[bytes]:
+    return _KEY_IN_SUBPROTOCOL.findall(offer)
 
 
 def parameters(query: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:

@@ -1,0 +1,66 @@
+"""Messages to bytes. A long one goes out in fragments, as fast as its reader takes them."""
+
+import asyncio
+from collections import deque
+
+from websockets.frames import Frame, Opcode
+
+from lastword.net.duplex import Outlet
+
+FRAGMENT_BYTES = 512 << 10
+_CLOSE = Opcode.CLOSE  # quicker to look up
+_NOT_QUEUED = (Opcode.PING, Opcode.PONG)  # they may stand between two fragments
+
+
+class Sender:
+    """Whoever is told False must `drain` before sending more. That bounds the queue."""
+
+    def __init__(self, outlet: Outlet, masks: bool) -> None:
+        self.is_behind = False  # as of the last `send` or `drain`
+        self._outlet = outlet
+        self._has_closed = False
+        self._masks = masks
+        self._queue: deque[tuple[Opcode, bytes]] = deque()
+        self._task: asyncio.Task[None] | None = None
+
+    def send(self, opcode: Opcode, *messages: bytes) -> bool:
+        if self._has_closed:
+            return True
+        self._has_closed = opcode is _CLOSE
+        is_next = self._task is None or opcode in _NOT_QUEUED
+        if is_next and sum(map(len, messages)) <= FRAGMENT_BYTES:
+            data = b""
+            for message in messages:
+                data += Frame(opcode, message).serialize(mask=self._masks)
+            self.is_behind = not self._outlet.write(data)
+        else:
+            self._queue += [(opcode, message) for message in messages]
+            self._task = self._task or asyncio.create_task(self._send_queued())
+            self.is_behind = True
+        return not self.is_behind
+
+    async def drain(self) -> None:
+        while self._task is not None:
+            await asyncio.wait([self._task])
+        await self._outlet.drain()
+        self.is_behind = self._task is not None
+
+    def close(self) -> None:
+        self._has_closed = True
+        self._queue.clear()
+        if self._task is not None:
+            self._task.cancel()
+            self._task = None
+
+    async def _send_queued(self) -> None:
+        while self._queue:
+            opcode, message = self._queue.popleft()
+            for start in range(0, len(message) or 1, FRAGMENT_BYTES):
+                end = start + FRAGMENT_BYTES
+                frame = Frame(
+                    Opcode.CONT if start else opcode, message[start:end], end >= len(message)
+                )
+                self._outlet.write(frame.serialize(mask=self._masks))
+                await self._outlet.drain()
+                await asyncio.sleep(0)
+        self._task = None

@@ -1,0 +1,120 @@
+"""An upgrade: its request to the upstream, and who takes the socket if that agrees."""
+
+from collections.abc import Awaitable
+from urllib.parse import unquote
+
+from lastword.net import headers
+from lastword.net.bodies.memory import Share
+from lastword.net.downstream import ClientRequest, Upgradable
+from lastword.net.duplex import SWITCHING, UPGRADE
+from lastword.net.errors import HttpError
+from lastword.net.transport.base import SwitchedReply
+from lastword.net.websocket.reading import DEFLATE, EXTENSIONS
+from lastword.relay.client import Client
+from lastword.relay.delivery.failure import unaudited_stream
+from lastword.relay.exchange import Exchange
+from lastword.relay.intake import Intake
+from lastword.relay.sockets.conversation import Conversation
+from lastword.relay.sockets.terms import SocketTerms
+from lastword.relay.sockets.tunnel import Tunnel
+from lastword.runtime.auth.lending import for_socket
+from lastword.runtime.service import Service
+from lastword.upstream.call import Call
+from lastword.upstream.upstream import Upstream
+from lastword_auditor.wire import ON_SOCKET, WEBSOCKET, Ending, Endpoint, mapped_endpoint
+
+
+class HandshakeIntake(Intake):
+    messages: Endpoint | None = None  # of what the client will send, if that is audited
+
+    async def to_call(self, upstream: Upstream, client: Client, share: Share) -> Call:
+        request, gate = self.request, self.config.access
+        if request.method != "GET" or request.has_body or request.http_version != "1.1":
+            raise HttpError(400, "invalid_upgrade", "an upgrade is a GET in HTTP/1.1, with no body")
+        await gate.check_upstream(request, upstream)
+        if self.messages is None and upstream.settings.refuse_unaudited:
+            raise unaudited_stream(upstream.name)
+        call = self._streamed_through(upstream, client)
+        call.headers = UPGRADE + (_readable(call.headers) if self.messages else call.headers)
+        jwts = await self.config.users.jwts_in(request)
+        return for_socket(call, request, gate, jwts, self.messages)
+
+    def _settle_endpoint(self, upstream: Upstream) -> None:
+        self.endpoint = None
+        if named := upstream.settings.dialect_at(unquote(self._path_below)):
+            is_ours = named == ON_SOCKET.dialect.name
+            self.messages = mapped_endpoint(ON_SOCKET.dialect) if is_ours else None
+        elif ON_SOCKET.matches(WEBSOCKET, self.request.path, ""):
+            self.messages = ON_SOCKET
+
+
+class Handshake(Exchange):
+    _intake: HandshakeIntake
+    _call: Call
+    _socket: Conversation | Tunnel | None = None
+
+    def __init__(self, service: Service, request: ClientRequest, downstream: Upgradable) -> None:
+        super().__init__(service, HandshakeIntake(request, service.config), downstream)
+        self._downstream = downstream
+
+    def stop(self) -> None:
+        if self._socket is None:
+            super().stop()
+        else:
+            self._socket.wind_down()
+
+    def _take_call(self) -> Awaitable[Call]:
+        return self._with_upgrade(super()._take_call())
+
+    async def _with_upgrade(self, coming: Awaitable[Call]) -> Call:
+        self._call = await coming
+        self._call.on_upgrade = self._hold_socket
+        return self._call
+
+    async def run(self) -> None:
+        try:
+            await super().run()
+        finally:
+            if hasattr(self, "_call"):
+                self._call.on_upgrade = None  # it refers back to us
+
+    async def _hold_socket(self, reply: SwitchedReply) -> Ending:
+        service, intake, call = self._service, self._intake, self._call
+        head = intake.reply_headers(call, headers.to_client(reply.headers))
+        head = [
+            *headers.without(head, b"content-length"),
+            (headers.STREAM_ID, self._recorder.id.encode()),
+        ]
+        client = self._downstream.upgrade(head, call.upstream.settings.client_timeout)
+        self._client.status = SWITCHING
+        if intake.messages:
+            terms = SocketTerms(
+                service,
+                intake.config,
+                intake.request,
+                call,
+                reply.headers,
+                intake.mode == "observe",
+            )
+            self._socket = Conversation(terms, client, reply)
+        else:
+            self._socket = Tunnel(client, reply)
+        gauge = service.metrics.open_sockets(call.upstream.name, intake.messages is not None)
+        gauge.inc(1)
+        try:
+            ending = await self._socket.run()
+        finally:
+            gauge.inc(-1)
+            self._socket = None
+        return Ending.CLIENT_TIMEOUT if client.has_stalled else ending
+
+    def _is_stream(self, error_type: str | None) -> bool:
+        is_tunnel = self._client.status == SWITCHING and self._intake.messages is None
+        return is_tunnel or error_type == Ending.UNAUDITED_STREAM
+
+
+def _readable(sent: headers.Headers) -> headers.Headers:
+    """Without the offer of any extension that would hide the messages from us."""
+    offers = headers.find(sent, EXTENSIONS).split(b",")
+    known = [offer.strip() for offer in offers if offer.partition(b";")[0].strip() == DEFLATE]
+    return headers.without(sent, EXTENSIONS) + [(EXTENSIONS, b", ".join(known))] * bool(known)

@@ -1,0 +1,109 @@
+"""One attempt's events, as the reply that an attempt expects of a transport."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+
+from websockets.frames import Opcode
+
+from lastword.net.headers import Headers
+from lastword.net.transport.base import ReadError
+from lastword.upstream.call import ReceiverStopped
+from lastword_auditor.wire import ON_SOCKET, SEPARATOR, Ending
+
+_HEAD = (b"content-type", ON_SOCKET.framing.media_type)
+
+
+class LaneReply:
+    """An `IncomingReply`. It has no buffer: the socket is read only while it `is_listening`."""
+
+    def __init__(
+        self, on_listening: Callable[[], None], on_closed: Callable[["LaneReply"], None]
+    ) -> None:
+        self.status = 0
+        self.headers: Headers = []
+        self.is_listening = True
+        self.has_ended = False
+        self.opcode = Opcode.TEXT
+        self._messages: list[bytes] = []  # until the next `flush`
+        self._on_listening = on_listening
+        self._on_closed = on_closed
+        self._take: Callable[[bytes], bool] | None = None
+        self._error: Exception | None = None
+        self._news = asyncio.Event()
+
+    # The socket's side.
+
+    def begin(self, status: int, headers: Headers) -> None:
+        self.status, self.headers = status, [_HEAD, *headers]
+
+    def add(self, opcode: Opcode, message: bytes, is_last: bool) -> None:
+        # With either character it is no JSON, which is all that its audit and its client will find.
+        self._messages.append(message.replace(SEPARATOR, b"\x1d"))
+        self.opcode, self.has_ended, self.is_listening = opcode, is_last, not is_last
+
+    def flush(self) -> None:
+        try:
+            if self._take and self._take(self._chunk()) and not self.has_ended:
+                return
+        except Exception as error:  # it is for the attempt's task
+            self._error = error
+        self.wake()
+
+    def end(self, error: Exception | None) -> None:
+        if not self.has_ended:
+            self.has_ended, self._error = True, self._error or error
+            self.wake()
+
+    def wake(self) -> None:
+        self.is_listening, self._take = False, None
+        self._news.set()
+
+    # The attempt's side.
+
+    async def wait_for_head(self) -> None:
+        await self._news.wait()
+        if self._error and not self.status:
+            self._raise()
+
+    def push_arrived(self, take: Callable[[bytes], bool]) -> bool:
+        if self._messages:
+            take(self._chunk())
+        return not self.has_ended or self._error is not None
+
+    async def push(self, take: Callable[[bytes], bool]) -> bool:
+        if not (self.has_ended or self._error):
+            self._news.clear()
+            self.is_listening, self._take = True, take
+            self._on_listening()
+            try:
+                await self._news.wait()
+            finally:
+                self.wake()
+        if self._error:
+            self._raise()
+        return not self.has_ended
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        raise TypeError("only a body with a content-encoding is pulled, and this has none")
+
+    async def aclose(self) -> None:
+        self.wake()
+        self._on_closed(self)
+
+    def _chunk(self) -> bytes:
+        messages, self._messages = self._messages, []
+        messages.append(b"")
+        return SEPARATOR.join(messages)
+
+    def _raise(self) -> None:
+        try:
+            raise self._error or AssertionError
+        finally:
+            self._error = None  # its traceback refers back to us
+
+
+def error_for(ending: Ending) -> Exception | None:
+    """What makes an attempt end so."""
+    if ending is Ending.CONNECTION_RESET:
+        return ReadError("the socket to the upstream broke")
+    return None if ending is Ending.END_OF_BODY else ReceiverStopped(ending)

@@ -1,0 +1,89 @@
+"""One socket to an upstream: whole messages, in their order, as fast as they are taken."""
+
+import asyncio
+import io
+import logging
+from collections import deque
+from collections.abc import Callable
+
+from websockets.exceptions import ProtocolError
+from websockets.frames import Frame, Opcode
+from websockets.streams import StreamReader
+
+from lastword.net.errors import drop_tracebacks
+from lastword.net.transport.base import SwitchedReply, TransportError
+from lastword.net.websocket.reading import PIECE_BYTES, plain_frames
+from lastword.net.websocket.sending import Sender
+from lastword.relay.delivery.held import Held
+from lastword.relay.sockets.lanes import Lanes
+from lastword_auditor.wire import Ending
+
+_FRAME_BYTES = 64  # what a frame weighs in a turn, beside its payload
+logger = logging.getLogger(__name__)
+
+
+class UpstreamSocket:
+    def __init__(
+        self,
+        reply: SwitchedReply,
+        lanes: Lanes,
+        memory: Held,
+        on_end: Callable[[bytes | None, Ending], None],
+    ) -> None:
+        """`on_end` is given the payload of the upstream's close, if one came."""
+        self.sender = Sender(reply, masks=True)
+        self._reply = reply
+        self._lanes = lanes
+        self._memory = memory
+        self._stream = StreamReader()
+        self._frames = plain_frames(self._stream, False, reply.headers)
+        self._messages: deque[Frame] = deque()
+        self._opcode, self._fragments = Opcode.TEXT, io.BytesIO()
+        self._end: tuple[bytes | None, Ending] | None = None
+        self.reading = asyncio.create_task(self._read(on_end))
+
+    async def _read(self, on_end: Callable[[bytes | None, Ending], None]) -> None:
+        try:
+            has_more = True
+            while has_more and self._end is None:
+                has_more = await self._reply.push(self._take)
+                while not self._take(b"") and (self._messages or self._end is None):
+                    await self._lanes.catch_up(bool(self._messages))
+            if self._end and self._end[0] is not None:
+                self.sender.send(Opcode.CLOSE, self._end[0][:2])
+        except TransportError as error:
+            drop_tracebacks(error)
+        except Exception:
+            logger.exception("an upstream's socket could not be read")
+        finally:
+            self.sender.close()
+            self._memory.release()
+            await self._reply.aclose()
+        on_end(*self._end or (None, Ending.CONNECTION_RESET))  # so is any end without a close
+
+    def _take(self, chunk: bytes) -> bool:
+        """False if there is more to do before the next chunk."""
+        self._stream.feed_data(chunk)
+        room = 0 if self._messages else PIECE_BYTES
+        try:
+            while room > 0 and self._end is None and (frame := next(self._frames)):
+                room -= len(frame.data) + _FRAME_BYTES
+                if frame.opcode is Opcode.CLOSE:
+                    self._end = bytes(frame.data), Ending.END_OF_BODY
+                elif frame.fin and frame.opcode is not Opcode.CONT:
+                    self._messages.append(frame)
+                else:
+                    self._add_fragment(frame)
+        except ProtocolError:
+            self._end = None, Ending.CONNECTION_RESET
+        return self._lanes.take(self._messages) and room > 0 and self._end is None
+
+    def _add_fragment(self, frame: Frame) -> None:
+        if frame.opcode is not Opcode.CONT:
+            self._opcode = frame.opcode
+        if cap := self._memory.book(self._fragments.write(frame.data)):
+            self._end = None, cap
+        elif frame.fin:
+            self._messages.append(Frame(self._opcode, self._fragments.getvalue()))
+            self._fragments = io.BytesIO()
+            self._memory.release()
