@@ -50,6 +50,10 @@ class Endpoint:
             info = replace(info, is_foreign=True)
         if self.streamed is None:
             return replace(info, is_form_known=False) if self.is_mapped else info
+        if self.method == WEBSOCKET:
+            # The socket keeps each response under its id, and no other attempt can be joined to it.
+            kept = replace(info, on_socket=True, is_unstored=False, in_background=False)
+            return replace(kept, streamed=True, is_form_known=True)
         resumes = self.resumes or bool(info.resumes)
         is_kept = info.in_background or self.method == "GET"
         return replace(

@@ -33,6 +33,7 @@ class RequestInfo(msgspec.Struct, frozen=True, gc=False):
     is_repeatable: bool = False  # by a temperature of 0, or a seed
     in_background: bool = False  # the provider keeps the generation, whoever is listening
     is_unstored: bool = False  # it says that its reply is not to be kept
+    on_socket: bool = False
     names_effects: bool = False  # outside its tools. `Dialect.replay_limits` reads those too
 
 

@@ -47,12 +47,7 @@ def test_each_turn_has_its_own_record(talk, mode, compression):
 def test_a_recording_arrives_unchanged_and_gets_its_label(talk, recording, mode):
     decoder = BodyDecoder(1 << 30)
     messages = [data.decode() for _, data, _ in decoder.feed(recording.body) + decoder.close()]
-    # No socket can ask for a stream from its middle. To a new request, that is a broken answer.
-    label = (
-        recording.outcome
-        if b"response.created" in recording.body or recording.outcome == "error"
-        else "invalid"
-    )
+    label = recording.outcome
     with talk(mode=mode) as ends:
         ends.ask()
         ends.up.send(*messages)
@@ -86,6 +81,15 @@ def test_an_empty_answer_is_a_warning_unless_it_is_a_warm_up(talk):
         ends.up.send(*empty())
         (record,) = ends.responses(1)
     assert [found["code"] for found in record["diagnostics"]] == ["empty_answer"]
+
+
+@pytest.mark.parametrize(("lost", "outcome"), [(1, "completed"), (2, "invalid"), (5, "invalid")])
+def test_only_its_start_may_be_missing(talk, lost, outcome):
+    events = [answer()[0], answer()[0] | {"type": "response.in_progress"}, *answer()[1:]]
+    with talk() as ends:
+        ends.ask()
+        ends.up.send(*[e | {"sequence_number": at} for at, e in enumerate(events)][lost:])
+        assert ends.responses(1)[0]["outcome"] == outcome
 
 
 def test_interleaved_lanes_are_judged_apart(talk):

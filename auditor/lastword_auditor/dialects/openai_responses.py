@@ -139,6 +139,8 @@ class ResponsesTracker(EnvelopedTracker[ResponsesEvent]):
         resumes = self.request.resumes
         if resumes is None:  # then only the numbers can tell
             resumes = (event.sequence_number or 0) > 0
+        elif self.request.on_socket:  # whose clients need no start, if nothing else is missing
+            resumes = event.sequence_number == 1 and event.response is not None
         if resumes and not self.recognised and event_type != self.start_event:
             self._resumed, self._adopts_below = True, math.inf
             self.findings.warning("missing_start", "the stream was resumed after its start")

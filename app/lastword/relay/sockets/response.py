@@ -33,9 +33,7 @@ class MessageIntake(Intake):
 
     async def to_call(self, upstream: Upstream, client: Client, share: Share) -> Call:
         terms, body, self._body = self._line.link.terms, self._body, SUCCESSOR
-        # The socket keeps a response under its id, so no other attempt can be joined to it.
-        info = ON_SOCKET.read_request(self.request.path, body.outline)
-        self.info = replace(info, is_unstored=False, in_background=False)
+        self.info = info = ON_SOCKET.read_request(self.request.path, body.outline)
         client.watch()
         await self._line.slot.is_first.wait()
         call = replace(
