@@ -1,8 +1,7 @@
 """What Responses adds on a WebSocket: lanes, commands, and events that belong to no response."""
 
 from enum import Enum, auto
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,7 +9,7 @@ from lastword_auditor.dialects.base import PINGS
 from lastword_auditor.dialects.openai_responses import ResponsesTracker
 from lastword_auditor.framing.messages import SEPARATOR, Messages
 from lastword_auditor.requests import request_fields
-from lastword_auditor.values import MAX_NAME_LENGTH, dig, parse
+from lastword_auditor.values import UNDECODABLE, dig, parse
 
 CREATE = "response.create"
 # None of these names a model.
@@ -34,39 +33,42 @@ class Place(Enum):
 
 
 class Envelope(msgspec.Struct, gc=False):
-    """What a message says of itself, from either side."""
+    """What a message says of itself."""
 
+    type: str = ""
+    lane: str | None = msgspec.field(default=None, name="stream_id")
+    error: Any = None
+
+
+class Create(NamedTuple):
+    lane: str | None
+    has_parent: bool
+    must_flow: bool  # its client answers calls while the response runs
+
+
+class _Fields(msgspec.Struct):
     type: Any = None
     stream_id: Any = None
     error: Any = None
-
-    @property
-    def lane(self) -> str | None:
-        return self.stream_id if type(self.stream_id) is str else None
-
-    @property
-    def place(self) -> Place:
-        named = self.type
-        if self.error and not (type(named) is str and named.startswith(_ANSWERS)):
-            return Place.ERROR
-        return _place_of(named[:MAX_NAME_LENGTH]) if type(named) is str else Place.MIDDLE
-
-
-class CreateEnvelope(Envelope):
     previous_response_id: Any = None
-    multi_agent: Any = None  # its client answers calls while the response runs
+    multi_agent: Any = None
 
 
-def envelope_of(message: bytes) -> Envelope:
+def read_event(message: bytes) -> tuple[Envelope, Place]:
     try:
-        return _decode(message)
-    except (ValueError, RecursionError):
-        return request_fields(message, Envelope) or Envelope()
+        event = _decode(message)
+    except UNDECODABLE:
+        event = _loosely(request_fields(message, _Fields) or _Fields())
+    place = _KNOWN.get(event.type) or _place_of(event.type)
+    return event, Place.ERROR if event.error and place is not Place.ANSWER else place
 
 
-def create_in(message: bytes) -> CreateEnvelope | None:
-    found = request_fields(message, CreateEnvelope)
-    return found if found and found.type == CREATE else None
+def create_in(message: bytes) -> Create | None:
+    fields = request_fields(message, _Fields)
+    if fields is None or fields.type != CREATE:
+        return None
+    lane = _loosely(fields).lane
+    return Create(lane, bool(fields.previous_response_id), bool(fields.multi_agent))
 
 
 def head_of_error(message: bytes) -> tuple[int | None, list[tuple[bytes, bytes]]]:
@@ -96,7 +98,11 @@ def framing_in(lane: str | None) -> Messages:
     return Messages(padding=own_event(lane, type="keepalive") + SEPARATOR)
 
 
-@lru_cache(maxsize=256)
+def _loosely(fields: _Fields) -> Envelope:
+    named, lane = (v if isinstance(v, str) else None for v in (fields.type, fields.stream_id))
+    return Envelope(named or "", lane, fields.error)
+
+
 def _place_of(named: str) -> Place:
     if named in ("error", "response.error"):
         return Place.ERROR
@@ -106,7 +112,9 @@ def _place_of(named: str) -> Place:
         return Place.END
     if named == ResponsesTracker.start_event:
         return Place.START
-    return Place.MIDDLE if named.startswith("response.") or named in PINGS else Place.ASIDE
+    is_part = not named or named.startswith("response.") or named in PINGS
+    return Place.MIDDLE if is_part else Place.ASIDE
 
 
 _decode = msgspec.json.Decoder(Envelope).decode
+_KNOWN = {named: _place_of(named) for named in ResponsesTracker.handlers}

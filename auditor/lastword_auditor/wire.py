@@ -57,15 +57,14 @@ from lastword_auditor.rescue.shown import Shown
 from lastword_auditor.rescue.terms import NotRetried, Rescue
 from lastword_auditor.socket_events import (
     COMMANDS,
-    CreateEnvelope,
     Envelope,
     Place,
     create_in,
-    envelope_of,
     framing_in,
     head_of_error,
     may_answer_command,
     own_event,
+    read_event,
 )
 from lastword_auditor.stream_signs import StreamSigns, is_stream_type, may_be_answered
 from lastword_auditor.units import parses

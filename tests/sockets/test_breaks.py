@@ -11,7 +11,7 @@ BREAKS = {
     "own code": (lambda up: up.close(4321, "why"), "transport_closed", 502, 4321),
     "reset": (lambda up: up.reset(), "error", 502, 1011),
     "stall": (lambda up: None, "timeout", 504, 1011),
-    "no frame": (lambda up: up.connection.socket.sendall(b"\xff\xff"), "error", 502, 1011),
+    "no frame": (lambda up: up.connection.socket.sendall(b"\xff\0"), "error", 502, 1011),
 }
 
 

@@ -8,9 +8,8 @@ from websockets.exceptions import ProtocolError
 from websockets.extensions.permessage_deflate import PerMessageDeflate
 from websockets.frames import Frame, Opcode
 from websockets.protocol import Protocol, Side
-from websockets.streams import StreamReader
 
-from lastword.net.websocket.reading import PIECE_BYTES, plain_frames
+from lastword.net.websocket.reading import PIECE_BYTES, plain_fragments
 from lastword.net.websocket.sending import FRAGMENT_BYTES, Sender
 
 DEFLATED = [(b"sec-websocket-extensions", b"permessage-deflate")]
@@ -18,10 +17,10 @@ SIZES = [0, 1, 4, 125, 126, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 3 * P
 
 
 def frames_of(data, rng, is_masked=False, agreed=DEFLATED):
-    stream, found, at = StreamReader(), [], 0
-    frames = plain_frames(stream, is_masked, agreed)
+    stream, found, at = bytearray(), [], 0
+    frames = plain_fragments(stream, is_masked, agreed)
     while at < len(data):
-        stream.feed_data(data[at : (at := at + rng.choice([1, 3, 1000, 100_000]))])
+        stream.extend(data[at : (at := at + rng.choice([1, 3, 1000, 100_000]))])
         found += iter(frames.__next__, None)
     return found
 

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import deque
+from functools import lru_cache
 
 from websockets.frames import Frame, Opcode
 
 from lastword.net.duplex import Outlet
 
 FRAGMENT_BYTES = 512 << 10
+_USUAL_BYTES = 2048
 _CLOSE = Opcode.CLOSE  # quicker to look up
 _NOT_QUEUED = (Opcode.PING, Opcode.PONG)  # they may stand between two fragments
 
@@ -27,17 +29,20 @@ class Sender:
         if self._has_closed:
             return True
         self._has_closed = opcode is _CLOSE
-        is_next = self._task is None or opcode in _NOT_QUEUED
-        if is_next and sum(map(len, messages)) <= FRAGMENT_BYTES:
-            data = b""
-            for message in messages:
-                data += Frame(opcode, message).serialize(mask=self._masks)
-            self.is_behind = not self._outlet.write(data)
-        else:
-            self._queue += [(opcode, message) for message in messages]
-            self._task = self._task or asyncio.create_task(self._send_queued())
-            self.is_behind = True
-        return not self.is_behind
+        pieces: list[bytes] = []
+        for message in messages:
+            if (size := len(message)) > FRAGMENT_BYTES or (
+                self._task and opcode not in _NOT_QUEUED
+            ):
+                self._queue.append((opcode, message))
+                self._task = self._task or asyncio.create_task(self._send_queued())
+            elif self._masks or size > _USUAL_BYTES:
+                pieces.append(Frame(opcode, message).serialize(mask=self._masks))
+            else:
+                pieces += _header(opcode, size), message
+        is_ready = self._outlet.write(b"".join(pieces)) and self._task is None
+        self.is_behind = not is_ready
+        return is_ready
 
     async def drain(self) -> None:
         while self._task is not None:
@@ -64,3 +69,8 @@ class Sender:
                 await self._outlet.drain()
                 await asyncio.sleep(0)
         self._task = None
+
+
+@lru_cache(maxsize=_USUAL_BYTES)
+def _header(opcode: Opcode, size: int) -> bytes:
+    return Frame(opcode, bytes(size)).serialize(mask=False).removesuffix(bytes(size))

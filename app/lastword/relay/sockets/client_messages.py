@@ -3,15 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from websockets.frames import CTRL_OPCODES, Frame, Opcode
-from websockets.streams import StreamReader
+from websockets.frames import CTRL_OPCODES, Opcode
 
 from lastword.net.bodies.memory import Share
 from lastword.net.bodies.reader import Body, BodyReader
 from lastword.net.downstream import ClientLeft, ClientRequest
 from lastword.net.duplex import ClientDuplex
 from lastword.net.errors import LimitError
-from lastword.net.websocket.reading import PIECE_BYTES, plain_frames
+from lastword.net.websocket.reading import PIECE_BYTES, Fragment, plain_fragments
 from lastword.relay.sockets.terms import SocketTerms
 from lastword_auditor.wire import Ending
 
@@ -34,15 +33,15 @@ class ClientMessages:
         self._client = client
         self._terms = terms
         self._on_control = on_control
-        self._stream = StreamReader()
-        self._frames = plain_frames(self._stream, True, terms.agreed)
+        self._received = bytearray()
+        self._frames = plain_fragments(self._received, True, terms.agreed)
         self._room = PIECE_BYTES  # of this turn
 
     async def read(self, share: Share) -> tuple[Opcode, Body]:
         """Raises `ClientLeft`, `ClientClosed`, `ProtocolError` or `HttpError`."""
         limits, call = self._terms.config.settings, self._terms.call
         first = await self._next_fragment(None)
-        ahead: Frame | None = first
+        ahead: Fragment | None = first
         is_whole = False
 
         async def read_piece() -> bytes | None:
@@ -51,31 +50,31 @@ class ClientMessages:
                 return None
             frame = ahead or await self._next_fragment(call.upstream.settings.client_timeout)
             ahead, is_whole = None, frame.fin
-            return bytes(frame.data)
+            return frame.data
 
         copies = int(call.on_server_key)
         reader = BodyReader(limits.max_request_bytes, limits.max_json_values, share, copies)
         return first.opcode, await reader.read(_PLAIN, read_piece)
 
-    async def _next_fragment(self, patience: float | None) -> Frame:
+    async def _next_fragment(self, patience: float | None) -> Fragment:
         try:
             async with asyncio.timeout(patience):
                 while (frame := await self._next_frame()).opcode in CTRL_OPCODES:
                     if frame.opcode is Opcode.CLOSE:
-                        raise ClientClosed(bytes(frame.data))
-                    await self._on_control(frame.opcode, bytes(frame.data))
+                        raise ClientClosed(frame.data)
+                    await self._on_control(frame.opcode, frame.data)
         except TimeoutError:
             words, limit = "a message stopped for longer than client_timeout", Ending.CLIENT_TIMEOUT
             raise LimitError(408, limit.value, words, limit.value) from None
         return frame
 
-    async def _next_frame(self) -> Frame:
+    async def _next_frame(self) -> Fragment:
         if self._room <= 0:
             self._room = PIECE_BYTES
             await asyncio.sleep(0)
         while (frame := next(self._frames)) is None:
             if (data := await self._client.read()) is None:
                 raise ClientLeft
-            self._stream.feed_data(data)
+            self._received += data
         self._room -= len(frame.data) + _FRAME_BYTES
         return frame

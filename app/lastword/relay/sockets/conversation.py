@@ -21,7 +21,7 @@ from lastword.relay.sockets.link import Link
 from lastword.relay.sockets.response import SUCCESSOR, SocketResponse
 from lastword.relay.sockets.terms import SocketTerms
 from lastword.runtime.auth.lending import lent_command
-from lastword_auditor.wire import ON_SOCKET, Ending, create_in, envelope_of
+from lastword_auditor.wire import ON_SOCKET, Ending, create_in, read_event
 from lastword_harness.support.long_work import run_work
 
 _CLOSE_CODES = {413: CloseCode.MESSAGE_TOO_BIG, 503: CloseCode.TRY_AGAIN_LATER}
@@ -91,8 +91,8 @@ class Conversation:
                     create.lane, LimitError(429, "too_many_responses", words, "socket_responses")
                 )
                 return
-            line = Line(link, create.lane, opcode, is_bound=bool(create.previous_response_id))
-            self._begin(SocketResponse(line, share, body, must_flow=bool(create.multi_agent)))
+            line = Line(link, create.lane, opcode, is_bound=create.has_parent)
+            self._begin(SocketResponse(line, share, body, create.must_flow))
             share = self._new_share()  # the other is the response's now
         finally:
             share.release()
@@ -107,7 +107,7 @@ class Conversation:
                 about = message, self._terms.lender(), ON_SOCKET.dialect
                 message = await run_work("relay", is_long(message), lent_command, *about)
             except HttpError as error:
-                await self._refuse(envelope_of(body.outline).lane, error)
+                await self._refuse(read_event(body.outline)[0].lane, error)
                 return
         link.has_commands = True
         link.lanes.commands += 1

@@ -7,6 +7,7 @@ from websockets.frames import Opcode
 
 from lastword.net.headers import Headers
 from lastword.net.transport.base import ReadError
+from lastword.net.websocket.reading import Fragment
 from lastword.upstream.call import ReceiverStopped
 from lastword_auditor.wire import ON_SOCKET, SEPARATOR, Ending
 
@@ -36,12 +37,14 @@ class LaneReply:
     def begin(self, status: int, headers: Headers) -> None:
         self.status, self.headers = status, [_HEAD, *headers]
 
-    def add(self, opcode: Opcode, message: bytes, is_last: bool) -> None:
+    def add(self, message: Fragment) -> None:
         # With either character it is no JSON, which is all that its audit and its client will find.
-        self._messages.append(message.replace(SEPARATOR, b"\x1d"))
-        self.opcode, self.has_ended, self.is_listening = opcode, is_last, not is_last
+        self._messages.append(message.data.replace(SEPARATOR, b"\x1d"))
+        self.opcode = message.opcode
 
     def flush(self) -> None:
+        if not self._messages:
+            return
         try:
             if self._take and self._take(self._chunk()) and not self.has_ended:
                 return

@@ -8,23 +8,24 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
-from websockets.frames import CTRL_OPCODES, Frame, Opcode
+from websockets.frames import CTRL_OPCODES, Opcode
 
 from lastword.net.headers import Headers, for_own_reply
+from lastword.net.websocket.reading import Fragment
 from lastword.net.websocket.sending import Sender
 from lastword.relay.sockets.lane_reply import LaneReply, error_for
 from lastword_auditor.wire import (
     Ending,
     Envelope,
     Place,
-    envelope_of,
     head_of_error,
     may_answer_command,
+    read_event,
 )
 
 MAX_RESPONSES = 256  # on one socket, running or waiting. OpenAI runs 16
 _ABOUT_RETRIES = (b"retry-after", b"retry-after-ms", b"x-should-retry")
-_CONTROL = Envelope("control")
+_CONTROL = Envelope(), Place.ASIDE
 _MIDDLE = Place.MIDDLE  # quicker to look up
 _ENDS, _APART = (Place.END, Place.ERROR), (Place.ANSWER, Place.ASIDE)
 
@@ -36,9 +37,6 @@ class Fate(Enum):
     SUCCESSOR = auto()  # the upstream begins a response by itself, after steering
 
 
-_AUDITED = Fate.AUDITED
-
-
 class Slot:
     """A response's place in its lane."""
 
@@ -47,14 +45,11 @@ class Slot:
         self.is_first = asyncio.Event()
         self.reply: LaneReply | None = None  # of the attempt under way, or being delivered
         self.awaits_retry = False
-        self.has_left = False
 
     @property
     def is_busy(self) -> bool:
         """It has yet to send its request, or to deliver what it was given."""
-        if self.reply is None:
-            return not (self.awaits_retry or self.has_left)
-        return not self.reply.is_listening
+        return not (self.reply.is_listening if self.reply else self.awaits_retry)
 
 
 class Lanes:
@@ -78,7 +73,10 @@ class Lanes:
         self._are_echoed = False  # not every server knows of lanes
         self._abandoned: set[str | None] = set()
         self._erred: Slot | None = None  # its `error` may be followed by `response.failed`
-        self._latest: Slot | None = None  # that was given a message. No other may overtake that
+        self._latest: Slot | None = None  # that was given a message
+        # Its reply, while nothing else has come since. Its messages in one read make one chunk.
+        self._flowing: LaneReply | None = None
+        self._its_lane: str | None = None
         self._can_go_on = asyncio.Event()
 
     @property
@@ -99,7 +97,9 @@ class Lanes:
         return slot
 
     def leave(self, slot: Slot) -> None:
-        queue, slot.reply, slot.has_left = self._queues[slot.lane], None, True
+        if slot is self._latest:
+            self._latest = self._flowing = None
+        queue, slot.reply = self._queues[slot.lane], None
         queue.remove(slot)
         if queue:
             queue[0].is_first.set()
@@ -125,41 +125,21 @@ class Lanes:
     def wake(self) -> None:
         self._can_go_on.set()
 
-    def take(self, messages: deque[Frame]) -> bool:
+    def take(self, messages: deque[Fragment]) -> bool:
         """Removes those that can be taken now. False if `catch_up` must precede any more."""
-        filling: LaneReply | None = None  # messages that follow each other make one chunk
         while messages:
             message = messages[0]
-            data = bytes(message.data)
-            event = _CONTROL if message.opcode in CTRL_OPCODES else envelope_of(data)
-            place, lane = event.place, event.lane
-            slot = queue[0] if (queue := self._queues.get(lane)) else self._other_slot(lane, place)
-            reply = slot.reply if slot else None
-            is_usual = place is _MIDDLE and not (self._abandoned or self._erred)
-            fate = _AUDITED if reply and is_usual else self._fate(event, data, slot)
-            if filling and not (reply is filling and fate is _AUDITED):
-                filling.flush()
-                filling = None
-            latest = self._latest
-            if (slot and slot.is_busy) or (latest is not slot and latest and latest.is_busy):
+            event, place = _CONTROL if message.opcode in CTRL_OPCODES else read_event(message.data)
+            reply = self._flowing
+            if reply and place is _MIDDLE and event.lane == self._its_lane and reply.is_listening:
+                reply.add(messages.popleft())
+            elif self._place(message, event, place):
+                messages.popleft()
+            else:
                 self._can_go_on.clear()
                 break
-            if fate is Fate.SUCCESSOR and self.on_successor:
-                self.on_successor(lane)
-                continue
-            messages.popleft()
-            self._are_echoed |= lane is not None
-            if not is_usual:
-                self._note(message, event, slot, fate)
-            if reply and fate is _AUDITED:
-                if not reply.status:
-                    self._begin(reply, data, place)
-                reply.add(message.opcode, data, not is_usual and place in _ENDS)
-                filling, self._latest = reply, slot
-            elif fate is Fate.PASSED:
-                self._client.send(message.opcode, data)
-        if filling:
-            filling.flush()
+        if self._flowing:
+            self._flowing.flush()
         return not (messages or self._client.is_behind)
 
     async def catch_up(self, is_waiting: bool) -> None:
@@ -173,6 +153,31 @@ class Lanes:
         if is_waiting:
             await self._can_go_on.wait()
 
+    def _place(self, message: Fragment, event: Envelope, place: Place) -> bool:
+        """False if it must wait, since it could overtake what a response has yet to deliver."""
+        queue = self._queues.get(event.lane)
+        slot = queue[0] if queue else self._other_slot(event.lane, place)
+        fate, reply = self._fate(message, event, place, slot), slot.reply if slot else None
+        if self._flowing and not (reply is self._flowing and fate is Fate.AUDITED):
+            self._flowing.flush()
+            self._flowing = None
+        if any(each and each.is_busy for each in (slot, self._latest)):
+            return False
+        if fate is Fate.SUCCESSOR and self.on_successor:
+            self.on_successor(event.lane)
+            return False
+        self._note(message, event, place, slot, fate)
+        if fate is Fate.PASSED:
+            self._client.send(message.opcode, message.data)
+        elif reply and fate is Fate.AUDITED:
+            if not reply.status:
+                self._begin(reply, message.data, place)
+            reply.add(message)
+            if place in _ENDS:
+                reply.has_ended, reply.is_listening = True, False
+            self._flowing, self._its_lane, self._latest = reply, event.lane, slot
+        return True
+
     def _replies(self) -> list[LaneReply]:
         return [reply for queue in self._queues.values() if (reply := queue[0].reply)]
 
@@ -184,8 +189,8 @@ class Lanes:
                 return slot
         return None
 
-    def _fate(self, event: Envelope, data: bytes, slot: Slot | None) -> Fate:
-        place, lane, erred = event.place, slot.lane if slot else event.lane, self._erred
+    def _fate(self, message: Fragment, event: Envelope, place: Place, slot: Slot | None) -> Fate:
+        lane, erred = slot.lane if slot else event.lane, self._erred
         if place in _APART:
             return Fate.PASSED
         if lane in self._abandoned and not (place is Place.START and slot):
@@ -198,10 +203,13 @@ class Lanes:
         if slot.reply is None:
             return Fate.DROPPED
         is_open = place is Place.ERROR and self.commands and slot.reply.status
-        return Fate.PASSED if is_open and may_answer_command(data) else Fate.AUDITED
+        return Fate.PASSED if is_open and may_answer_command(message.data) else Fate.AUDITED
 
-    def _note(self, message: Frame, event: Envelope, slot: Slot | None, fate: Fate) -> None:
-        place, lane = event.place, slot.lane if slot else event.lane
+    def _note(
+        self, message: Fragment, event: Envelope, place: Place, slot: Slot | None, fate: Fate
+    ) -> None:
+        lane = slot.lane if slot else event.lane
+        self._are_echoed |= event.lane is not None
         if message.opcode is Opcode.PONG:
             self.ping = None
         if place is Place.ANSWER or (place is Place.ERROR and fate is Fate.PASSED):

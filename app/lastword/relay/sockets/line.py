@@ -61,10 +61,12 @@ class Line:
         """A response has no head."""
 
     def write(self, data: bytes) -> bool:
-        *events, rest = data.split(SEPARATOR)
+        events = data.split(SEPARATOR)
+        rest = events.pop()
         if self._part and events:
             events[0], self._part = b"".join((self._part, events[0])), bytearray()
-        self._part += rest
+        if rest:
+            self._part += rest
         reply = self.slot.reply
         return self.link.client.send(reply.opcode if reply else Opcode.TEXT, *events)
 

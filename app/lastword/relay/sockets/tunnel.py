@@ -5,11 +5,10 @@ from contextlib import suppress
 
 from websockets.exceptions import ProtocolError
 from websockets.frames import Frame, Opcode
-from websockets.streams import StreamReader
 
 from lastword.net.duplex import ClientDuplex
 from lastword.net.transport.base import SwitchedReply, TransportError
-from lastword.net.websocket.reading import Frames, frames_in
+from lastword.net.websocket.reading import Fragments, fragments_in
 from lastword.relay.sockets.closes import RESTARTING
 from lastword_auditor.wire import Ending
 
@@ -20,8 +19,8 @@ class Tunnel:
     def __init__(self, client: ClientDuplex, upstream: SwitchedReply) -> None:
         self._client = client
         self._upstream = upstream
-        self._stream = StreamReader()
-        self._frames: Frames | None = frames_in(self._stream, False, has_extension=True)
+        self._received = bytearray()
+        self._frames: Fragments | None = fragments_in(self._received, False, has_extension=True)
         self._is_between_frames = True
         self._is_winding_down = self._has_left = False
         self._ending: Ending | None = None  # once a close has gone to the client
@@ -66,11 +65,11 @@ class Tunnel:
             self.wind_down()
         return is_ready
 
-    def _follow(self, chunk: bytes, frames: Frames) -> None:
-        self._stream.feed_data(chunk)
+    def _follow(self, chunk: bytes, frames: Fragments) -> None:
+        self._received += chunk
         try:
             while frame := next(frames):
-                self._is_between_frames = frame.fin and not self._stream.buffer
+                self._is_between_frames = frame.fin and not self._received
                 if frame.opcode is Opcode.CLOSE:
                     self._ending = Ending.END_OF_BODY
         except ProtocolError:  # that is for the client to judge

@@ -7,18 +7,18 @@ from collections import deque
 from collections.abc import Callable
 
 from websockets.exceptions import ProtocolError
-from websockets.frames import Frame, Opcode
-from websockets.streams import StreamReader
+from websockets.frames import Opcode
 
 from lastword.net.errors import drop_tracebacks
 from lastword.net.transport.base import SwitchedReply, TransportError
-from lastword.net.websocket.reading import PIECE_BYTES, plain_frames
+from lastword.net.websocket.reading import PIECE_BYTES, Fragment, plain_fragments
 from lastword.net.websocket.sending import Sender
 from lastword.relay.delivery.held import Held
 from lastword.relay.sockets.lanes import Lanes
 from lastword_auditor.wire import Ending
 
 _FRAME_BYTES = 64  # what a frame weighs in a turn, beside its payload
+_CLOSE, _CONT = Opcode.CLOSE, Opcode.CONT  # quicker to look up
 logger = logging.getLogger(__name__)
 
 
@@ -35,9 +35,9 @@ class UpstreamSocket:
         self._reply = reply
         self._lanes = lanes
         self._memory = memory
-        self._stream = StreamReader()
-        self._frames = plain_frames(self._stream, False, reply.headers)
-        self._messages: deque[Frame] = deque()
+        self._received = bytearray()
+        self._frames = plain_fragments(self._received, False, reply.headers)
+        self._messages: deque[Fragment] = deque()
         self._opcode, self._fragments = Opcode.TEXT, io.BytesIO()
         self._end: tuple[bytes | None, Ending] | None = None
         self.reading = asyncio.create_task(self._read(on_end))
@@ -63,14 +63,14 @@ class UpstreamSocket:
 
     def _take(self, chunk: bytes) -> bool:
         """False if there is more to do before the next chunk."""
-        self._stream.feed_data(chunk)
+        self._received += chunk
         room = 0 if self._messages else PIECE_BYTES
         try:
             while room > 0 and self._end is None and (frame := next(self._frames)):
                 room -= len(frame.data) + _FRAME_BYTES
-                if frame.opcode is Opcode.CLOSE:
-                    self._end = bytes(frame.data), Ending.END_OF_BODY
-                elif frame.fin and frame.opcode is not Opcode.CONT:
+                if frame.opcode is _CLOSE:
+                    self._end = frame.data, Ending.END_OF_BODY
+                elif frame.fin and frame.opcode is not _CONT:
                     self._messages.append(frame)
                 else:
                     self._add_fragment(frame)
@@ -78,12 +78,12 @@ class UpstreamSocket:
             self._end = None, Ending.CONNECTION_RESET
         return self._lanes.take(self._messages) and room > 0 and self._end is None
 
-    def _add_fragment(self, frame: Frame) -> None:
+    def _add_fragment(self, frame: Fragment) -> None:
         if frame.opcode is not Opcode.CONT:
             self._opcode = frame.opcode
         if cap := self._memory.book(self._fragments.write(frame.data)):
             self._end = None, cap
         elif frame.fin:
-            self._messages.append(Frame(self._opcode, self._fragments.getvalue()))
+            self._messages.append(Fragment(self._opcode, self._fragments.getvalue()))
             self._fragments = io.BytesIO()
             self._memory.release()
