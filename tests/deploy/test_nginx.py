@@ -1,5 +1,6 @@
 """Two replicas behind a real nginx: with deploy/nginx.conf, and with nginx's defaults."""
 
+import json
 import re
 import tempfile
 import threading
@@ -11,6 +12,8 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
 
 from lastword.drill.answers import PROSE
 from tests.deploy.processes import running
@@ -365,6 +368,94 @@ def test_below_a_path(up, strips):
                 page.get_by_role("link", name="Download").click()
             assert "Hello" in saving.value.path().read_text()
             assert f"POST {CHAT} failed" in page.inner_text(".ticket")
+
+
+def socket_to(front, target="/drill/v1/responses", **options):
+    return connect(front.service.url.replace("http", "ws") + target, **options)
+
+
+def begin_response(socket):
+    socket.send(json.dumps({"type": "response.create", "model": "m", "input": "Hello"}))
+    assert json.loads(socket.recv(30))["type"] == "response.created"
+
+
+def rest_of_response(socket):
+    words = []
+    while (event := json.loads(socket.recv(30)))["type"] != "response.completed":
+        words.append(event.get("delta", ""))
+    return "".join(words)
+
+
+def test_a_websocket_passes_and_its_key_is_not_logged(front):
+    target, offer = "/drill/a/responses?key=a-query-key", ["openai-insecure-api-key.a-named-key"]
+    with socket_to(front, target, subprotocols=offer) as socket:
+        for _ in range(2):
+            begin_response(socket)
+            assert rest_of_response(socket) == PROSE
+        assert socket.ping().wait(30)
+    assert socket.close_code == 1000
+    eventually(lambda: "GET /drill/a/responses 101" in front.service.log.read_text())
+    assert not re.search("a-query-key|a-named-key", front.service.log.read_text())
+
+
+def test_a_refused_handshake_arrives_as_it_was(front, up):
+    up.script(Reply(['{"error": "wrong key"}'], 401, JSON, framing="length"))
+    with pytest.raises(InvalidStatus) as refused:
+        socket_to(front, "/openai/v1/realtime", additional_headers=TOKEN)
+    response = refused.value.response
+    assert (response.status_code, response.body) == (401, b'{"error": "wrong key"}')
+    assert up.requests[-1].headers["upgrade"] == "websocket"
+
+
+def test_by_default_nginx_passes_no_websocket(plain):
+    with pytest.raises(InvalidStatus):
+        socket_to(plain, additional_headers=TOKEN)
+
+
+def test_other_requests_share_a_connection_and_lose_their_offer_to_upgrade():
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AA"}
+    with Upstream() as replica:
+        replica.script(Reply(["{}"], headers=JSON))
+        with nginx(re.sub(r"server \S+:8082.*", "", COMMITTED), replica.url) as front:
+            for headers in ({}, offer, {}):
+                assert front.post(RELAYED, json=question(), headers=headers).text == "{}"
+    assert {request.connection for request in replica.requests} == {1}
+    assert not any({"upgrade", "connection"} & set(r.headers) for r in replica.requests)
+
+
+def test_a_stopping_replica_finishes_its_socket_and_new_ones_go_to_the_other(capfd):
+    config, target = COMMITTED.replace("8082 ", "8082 backup "), "/openai/responses?key=a-query-key"
+    with (
+        running_drill() as drill,
+        Service(upstream=drill.url) as leaving,
+        Service(upstream=drill.url) as staying,
+        nginx(config, leaving.url, staying.url) as front,
+        socket_to(front, target, additional_headers={"x-drill-pause": "0.15"}) as old,
+    ):
+        begin_response(old)
+        leaving.process.terminate()
+        eventually(lambda: httpx.get(f"{leaving.url}/readyz").is_error)
+        with socket_to(front, target) as new:
+            begin_response(new)
+            assert rest_of_response(new) == PROSE
+        assert rest_of_response(old) == PROSE
+        with pytest.raises(ConnectionClosed):
+            old.recv(30)
+        assert (old.close_code, leaving.process.wait(60), drill.stats()["requests"]) == (1012, 0, 2)
+        eventually(lambda: re.search(r"(?m) 101 .* 50\d\W+101$", front.service.log.read_text()))
+        logs = [log.read_text() for log in front.service.log.parent.glob("*.log")]
+    assert "a-query-key" not in "".join([*logs, capfd.readouterr().err])
+
+
+def test_with_no_replica_to_take_a_handshake_the_client_is_told_to_retry(up):
+    with stopping(up) as leaving:
+        before = len(up.requests)
+        with (
+            nginx(re.sub(r"server \S+:8082.*", "", COMMITTED), leaving.url) as front,
+            pytest.raises(InvalidStatus) as refused,
+        ):
+            socket_to(front, "/openai/v1/realtime", additional_headers=TOKEN)
+        assert (refused.value.response.status_code, len(up.requests)) == (503, before)
 
 
 def test_metrics_are_not_passed_on(front):
