@@ -93,7 +93,7 @@ class Audit:
         self.dialect = dialect
         self.findings = Findings(options)
         self.tracker = dialect.tracker(self.findings, options, request)
-        self.body = BodyDecoder(options.max_event_bytes)
+        self.body = BodyDecoder(min(options.max_event_bytes, (expected or Framing).max_event_bytes))
         if expected is not None:
             self.body.expected = expected
         self.saw_done = False
@@ -461,9 +461,7 @@ class Audit:
         findings = self.findings
         if name == OVERSIZE:
             findings.count("other")
-            self.give_up(
-                "max_event_bytes", f"an event of over {self._options.max_event_bytes} bytes"
-            )
+            self.give_up("max_event_bytes", f"an event of over {self.body.limit} bytes")
             return Kind.CONTENT
         if name == LOST:
             self._reject_body("the event stream's framing is corrupt")

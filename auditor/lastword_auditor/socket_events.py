@@ -21,7 +21,7 @@ _ANSWERS = ("response.steer.", "response.inject.", "content_part_buffer.")
 _ENDS = {*ResponsesTracker.terminals, "response.done"}
 
 
-class Place(Enum):
+class EventRole(Enum):
     """Of an event, in its lane."""
 
     START = auto()
@@ -54,13 +54,13 @@ class _Fields(msgspec.Struct):
     multi_agent: Any = None
 
 
-def read_event(message: bytes) -> tuple[Envelope, Place]:
+def read_event(message: bytes) -> tuple[Envelope, EventRole]:
     try:
         event = _decode(message)
     except UNDECODABLE:
         event = _loosely(request_fields(message, _Fields) or _Fields())
     place = _KNOWN.get(event.type) or _place_of(event.type)
-    return event, Place.ERROR if event.error and place is not Place.ANSWER else place
+    return event, EventRole.ERROR if event.error and place is not EventRole.ANSWER else place
 
 
 def create_in(message: bytes) -> Create | None:
@@ -103,17 +103,17 @@ def _loosely(fields: _Fields) -> Envelope:
     return Envelope(named or "", lane, fields.error)
 
 
-def _place_of(named: str) -> Place:
+def _place_of(named: str) -> EventRole:
     if named in ("error", "response.error"):
-        return Place.ERROR
+        return EventRole.ERROR
     if named.startswith(_ANSWERS):
-        return Place.ANSWER
+        return EventRole.ANSWER
     if named in _ENDS:
-        return Place.END
+        return EventRole.END
     if named == ResponsesTracker.start_event:
-        return Place.START
+        return EventRole.START
     is_part = not named or named.startswith("response.") or named in PINGS
-    return Place.MIDDLE if is_part else Place.ASIDE
+    return EventRole.MIDDLE if is_part else EventRole.ASIDE
 
 
 _decode = msgspec.json.Decoder(Envelope).decode

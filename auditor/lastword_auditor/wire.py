@@ -58,7 +58,7 @@ from lastword_auditor.rescue.terms import NotRetried, Rescue
 from lastword_auditor.socket_events import (
     COMMANDS,
     Envelope,
-    Place,
+    EventRole,
     create_in,
     framing_in,
     head_of_error,

@@ -131,7 +131,7 @@ class Ends:
 
 def dial(service, path, headers=None, **options):
     headers = {"authorization": f"Bearer {KEY}"} | (headers or {})
-    options = {"max_size": None, "proxy": None, "ping_interval": None} | options
+    options = {"max_size": None, "max_queue": None, "proxy": None, "ping_interval": None} | options
     sent = {name: value for name, value in headers.items() if value is not None}
     return connect("ws" + service.url[4:] + path, additional_headers=sent, **options)
 

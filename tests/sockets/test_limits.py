@@ -38,6 +38,18 @@ def test_an_event_over_max_hold_bytes_ends_the_socket(talk, compression):
     assert ends.responses(1)[0]["fault"] == "lastword"
 
 
+@pytest.mark.parametrize("mode", ["observe", "guard", "hold"])
+def test_an_event_too_long_to_audit_still_arrives(talk, mode):
+    events = answer()
+    events[-2]["item"]["image"] = "x" * 22_000_000
+    with talk(mode=mode) as ends:
+        ends.ask()
+        ends.up.send(*events)
+        assert ends.client.read_many(len(events)) == events
+        (record,) = ends.responses(1)
+    assert (record["kind"], record["diagnostics"][0]["code"]) == ("unjudged", "max_event_bytes")
+
+
 def test_too_many_responses_are_refused_one_by_one(talk, service):
     with talk() as ends:
         ends.client.send(*[create()] * MAX_RESPONSES, create(stream_id="last"))

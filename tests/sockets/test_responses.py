@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from lastword.records.captures.capture import parse_capture
+from lastword.relay.sockets.lane_reply import LONG_BYTES
 from lastword.settings.schema import MODES
 from lastword_auditor.wire import BodyDecoder
 from tests.sockets.rig import KEY, answer, create, empty, error, tool_call
@@ -73,6 +74,21 @@ def test_the_form_of_a_message_is_kept(talk, mode):
             ends.up.send(*([message[:9], message[9:]] for message in messages))
             assert [ends.client.connection.recv(PATIENCE) for _ in messages] == messages
         assert [r["outcome"] for r in ends.responses(2)] == ["completed"] * 2
+
+
+@pytest.mark.parametrize("size", [LONG_BYTES, 5_000_000])
+@pytest.mark.parametrize("mode", MODES)
+def test_long_events_find_their_lane_and_keep_their_order(talk, mode, size):
+    events = answer(words=["a" * size, "b"], stream_id="long")
+    for event in events[0], events[-1]:
+        event["response"] |= {"instructions": "c" * size}
+    events.append({"type": "codex.rate_limits", "note": "d" * size})
+    with talk(mode=mode, compression=None) as ends:
+        ends.ask()
+        ends.ask(stream_id="long")
+        ends.up.send(*events, *tool_call())
+        assert ends.client.read_many(len(events) + 5) == events + tool_call()
+        assert [r["outcome"] for r in ends.responses(2)] == ["tool_use", "completed"]
 
 
 def test_an_empty_answer_is_a_warning_unless_it_is_a_warm_up(talk):

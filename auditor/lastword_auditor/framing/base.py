@@ -1,5 +1,6 @@
 """A `Framing` holds a format's fixed facts. Its `Decoder` follows one body."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,7 @@ class Framing(ABC):
     name: ClassVar[str]  # for people
     media_type: ClassVar[bytes]
     is_stream: ClassVar[bool] = True  # a client can use one event before the next has come
+    max_event_bytes: ClassVar[int] = sys.maxsize  # whatever the options allow
 
     padding: bytes = b"\n"  # what clients ignore between two events
 

@@ -19,7 +19,7 @@ class BodyDecoder:
     def __init__(self, max_event_bytes: int) -> None:
         self.framing: Framing | None = None  # None while only white space has come
         self.decoder: Decoder = SSE.decoder(max_event_bytes, 0)  # white space is an empty SSE body
-        self._limit = max_event_bytes
+        self.limit = max_event_bytes
         self._head: bytes | None = b""  # what may yet turn out to be a BOM
         self._offset = 0
 
@@ -34,7 +34,7 @@ class BodyDecoder:
             if not isinstance(framing, Sse):
                 # White space is read alike, whether or not it came in a chunk of its own.
                 frames = self._read(chunk[: (start := chunk.index(first))])
-                self.decoder = framing.decoder(self._limit, self._offset)
+                self.decoder = framing.decoder(self.limit, self._offset)
                 return frames + self._read(chunk[start:])
         return self._read(chunk)
 
@@ -60,5 +60,5 @@ class BodyDecoder:
         self._head = None
         if chunk.startswith(BOM_UTF8):
             self._offset = len(BOM_UTF8)
-            self.decoder = SSE.decoder(self._limit, self._offset)
+            self.decoder = SSE.decoder(self.limit, self._offset)
         return chunk[self._offset :]

@@ -16,6 +16,7 @@ SEPARATOR = b"\x1e"
 class Messages(Framing):
     name = "WebSocket"
     media_type = b"application/x-websocket-messages"
+    max_event_bytes = 20 << 20  # a few kB can inflate to this, and it is decoded in one step
 
     def can_begin_with(self, byte: bytes) -> bool:
         return True

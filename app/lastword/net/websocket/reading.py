@@ -27,6 +27,7 @@ class Fragment(Struct, gc=False):
     data: bytes
     fin: bool = True
     is_compressed: bool = False
+    outline: bytes = b""  # of a long message: its short fields
 
 
 Fragments: TypeAlias = Iterator[Fragment | None]  # None until more has come. Raises `ProtocolError`

@@ -43,12 +43,13 @@ class ClientMessages:
         first = await self._next_fragment(None)
         ahead: Fragment | None = first
         is_whole = False
+        clock, patience = asyncio.get_running_loop().time, call.upstream.settings.client_timeout
 
         async def read_piece() -> bytes | None:
             nonlocal ahead, is_whole
             if is_whole:
                 return None
-            frame = ahead or await self._next_fragment(call.upstream.settings.client_timeout)
+            frame = ahead or await self._next_fragment(clock() + patience)
             ahead, is_whole = None, frame.fin
             return frame.data
 
@@ -56,25 +57,27 @@ class ClientMessages:
         reader = BodyReader(limits.max_request_bytes, limits.max_json_values, share, copies)
         return first.opcode, await reader.read(_PLAIN, read_piece)
 
-    async def _next_fragment(self, patience: float | None) -> Fragment:
+    async def _next_fragment(self, deadline: float | None) -> Fragment:
+        while True:
+            if self._room <= 0:
+                self._room = PIECE_BYTES
+                await asyncio.sleep(0)
+            while (frame := next(self._frames)) is None:
+                self._received += await self._read_more(deadline)
+            self._room -= len(frame.data) + _FRAME_BYTES
+            if frame.opcode not in CTRL_OPCODES:
+                return frame
+            if frame.opcode is Opcode.CLOSE:
+                raise ClientClosed(frame.data)
+            await self._on_control(frame.opcode, frame.data)
+
+    async def _read_more(self, deadline: float | None) -> bytes:
         try:
-            async with asyncio.timeout(patience):
-                while (frame := await self._next_frame()).opcode in CTRL_OPCODES:
-                    if frame.opcode is Opcode.CLOSE:
-                        raise ClientClosed(frame.data)
-                    await self._on_control(frame.opcode, frame.data)
+            async with asyncio.timeout_at(deadline):
+                data = await self._client.read()
         except TimeoutError:
             words, limit = "a message stopped for longer than client_timeout", Ending.CLIENT_TIMEOUT
             raise LimitError(408, limit.value, words, limit.value) from None
-        return frame
-
-    async def _next_frame(self) -> Fragment:
-        if self._room <= 0:
-            self._room = PIECE_BYTES
-            await asyncio.sleep(0)
-        while (frame := next(self._frames)) is None:
-            if (data := await self._client.read()) is None:
-                raise ClientLeft
-            self._received += data
-        self._room -= len(frame.data) + _FRAME_BYTES
-        return frame
+        if data is None:
+            raise ClientLeft
+        return data

@@ -16,7 +16,7 @@ from lastword.net.transport.base import SwitchedReply
 from lastword.relay.sockets.client_messages import ClientClosed, ClientMessages
 from lastword.relay.sockets.closes import own_close
 from lastword.relay.sockets.lanes import MAX_RESPONSES
-from lastword.relay.sockets.line import Line
+from lastword.relay.sockets.line import LaneCarrier
 from lastword.relay.sockets.link import Link
 from lastword.relay.sockets.response import SUCCESSOR, SocketResponse
 from lastword.relay.sockets.terms import SocketTerms
@@ -27,7 +27,7 @@ from lastword_harness.support.long_work import run_work
 _CLOSE_CODES = {413: CloseCode.MESSAGE_TOO_BIG, 503: CloseCode.TRY_AGAIN_LATER}
 
 
-class Conversation:
+class ResponsesSocket:
     def __init__(self, terms: SocketTerms, client: ClientDuplex, reply: SwitchedReply) -> None:
         self._terms = terms
         self._client = client
@@ -91,7 +91,7 @@ class Conversation:
                     create.lane, LimitError(429, "too_many_responses", words, "socket_responses")
                 )
                 return
-            line = Line(link, create.lane, opcode, is_bound=create.has_parent)
+            line = LaneCarrier(link, create.lane, opcode, is_bound=create.has_parent)
             self._begin(SocketResponse(line, share, body, create.must_flow))
             share = self._new_share()  # the other is the response's now
         finally:
@@ -114,11 +114,11 @@ class Conversation:
         await link.pass_up(opcode, message)
 
     async def _refuse(self, lane: str | None, error: HttpError) -> None:
-        line = Line(self._link, lane, Opcode.TEXT, is_bound=True)
+        line = LaneCarrier(self._link, lane, Opcode.TEXT, is_bound=True)
         await SocketResponse(line, self._new_share(), error).run()
 
     def _begin_successor(self, lane: str | None) -> None:
-        line = Line(self._link, lane, Opcode.TEXT, is_bound=True)
+        line = LaneCarrier(self._link, lane, Opcode.TEXT, is_bound=True)
         self._begin(SocketResponse(line, self._new_share(), SUCCESSOR))
 
     def _begin(self, response: SocketResponse) -> None:

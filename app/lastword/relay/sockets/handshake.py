@@ -14,7 +14,7 @@ from lastword.relay.client import Client
 from lastword.relay.delivery.failure import unaudited_stream
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
-from lastword.relay.sockets.conversation import Conversation
+from lastword.relay.sockets.conversation import ResponsesSocket
 from lastword.relay.sockets.terms import SocketTerms
 from lastword.relay.sockets.tunnel import Tunnel
 from lastword.runtime.auth.lending import for_socket
@@ -51,7 +51,7 @@ class HandshakeIntake(Intake):
 class Handshake(Exchange):
     _intake: HandshakeIntake
     _call: Call
-    _socket: Conversation | Tunnel | None = None
+    _socket: ResponsesSocket | Tunnel | None = None
 
     def __init__(self, service: Service, request: ClientRequest, downstream: Upgradable) -> None:
         super().__init__(service, HandshakeIntake(request, service.config), downstream)
@@ -96,7 +96,7 @@ class Handshake(Exchange):
                 reply.headers,
                 intake.mode == "observe",
             )
-            self._socket = Conversation(terms, client, reply)
+            self._socket = ResponsesSocket(terms, client, reply)
         else:
             self._socket = Tunnel(client, reply)
         gauge = service.metrics.open_sockets(call.upstream.name, intake.messages is not None)

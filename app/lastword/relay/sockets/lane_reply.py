@@ -11,6 +11,7 @@ from lastword.net.websocket.reading import Fragment
 from lastword.upstream.call import ReceiverStopped
 from lastword_auditor.wire import ON_SOCKET, SEPARATOR, Ending
 
+LONG_BYTES = 1 << 20  # a longer message is audited in pieces, as it would come over HTTP
 _HEAD = (b"content-type", ON_SOCKET.framing.media_type)
 
 
@@ -26,6 +27,7 @@ class LaneReply:
         self.has_ended = False
         self.opcode = Opcode.TEXT
         self._messages: list[bytes] = []  # until the next `flush`
+        self._long: memoryview | None = None  # what is left of one
         self._on_listening = on_listening
         self._on_closed = on_closed
         self._take: Callable[[bytes], bool] | None = None
@@ -39,8 +41,12 @@ class LaneReply:
 
     def add(self, message: Fragment) -> None:
         # With either character it is no JSON, which is all that its audit and its client will find.
-        self._messages.append(message.data.replace(SEPARATOR, b"\x1d"))
-        self.opcode = message.opcode
+        data, self.opcode = message.data.replace(SEPARATOR, b"\x1d"), message.opcode
+        if len(data) <= LONG_BYTES:
+            self._messages.append(data)
+        else:  # it comes alone
+            self._long = memoryview(data)
+            self.wake()
 
     def flush(self) -> None:
         if not self._messages:
@@ -71,9 +77,14 @@ class LaneReply:
     def push_arrived(self, take: Callable[[bytes], bool]) -> bool:
         if self._messages:
             take(self._chunk())
-        return not self.has_ended or self._error is not None
+        return not self.has_ended or bool(self._error or self._long)
 
     async def push(self, take: Callable[[bytes], bool]) -> bool:
+        if (rest := self._long) is not None:
+            self._long = rest[LONG_BYTES:] or None
+            take(b"".join((rest[:LONG_BYTES], b"" if self._long else SEPARATOR)))
+            await asyncio.sleep(0)
+            return True
         if not (self.has_ended or self._error):
             self._news.clear()
             self.is_listening, self._take = True, take
@@ -84,12 +95,13 @@ class LaneReply:
                 self.wake()
         if self._error:
             self._raise()
-        return not self.has_ended
+        return not self.has_ended or self._long is not None
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         raise TypeError("only a body with a content-encoding is pulled, and this has none")
 
     async def aclose(self) -> None:
+        self._long = None
         self.wake()
         self._on_closed(self)
 

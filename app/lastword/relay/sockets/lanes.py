@@ -17,7 +17,7 @@ from lastword.relay.sockets.lane_reply import LaneReply, error_for
 from lastword_auditor.wire import (
     Ending,
     Envelope,
-    Place,
+    EventRole,
     head_of_error,
     may_answer_command,
     read_event,
@@ -25,9 +25,9 @@ from lastword_auditor.wire import (
 
 MAX_RESPONSES = 256  # on one socket, running or waiting. OpenAI runs 16
 _ABOUT_RETRIES = (b"retry-after", b"retry-after-ms", b"x-should-retry")
-_CONTROL = Envelope(), Place.ASIDE
-_MIDDLE = Place.MIDDLE  # quicker to look up
-_ENDS, _APART = (Place.END, Place.ERROR), (Place.ANSWER, Place.ASIDE)
+_CONTROL = Envelope(), EventRole.ASIDE
+_MIDDLE = EventRole.MIDDLE  # quicker to look up
+_ENDS, _APART = (EventRole.END, EventRole.ERROR), (EventRole.ANSWER, EventRole.ASIDE)
 
 
 class Fate(Enum):
@@ -37,7 +37,7 @@ class Fate(Enum):
     SUCCESSOR = auto()  # the upstream begins a response by itself, after steering
 
 
-class Slot:
+class LaneSlot:
     """A response's place in its lane."""
 
     def __init__(self, lane: str | None) -> None:
@@ -68,12 +68,12 @@ class Lanes:
         self._client = client
         self._head = for_own_reply(agreed)
         self._late = Fate.PASSED if passes_late else Fate.DROPPED
-        self._queues: dict[str | None, deque[Slot]] = {}
+        self._queues: dict[str | None, deque[LaneSlot]] = {}
         self._names: set[str | None] = set()  # the first two
         self._are_echoed = False  # not every server knows of lanes
         self._abandoned: set[str | None] = set()
-        self._erred: Slot | None = None  # its `error` may be followed by `response.failed`
-        self._latest: Slot | None = None  # that was given a message
+        self._erred: LaneSlot | None = None  # its `error` may be followed by `response.failed`
+        self._latest: LaneSlot | None = None  # that was given a message
         # Its reply, while nothing else has come since. Its messages in one read make one chunk.
         self._flowing: LaneReply | None = None
         self._its_lane: str | None = None
@@ -87,16 +87,16 @@ class Lanes:
     def is_full(self) -> bool:
         return sum(map(len, self._queues.values())) + len(self._abandoned) >= MAX_RESPONSES
 
-    def enter(self, lane: str | None) -> Slot:
+    def enter(self, lane: str | None) -> LaneSlot:
         if not self.is_multiplexed:
             self._names.add(lane)
             self.is_multiplexed = len(self._names) > 1
         queue = self._queues.setdefault(lane, deque())
-        queue.append(slot := Slot(lane))
+        queue.append(slot := LaneSlot(lane))
         queue[0].is_first.set()
         return slot
 
-    def leave(self, slot: Slot) -> None:
+    def leave(self, slot: LaneSlot) -> None:
         if slot is self._latest:
             self._latest = self._flowing = None
         queue, slot.reply = self._queues[slot.lane], None
@@ -109,7 +109,7 @@ class Lanes:
             self.commands = 0
         self.wake()
 
-    def abandon(self, slot: Slot) -> None:
+    def abandon(self, slot: LaneSlot) -> None:
         """Its attempt is over, and the upstream may yet go on with it."""
         self._abandoned.add(slot.lane)
 
@@ -129,7 +129,8 @@ class Lanes:
         """Removes those that can be taken now. False if `catch_up` must precede any more."""
         while messages:
             message = messages[0]
-            event, place = _CONTROL if message.opcode in CTRL_OPCODES else read_event(message.data)
+            is_control = message.opcode in CTRL_OPCODES
+            event, place = _CONTROL if is_control else read_event(message.outline or message.data)
             reply = self._flowing
             if reply and place is _MIDDLE and event.lane == self._its_lane and reply.is_listening:
                 reply.add(messages.popleft())
@@ -153,7 +154,13 @@ class Lanes:
         if is_waiting:
             await self._can_go_on.wait()
 
-    def _place(self, message: Fragment, event: Envelope, place: Place) -> bool:
+    async def until_delivered(self) -> None:
+        while self._latest and self._latest.is_busy:
+            self._can_go_on.clear()
+            await self.catch_up(is_waiting=True)
+        await self._client.drain()
+
+    def _place(self, message: Fragment, event: Envelope, place: EventRole) -> bool:
         """False if it must wait, since it could overtake what a response has yet to deliver."""
         queue = self._queues.get(event.lane)
         slot = queue[0] if queue else self._other_slot(event.lane, place)
@@ -171,7 +178,7 @@ class Lanes:
             self._client.send(message.opcode, message.data)
         elif reply and fate is Fate.AUDITED:
             if not reply.status:
-                self._begin(reply, message.data, place)
+                self._begin(reply, message.outline or message.data, place)
             reply.add(message)
             if place in _ENDS:
                 reply.has_ended, reply.is_listening = True, False
@@ -181,38 +188,46 @@ class Lanes:
     def _replies(self) -> list[LaneReply]:
         return [reply for queue in self._queues.values() if (reply := queue[0].reply)]
 
-    def _other_slot(self, lane: str | None, place: Place) -> Slot | None:
+    def _other_slot(self, lane: str | None, place: EventRole) -> LaneSlot | None:
         """An error names no lane if the lane's name was what the upstream refused."""
         for slot in (queue[0] for queue in self._queues.values() if lane is None):
             has_begun = slot.reply is not None and slot.reply.status != 0
-            if not self._are_echoed or (place is Place.ERROR and not has_begun):
+            if not self._are_echoed or (place is EventRole.ERROR and not has_begun):
                 return slot
         return None
 
-    def _fate(self, message: Fragment, event: Envelope, place: Place, slot: Slot | None) -> Fate:
+    def _fate(
+        self, message: Fragment, event: Envelope, place: EventRole, slot: LaneSlot | None
+    ) -> Fate:
         lane, erred = slot.lane if slot else event.lane, self._erred
         if place in _APART:
             return Fate.PASSED
-        if lane in self._abandoned and not (place is Place.START and slot):
+        if lane in self._abandoned and not (place is EventRole.START and slot):
             return self._late
         if erred and erred.lane == lane and event.type == "response.failed":
             return Fate.DROPPED if slot is erred else Fate.PASSED
         if slot is None:
-            may_begin = place is Place.START and self.on_successor and not self.is_full
+            may_begin = place is EventRole.START and self.on_successor and not self.is_full
             return Fate.SUCCESSOR if may_begin else Fate.PASSED
         if slot.reply is None:
             return Fate.DROPPED
-        is_open = place is Place.ERROR and self.commands and slot.reply.status
-        return Fate.PASSED if is_open and may_answer_command(message.data) else Fate.AUDITED
+        text = message.outline or message.data
+        is_open = place is EventRole.ERROR and self.commands and slot.reply.status
+        return Fate.PASSED if is_open and may_answer_command(text) else Fate.AUDITED
 
     def _note(
-        self, message: Fragment, event: Envelope, place: Place, slot: Slot | None, fate: Fate
+        self,
+        message: Fragment,
+        event: Envelope,
+        place: EventRole,
+        slot: LaneSlot | None,
+        fate: Fate,
     ) -> None:
         lane = slot.lane if slot else event.lane
         self._are_echoed |= event.lane is not None
         if message.opcode is Opcode.PONG:
             self.ping = None
-        if place is Place.ANSWER or (place is Place.ERROR and fate is Fate.PASSED):
+        if place is EventRole.ANSWER or (place is EventRole.ERROR and fate is Fate.PASSED):
             self.commands = max(0, self.commands - 1)
         if place in _APART:
             return
@@ -220,10 +235,10 @@ class Lanes:
             self._abandoned.discard(lane)
         if self._erred and self._erred.lane == lane:
             self._erred = None
-        if place is Place.ERROR and fate is Fate.AUDITED and slot and slot.reply:
+        if place is EventRole.ERROR and fate is Fate.AUDITED and slot and slot.reply:
             self._erred = slot if slot.reply.status else self._erred
 
-    def _begin(self, reply: LaneReply, data: bytes, place: Place) -> None:
-        status, headers = head_of_error(data) if place is Place.ERROR else (None, [])
+    def _begin(self, reply: LaneReply, data: bytes, place: EventRole) -> None:
+        status, headers = head_of_error(data) if place is EventRole.ERROR else (None, [])
         told = [pair for pair in headers if pair[0] in _ABOUT_RETRIES]
         reply.begin(status or 200, self._head + for_own_reply(headers) + told)

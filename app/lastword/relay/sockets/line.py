@@ -1,6 +1,7 @@
 """One response's way up and down its socket: to its exchange, the transport and the client."""
 
 import asyncio
+import io
 from collections.abc import Callable
 
 from websockets.frames import Opcode
@@ -11,7 +12,7 @@ from lastword.relay.sockets.link import Link
 from lastword_auditor.wire import SEPARATOR
 
 
-class Line:
+class LaneCarrier:
     """A `Carrier` and a `Downstream`, whose docstrings say what its methods do."""
 
     amend_headers: Callable[[Headers], Headers] | None = None
@@ -22,7 +23,7 @@ class Line:
         self.has_gone = asyncio.Event()  # to the upstream, or for good
         self._opcode = opcode  # of the request, and then of its events
         self._is_bound = is_bound
-        self._part = bytearray()  # of an event, since what was held comes in pieces
+        self._part: io.BytesIO | None = None  # of an event, since what was held comes in pieces
 
     @property
     def is_bound(self) -> bool:
@@ -64,9 +65,11 @@ class Line:
         events = data.split(SEPARATOR)
         rest = events.pop()
         if self._part and events:
-            events[0], self._part = b"".join((self._part, events[0])), bytearray()
+            self._part.write(events[0])
+            events[0], self._part = self._part.getvalue(), None
         if rest:
-            self._part += rest
+            self._part = self._part or io.BytesIO()
+            self._part.write(rest)
         reply = self.slot.reply
         return self.link.client.send(reply.opcode if reply else Opcode.TEXT, *events)
 

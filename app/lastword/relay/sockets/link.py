@@ -13,9 +13,9 @@ from lastword.net.transport.base import ConnectError, ReadError, SwitchedReply
 from lastword.net.websocket.sending import Sender
 from lastword.relay.delivery.held import Held
 from lastword.relay.sockets.closes import RESTARTING, own_close, tells_of_failure
-from lastword.relay.sockets.lanes import Lanes, Slot
+from lastword.relay.sockets.lanes import Lanes, LaneSlot
 from lastword.relay.sockets.terms import SocketTerms
-from lastword.relay.sockets.upstream_socket import UpstreamSocket
+from lastword.relay.sockets.upstream_socket import COPIES, UpstreamSocket
 from lastword_auditor.wire import Ending
 
 _KEY = b"sec-websocket-key"
@@ -72,7 +72,7 @@ class Link:
             upstream.sender.send(Opcode.CLOSE, payload)
             await asyncio.wait([upstream.reading], timeout=CLOSING_SECONDS)
 
-    def give_up_on(self, slot: Slot) -> bool:
+    def give_up_on(self, slot: LaneSlot) -> bool:
         """An attempt has ended before its response. False if that leaves its lane blocked."""
         if self.lanes.is_multiplexed or self.has_left:
             self.lanes.abandon(slot)
@@ -113,7 +113,7 @@ class Link:
 
     def _listen_to(self, reply: SwitchedReply) -> UpstreamSocket:
         limit = self.terms.call.upstream.settings.max_hold_bytes
-        memory = Held(self.terms.service.hold_budget, limit)
+        memory = Held(self.terms.service.hold_budget, COPIES * limit)
         return UpstreamSocket(reply, self.lanes, memory, self._on_upstream_end)
 
     def _on_upstream_end(self, close: bytes | None, ending: Ending) -> None:

@@ -12,7 +12,7 @@ from lastword.net.errors import HttpError, format_error
 from lastword.relay.client import Client
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
-from lastword.relay.sockets.line import Line
+from lastword.relay.sockets.line import LaneCarrier
 from lastword.runtime.auth.lending import lent
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
@@ -23,7 +23,7 @@ SUCCESSOR = Body(b"", b"", b"")
 
 
 class MessageIntake(Intake):
-    def __init__(self, line: Line, body: Body, must_flow: bool) -> None:
+    def __init__(self, line: LaneCarrier, body: Body, must_flow: bool) -> None:
         """It `must_flow` if the response waits for the client to answer its calls."""
         terms = line.link.terms
         super().__init__(replace(terms.request, method=WEBSOCKET), terms.config)
@@ -64,7 +64,7 @@ class MessageIntake(Intake):
 
 class SocketResponse(Exchange):
     def __init__(
-        self, line: Line, share: Share, request: Body | HttpError, must_flow: bool = False
+        self, line: LaneCarrier, share: Share, request: Body | HttpError, must_flow: bool = False
     ) -> None:
         """In place of a request there may be the reason to refuse it."""
         body = request if isinstance(request, Body) else SUCCESSOR

@@ -9,15 +9,21 @@ from collections.abc import Callable
 from websockets.exceptions import ProtocolError
 from websockets.frames import Opcode
 
-from lastword.net.errors import drop_tracebacks
+from lastword.net.bodies.fields import read_fields, write_fields
+from lastword.net.bodies.long_json import is_long
+from lastword.net.errors import LimitError, drop_tracebacks
 from lastword.net.transport.base import SwitchedReply, TransportError
 from lastword.net.websocket.reading import PIECE_BYTES, Fragment, plain_fragments
 from lastword.net.websocket.sending import Sender
 from lastword.relay.delivery.held import Held
+from lastword.relay.sockets.lane_reply import LONG_BYTES
 from lastword.relay.sockets.lanes import Lanes
 from lastword_auditor.wire import Ending
+from lastword_harness.support.long_work import run_work
 
 _FRAME_BYTES = 64  # what a frame weighs in a turn, beside its payload
+COPIES = 4  # of a message: as it came, for the audit, for the delivery, and for the client
+_SHORT_BYTES = 1024
 _CLOSE, _CONT = Opcode.CLOSE, Opcode.CONT  # quicker to look up
 logger = logging.getLogger(__name__)
 
@@ -39,6 +45,7 @@ class UpstreamSocket:
         self._frames = plain_fragments(self._received, False, reply.headers)
         self._messages: deque[Fragment] = deque()
         self._opcode, self._fragments = Opcode.TEXT, io.BytesIO()
+        self._long: Fragment | None = None  # a message that must be taken in steps
         self._end: tuple[bytes | None, Ending] | None = None
         self.reading = asyncio.create_task(self._read(on_end))
 
@@ -49,6 +56,8 @@ class UpstreamSocket:
                 has_more = await self._reply.push(self._take)
                 while not self._take(b"") and (self._messages or self._end is None):
                     await self._lanes.catch_up(bool(self._messages))
+                    if self._long and not self._messages:
+                        await self._hand_over(self._long)
             if self._end and self._end[0] is not None:
                 self.sender.send(Opcode.CLOSE, self._end[0][:2])
         except TransportError as error:
@@ -64,7 +73,7 @@ class UpstreamSocket:
     def _take(self, chunk: bytes) -> bool:
         """False if there is more to do before the next chunk."""
         self._received += chunk
-        room = 0 if self._messages else PIECE_BYTES
+        room = 0 if self._messages or self._long else PIECE_BYTES
         try:
             while room > 0 and self._end is None and (frame := next(self._frames)):
                 room -= len(frame.data) + _FRAME_BYTES
@@ -72,18 +81,48 @@ class UpstreamSocket:
                     self._end = frame.data, Ending.END_OF_BODY
                 elif frame.fin and frame.opcode is not _CONT:
                     self._messages.append(frame)
-                else:
-                    self._add_fragment(frame)
+                elif self._add_fragment(frame):
+                    room = 0
         except ProtocolError:
             self._end = None, Ending.CONNECTION_RESET
         return self._lanes.take(self._messages) and room > 0 and self._end is None
 
-    def _add_fragment(self, frame: Fragment) -> None:
-        if frame.opcode is not Opcode.CONT:
+    def _add_fragment(self, frame: Fragment) -> bool:
+        """Whether it ends a long message."""
+        if frame.opcode is not _CONT:
             self._opcode = frame.opcode
-        if cap := self._memory.book(self._fragments.write(frame.data)):
+        if cap := self._memory.book(COPIES * self._fragments.write(frame.data)):
             self._end = None, cap
         elif frame.fin:
-            self._messages.append(Fragment(self._opcode, self._fragments.getvalue()))
-            self._fragments = io.BytesIO()
-            self._memory.release()
+            message, self._fragments = (
+                Fragment(self._opcode, self._fragments.getvalue()),
+                io.BytesIO(),
+            )
+            if len(message.data) > LONG_BYTES:
+                self._long = message
+            else:
+                self._messages.append(message)
+                self._memory.release()
+        return self._long is not None
+
+    async def _hand_over(self, message: Fragment) -> None:
+        message.outline = await run_work(
+            "relay", is_long(message.data), _short_fields, message.data
+        )
+        self._messages.append(message)
+        self._long = None
+        del message  # it is huge
+        while not self._lanes.take(self._messages):
+            await self._lanes.catch_up(bool(self._messages))
+        await self._lanes.until_delivered()
+        self._memory.release()
+
+
+def _short_fields(message: bytes) -> bytes:
+    if not is_long(message):
+        return message
+    try:
+        fields = read_fields(message) or {}
+    except LimitError:
+        fields = {}
+    return write_fields({k: v for k, v in fields.items() if len(v.view) <= _SHORT_BYTES})
