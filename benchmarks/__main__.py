@@ -7,16 +7,17 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import auditor, extremes, relay, rescue, turns, upkeep
+from benchmarks import auditor, extremes, relay, rescue, sockets, turns, upkeep
 from benchmarks.figures import Figures
 from benchmarks.plot import plot
 from benchmarks.processes import ROOT
-from benchmarks.report import report
+from benchmarks.report import report, socket_report
 
 PARTS = {
     "peers": relay.side_by_side,
     "fresh": relay.fresh_processes,
     "rescue": rescue.healthy_events,
+    "sockets": sockets.against_http,
     "many": extremes.many_streams,
     "large": extremes.large_streams,
     "silence": upkeep.after_silence,
@@ -53,12 +54,24 @@ def main() -> None:
     if args.corpus:
         auditor.on_recordings(figures, args.runs, args.corpus)
 
-    print(tables := report(figures))
+    # The sockets' table needs no other part's figures, so it is renewed apart from them.
+    sections = {}
+    if args.only != ["sockets"] or args.corpus:
+        sections["figures"] = report(figures)
+    if args.only is None or "sockets" in args.only:
+        sections["sockets"] = socket_report(figures)
+    print(*sections.values(), sep="\n\n")
     if args.write:
-        page = ROOT / "docs" / "performance.md"
-        between = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end -->)", re.DOTALL)
-        page.write_text(between.sub(lambda _: f"{tables}\n", page.read_text()))
-        (ROOT / "docs" / "images" / "performance.svg").write_text(plot(figures))
+        for name, tables in sections.items():
+            _write(name, tables)
+        if "figures" in sections:
+            (ROOT / "docs" / "images" / "performance.svg").write_text(plot(figures))
+
+
+def _write(section: str, tables: str) -> None:
+    page = ROOT / "docs" / "performance.md"
+    between = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    page.write_text(between.sub(lambda _: f"{tables}\n", page.read_text()))
 
 
 if __name__ == "__main__":

@@ -7,14 +7,22 @@ import asyncio
 import re
 import ssl
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import cast
 
 import httptools
 import uvloop
+from websockets.extensions.permessage_deflate import enable_server_permessage_deflate
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request
+from websockets.server import ServerProtocol
 
 from benchmarks.replies import SHAPES, WORD, Shape, chat_chunk
 
 _ORDER = re.compile(rb"order (\d+) ([\d.]+) (\d+);")
+_LANE = re.compile(rb'"stream_id": ?"\w+"')
+_DATA = re.compile(rb"data: (.*)}\n")
 _HANG_UP = re.compile(r"^/close-after-(\d+)/")  # seconds
 _HEAD = (
     b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncache-control: no-cache\r\n"
@@ -41,9 +49,17 @@ class Provider(asyncio.Protocol):
         self._writable = asyncio.Event()
         self._writable.set()
         self._url, self._body = b"", bytearray()
+        self._socket: ServerProtocol | None = None
+        self._lanes: dict[bytes, asyncio.Task[None]] = {}
 
     def data_received(self, data: bytes) -> None:
-        self._parser.feed_data(data)
+        if not self._socket and data.startswith(b"GET ") and b"sec-websocket-key" in data.lower():
+            extensions = enable_server_permessage_deflate(None)
+            self._socket = ServerProtocol(extensions=extensions, max_size=None)
+        if self._socket:
+            self._on_socket_data(self._socket, data)
+        else:
+            self._parser.feed_data(data)
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -73,10 +89,29 @@ class Provider(asyncio.Protocol):
         if b'"tools"' in body[-2000:] + body[:2000] and b'"tool_call_id"' not in body:
             self._send(_TOOL_ROUND + b"data: [DONE]\n\n", last=True)
         else:
-            reply = self._reply(shape, int(order[1]), float(order[2]), int(order[3]))
-            self._task = asyncio.create_task(reply)
+            self._task = asyncio.create_task(self._reply(shape, order, self._send))
 
-    async def _reply(self, shape: Shape, events: int, pause: float, event_bytes: int) -> None:
+    def _on_socket_data(self, socket: ServerProtocol, data: bytes) -> None:
+        socket.receive_data(data)
+        for event in socket.events_received():
+            if isinstance(event, Request):
+                socket.send_response(socket.accept(event))
+            elif isinstance(event, Frame) and event.opcode in (Opcode.TEXT, Opcode.CONT):
+                self._body += event.data
+                if event.fin:
+                    self._on_create(socket)
+        self._flush(socket)
+
+    def _on_create(self, socket: ServerProtocol) -> None:
+        body, self._body = self._body, bytearray()
+        if order := _ORDER.search(body):
+            lane = b"," + named[0] if (named := _LANE.search(body[-100:])) else b""
+            send = partial(self._send_messages, socket, lane)
+            reply = self._reply(SHAPES["openai-responses"], order, send)
+            self._lanes[lane] = asyncio.create_task(reply)
+
+    async def _reply(self, shape: Shape, order: re.Match[bytes], send: Callable[..., None]) -> None:
+        events, pause, event_bytes = int(order[1]), float(order[2]), int(order[3])
         clock = asyncio.get_running_loop().time
         word = WORD.encode()
         # Two in turn, because LiteLLM ends a stream that repeats itself.
@@ -84,17 +119,31 @@ class Provider(asyncio.Protocol):
         tokens = list(map(shape.frame, tokens))
         began = clock()
         if shape.opening:
-            self._send(shape.opening)
+            send(shape.opening)
         for number in range(events):
             if pause and number:
                 await asyncio.sleep(began + number * pause - clock())
             await self._writable.wait()
-            self._send(tokens[number % 2].replace(b":-1}", b":%d}" % number))
-        self._send(shape.closing, last=True)
+            send(tokens[number % 2].replace(b":-1}", b":%d}" % number))
+        send(shape.closing, last=True)
 
     def _send(self, data: bytes, last: bool = False) -> None:
         if not self._transport.is_closing():
             self._transport.write(b"%x\r\n%s\r\n%s" % (len(data), data, b"0\r\n\r\n" * last))
+
+    def _send_messages(
+        self, socket: ServerProtocol, lane: bytes, events: bytes, last: bool = False
+    ) -> None:
+        """The same payloads as over HTTP, in as many writes."""
+        for payload in _DATA.findall(events):
+            socket.send_text(payload + lane + b"}")
+        self._flush(socket)
+
+    def _flush(self, socket: ServerProtocol) -> None:
+        if (pieces := socket.data_to_send()) and not self._transport.is_closing():
+            self._transport.write(b"".join(pieces))
+            if not pieces[-1]:
+                self._transport.close()
 
 
 async def serve(port: int, certificate: str | None) -> None:

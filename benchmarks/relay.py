@@ -15,6 +15,7 @@ from benchmarks.replies import SHAPES
 PEERS = ("nginx", "LiteLLM", "Portkey", "TensorZero", "Lastword")
 WARM_UP = {"Portkey": 4000, "LiteLLM": 100}  # requests; the first has a JIT
 OPEN_STREAMS = 500
+SETTLING_SECONDS = 0.6  # what is written in batches counts too
 
 
 async def side_by_side(figures: Figures, runs: int) -> None:
@@ -72,7 +73,7 @@ async def fresh_processes(figures: Figures, runs: int) -> None:
 async def cost(contender: Contender, **shape: Any) -> tuple[float, Tally]:
     before = contender.server.cpu_seconds()
     tally = await drive(contender.target, **shape)
-    await asyncio.sleep(0.6)  # what is written in batches counts too
+    await asyncio.sleep(SETTLING_SECONDS)
     return contender.server.cpu_seconds() - before, tally
 
 

@@ -4,9 +4,11 @@ import math
 import os
 import platform
 import re
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from benchmarks import sockets
 from benchmarks.extremes import LARGE
 from benchmarks.figures import Figures
 from benchmarks.relay import PEERS
@@ -30,12 +32,6 @@ _SIDE_BY_SIDE = {
 
 def report(figures: Figures) -> str:
     median = figures.median
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    runs = len(figures.samples("event", OURS))
-    machine = (
-        f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores, Linux, "
-        f"Python {platform.python_version()}. Medians of {runs} runs."
-    )
     peers = (
         [label, *(median(figure, name) for name in PEERS)]
         for figure, label in _SIDE_BY_SIDE.items()
@@ -83,7 +79,40 @@ def report(figures: Figures) -> str:
         ),
         _table(["Lastword alone", ""], alone),
     )
-    return "\n\n".join([machine, *tables])
+    return "\n\n".join([_machine(len(figures.samples("event", OURS))), *tables])
+
+
+def socket_report(figures: Figures) -> str:
+    rows, verdicts = [], []
+    for comparison in sockets.COMPARISONS:
+        figure = comparison.figure
+        http = figures.samples(figure, sockets.HTTP)
+        for name in comparison.ways:
+            # Run by run, since each pair of samples was taken at the same time.
+            ratios = [a / b for a, b in zip(figures.samples(figure, name), http, strict=True)]
+            ratio = statistics.median(ratios)
+            costs = (figures.median(figure, each) for each in (name, sockets.HTTP))
+            rows.append([f"{figure}{name}", *costs, ratio, _spread(ratios)])
+            if comparison.limit and name == sockets.PLAIN:
+                limit = comparison.limit
+                verdicts.append([f"{figure}, against SSE", limit, ratio, _verdict(ratio, limit)])
+    idle = (
+        [f"{sockets.IDLE}{name}", figures.median(sockets.IDLE, name)] for name in sockets.IDLERS
+    )
+    tables = (
+        _table(["target", "limit", "measured", ""], verdicts),
+        _table(["CPU", "socket, µs", "HTTP, µs", "ratio", "lowest to highest"], rows),
+        _table(["memory", "kB"], idle),
+    )
+    return "\n\n".join([_machine(len(http)), *tables])
+
+
+def _machine(runs: int) -> str:
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{cpu[1] if cpu else platform.machine()}, {os.cpu_count()} cores, Linux, "
+        f"Python {platform.python_version()}. Medians of {runs} runs."
+    )
 
 
 def _targets(figures: Figures) -> Iterator[list[str]]:
@@ -158,8 +187,11 @@ def _targets(figures: Figures) -> Iterator[list[str]]:
             ratio("hosted event", short, long),
         ),
     ):
-        verdict = "not run" if math.isnan(value) else "met" if value <= limit else "**missed**"
-        yield [label, _ratio(limit).removesuffix(".0"), _ratio(value), verdict]
+        yield [label, _ratio(limit).removesuffix(".0"), _ratio(value), _verdict(value, limit)]
+
+
+def _verdict(value: float, limit: float) -> str:
+    return "not run" if math.isnan(value) else "met" if value <= limit else "**missed**"
 
 
 def number(value: float) -> str:

@@ -9,6 +9,7 @@ import gzip
 import json
 import multiprocessing
 import re
+import resource
 import secrets
 import socket
 import sys
@@ -19,6 +20,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -35,6 +37,7 @@ from benchmarks.troubles import (
     lost_metrics,
     warnings,
 )
+from benchmarks.worst_sockets import TALKS, Talk, provide
 
 PACE = 0.02
 CHAT = "/v1/chat/completions"
@@ -47,6 +50,9 @@ model = "wild/m"
 database = "{folder}/lastword.db"
 [upstreams.wild]
 base_url = "{url}"
+[upstreams.holding]
+base_url = "{url}"
+mode = "hold"
 [upstreams.lender]
 base_url = "{url}"
 api_key_env = "LENT_KEY"
@@ -69,6 +75,7 @@ class Case:
     trouble: Trouble = lambda port, folder: nullcontext()  # around its requests
     workers: int = 1
     is_log_read: bool = True
+    talk: Talk | None = None  # on WebSockets, in place of the request
 
 
 def _photo(size: int) -> bytes:
@@ -211,6 +218,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "chat: arguments of 2 million values": lambda: _chat(message="call:wide"),
     "chat: 50 calls in a round": lambda: _chat(message="call:few"),
     "chat: 500 calls in a round": lambda: _chat(message="call:many"),
+    **{f"socket: {name}": partial(Case, talk=talk) for name, talk in TALKS.items()},
 }
 
 
@@ -228,6 +236,10 @@ class WildProvider(BaseHTTPRequestHandler):
         "many": _calls(json.dumps({"x": "a" * 500}), 500),
     }
 
+    def do_GET(self) -> None:
+        key, deflate = self.headers["sec-websocket-key"], "sec-websocket-extensions" in self.headers
+        provide(self.path.split("/")[1], key, deflate, self.rfile, self.connection)
+
     def do_POST(self) -> None:
         left, kind = int(self.headers["content-length"]), self.path.split("/")[1]
         while left and (piece := self.rfile.read(min(left, 1 << 20))):
@@ -243,6 +255,8 @@ class WildProvider(BaseHTTPRequestHandler):
 
 
 def _send(port: int, case: Case) -> list[str]:
+    if case.talk:
+        return case.talk(port)
     return [_post(port, each) for each in (case, *case.then)]
 
 
@@ -299,6 +313,8 @@ def main(*words: str) -> None:
     chosen = [name for name in CASES if not words or any(word in name for word in words)]
     if not chosen:
         sys.exit("No case has such a name. The cases:\n" + "\n".join(CASES))
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     ThreadingHTTPServer.request_queue_size = socket.SOMAXCONN
     with ExitStack() as stack:
         wild = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), WildProvider))
