@@ -264,7 +264,7 @@ def test_another_path_is_refused(url):
     assert b"a WebSocket on /responses" in refused.value.response.body
 
 
-def test_a_capture_is_replayed_over_http_only(drill, tmp_path):
+def test_a_capture_from_http_is_not_replayed_on_a_socket(drill, tmp_path):
     with Service(upstream=drill.url, config='capture = "failures"\nmode = "observe"') as service:
         reply = drill.client.request(
             **drill_request(f"{service.url}/openai", "openai-responses", fault="quiet-error")

@@ -9,8 +9,9 @@ from lastword.records.captures.capture import parse_capture
 from lastword.relay.sockets.lane_reply import LONG_BYTES
 from lastword.settings.schema import MODES
 from lastword_auditor.wire import BodyDecoder
-from tests.sockets.rig import KEY, answer, create, empty, error, tool_call
+from tests.sockets.rig import KEY, RESPONSES, Peer, answer, create, dial, empty, error, tool_call
 from tests.support import shared
+from tests.support.drill import running_drill
 from tests.support.service import PATIENCE, eventually
 
 RECORDINGS = [
@@ -232,7 +233,7 @@ def test_paths_say_which_sockets_are_audited(talk):
     assert other.own_record()["unaudited"]
 
 
-def test_a_capture_is_judged_as_its_response_was_and_has_no_key(talk, service):
+def test_a_capture_is_judged_as_its_response_was_and_has_no_key(talk, service, tmp_path):
     offer = ["responses", "openai-insecure-api-key.sk-a-key-in-a-subprotocol"]
     with talk("capturing", subprotocols=offer) as ends:
         ends.ask()
@@ -243,3 +244,8 @@ def test_a_capture_is_judged_as_its_response_was_and_has_no_key(talk, service):
     saved = eventually(lambda: (got := httpx.get(url)).is_success and got.content)
     assert parse_capture(saved).judge().outcome == record["outcome"] == "transport_closed"
     assert b"output_text.delta" in saved and b"sk-" not in saved
+    (tmp_path / "capture").write_bytes(saved)
+    with running_drill("--replay", tmp_path / "capture") as drill, dial(drill, RESPONSES) as again:
+        (client := Peer(again)).send(create())
+        events, close = client.read_to_close()
+    assert (events[:3], len(events), close.code) == (answer()[:3], 5, 1000)

@@ -16,7 +16,7 @@ from lastword.drill.dialects import PATH_ENDINGS, dialect_at
 from lastword.drill.dialects.base import DrillDialect, DrillRequest, encode, reply_id
 from lastword.drill.orders import BadRequest, Order, Orders
 from lastword.drill.scripts import JSON, PING_SECONDS, Script, json_script, write_script
-from lastword.drill.sockets import DrillSocket, DrillSocketProtocol
+from lastword.drill.sockets import DrillSocket, DrillSocketProtocol, in_messages
 from lastword.drill.stats import Stats
 
 MAX_BODY_BYTES = 128 * 2**20
@@ -27,7 +27,7 @@ NOT_FOUND = (
     "a GET for a recent generation in the background, a WebSocket on /responses, "
     "and GET /drill/stats."
 )
-NO_REPLAY = "The drill replays a capture over HTTP only."
+NO_REPLAY = "This capture was made over HTTP, and is replayed only there."
 
 
 class Drill:
@@ -67,8 +67,10 @@ class Drill:
 
     async def _upgrade(self, scope: Scope, receive: Receive, send: Send) -> None:
         await receive()  # websocket.connect
-        if scope["path"].endswith("/responses") and not self._replay:
-            await DrillSocket(self._orders, self._stats, Headers(scope=scope), send).serve(receive)
+        replay = self._replay and in_messages(self._replay)
+        if replay or (scope["path"].endswith("/responses") and not self._replay):
+            player = DrillSocket(self._orders, self._stats, Headers(scope=scope), send, replay)
+            await player.serve(receive)
             return
         # On a 426, Codex asks again over HTTP.
         status, message = (426, NO_REPLAY) if self._replay else (404, NOT_FOUND)

@@ -24,6 +24,7 @@ from lastword.drill.faults import Fault
 from lastword.drill.orders import BadRequest, Orders
 from lastword.drill.scripts import PING_SECONDS, Script, write_script
 from lastword.drill.stats import Stats
+from lastword_auditor.wire import ON_SOCKET, SEPARATOR
 
 MAX_LANES = 32
 MAX_UNANSWERED = 1024
@@ -55,11 +56,30 @@ class _UnknownResponse(BadRequest):
     pass
 
 
+def in_messages(replay: Script) -> Script | None:
+    """None unless it was captured on a socket."""
+    if replay.headers.get("content-type") != ON_SOCKET.framing.media_type.decode():
+        return None
+    chunks, waits, wait = list(replay.chunks), [], replay.delay
+    for chunk, before in zip(chunks, replay.waits, strict=False):
+        wait += before
+        for _ in range(chunk.count(SEPARATOR)):
+            waits.append(wait)
+            wait = 0
+    return replace(replay, chunks=b"".join(chunks).split(SEPARATOR)[:-1], waits=waits)
+
+
 class DrillSocket:
     def __init__(
-        self, orders: Orders, stats: Stats, headers: Mapping[str, str], send: Send
+        self,
+        orders: Orders,
+        stats: Stats,
+        headers: Mapping[str, str],
+        send: Send,
+        replay: Script | None,
     ) -> None:
         self._orders, self._stats, self._headers, self._send = orders, stats, headers, send
+        self._replay = replay
         self._lanes: dict[str | None, asyncio.Lock] = {None: asyncio.Lock()}
         self._unanswered = self._unanswered_bytes = 0
         self._responses: dict[str, None] = {}  # the oldest first
@@ -117,6 +137,9 @@ class DrillSocket:
         self._unanswered_bytes -= len(message)
 
     def _script(self, call: DrillResponsesOnSocket) -> tuple[Script, Fault, str]:
+        if replay := self._replay:
+            outcome = replay.headers["x-drill-outcome"]
+            return replay, Fault.CUT if outcome == "transport_closed" else Fault.NONE, outcome
         if call.previous is not None and call.previous not in self._responses:
             raise _UnknownResponse(f"Previous response with id '{call.previous}' not found.")
         if call.is_warm_up:  # it takes no order, so that a fault meets the request that it is for
@@ -147,7 +170,8 @@ class DrillSocket:
     async def _play(self, script: Script, fault: Fault) -> None:
         try:
             for index, (chunk, following) in enumerate(pairwise(chain(script.chunks, [b""]))):
-                await asyncio.sleep(script.pause if index else 0)  # even 0 lets lanes take turns
+                wait = script.waits[index] if script.waits else script.pause * bool(index)
+                await asyncio.sleep(wait)  # even 0 lets lanes take turns
                 if fault is Fault.CUT_MID_EVENT and not following:
                     raise _Ended(1000, unfinished=chunk)
                 await self._write(chunk)
