@@ -59,8 +59,8 @@ def read_event(message: bytes) -> tuple[Envelope, EventRole]:
         event = _decode(message)
     except UNDECODABLE:
         event = _loosely(request_fields(message, _Fields) or _Fields())
-    place = _KNOWN.get(event.type) or _place_of(event.type)
-    return event, EventRole.ERROR if event.error and place is not EventRole.ANSWER else place
+    role = _KNOWN.get(event.type) or _role_of(event.type)
+    return event, EventRole.ERROR if event.error and role is not EventRole.ANSWER else role
 
 
 def create_in(message: bytes) -> Create | None:
@@ -103,7 +103,7 @@ def _loosely(fields: _Fields) -> Envelope:
     return Envelope(named or "", lane, fields.error)
 
 
-def _place_of(named: str) -> EventRole:
+def _role_of(named: str) -> EventRole:
     if named in ("error", "response.error"):
         return EventRole.ERROR
     if named.startswith(_ANSWERS):
@@ -117,4 +117,4 @@ def _place_of(named: str) -> EventRole:
 
 
 _decode = msgspec.json.Decoder(Envelope).decode
-_KNOWN = {named: _place_of(named) for named in ResponsesTracker.handlers}
+_KNOWN = {named: _role_of(named) for named in ResponsesTracker.handlers}

@@ -204,6 +204,21 @@ def test_one_lanes_failure_spares_the_others(talk, trouble):
         assert [r["outcome"] for r in ends.responses(4)][2:] == ["tool_use"] * 2
 
 
+def test_a_late_answer_is_never_taken_for_the_next_requests(talk):
+    with talk("hasty", mode="guard") as ends:
+        ends.ask(stream_id="b")
+        ends.up.send(*empty(stream_id="b"))
+        ends.ask(stream_id="a")
+        assert ends.client.read_many(3)[-1]["status"] == 504
+        ends.client.send(create(stream_id="a"))
+        assert ends.client.read()["status"] == 502 and ends.up.has_nothing()
+        ends.up.send(*answer("resp_late", stream_id="a")[:5])
+        ends.up.catch_up()
+        ends.ask(stream_id="a")
+        ends.up.send(*answer("resp_late", stream_id="a")[5:], *tool_call(stream_id="a"))
+        assert ends.client.read_many(5) == tool_call(stream_id="a")
+
+
 def test_lanes_that_lost_their_state_hear_of_it_after_a_retry(talk, provider):
     with talk("retrying", mode="guard") as ends:
         ends.ask(stream_id="a", **STATEFUL)

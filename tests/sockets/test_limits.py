@@ -140,11 +140,13 @@ def test_a_shutdown_lets_responses_finish_and_then_closes(provider):
             dial(service, f"/openai{RESPONSES}")
         busy.client.send(create(stream_id="late"))
         assert busy.client.read_many(6)[-1]["status"] == 503
+        busy.client.send(create())
+        busy.client.catch_up()
         busy.up.send(*answer()[5:])
-        events, close = busy.client.read_to_close()
-        assert (events, close.code) == (answer()[5:], 1012)
+        (*events, refusal), close = busy.client.read_to_close()
+        assert (events, refusal["status"], close.code) == (answer()[5:], 503, 1012)
         assert service.process.wait(PATIENCE) == 0
-        assert [r["outcome"] for r in busy.responses(2)] == ["completed", "error"]
+        assert [r["outcome"] for r in busy.responses(3)] == ["completed", "error", "error"]
 
 
 def test_what_outlasts_the_grace_is_told(provider):

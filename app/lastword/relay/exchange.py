@@ -1,6 +1,5 @@
 """One client request, in its four phases: route, attempt, deliver, record."""
 
-from collections.abc import Awaitable
 from functools import partial
 
 from lastword.net.bodies.memory import Share
@@ -91,10 +90,10 @@ class Exchange:
         if client.status != SWITCHING:
             await writer.finish(self._driver.is_stopped)
 
-    def _take_call(self) -> Awaitable[Call]:
+    async def _take_call(self) -> Call:
         upstream = self._intake.route()
         self._service.shutdown.refuse_if_closing()
-        return self._intake.to_call(upstream, self._client, self._share)
+        return await self._intake.to_call(upstream, self._client, self._share)
 
     async def _send_error(self, error: HttpError) -> None:
         self._error_code = error.code

@@ -1,9 +1,8 @@
 """Relayed WebSockets. A handshake is an exchange, whose attempt lasts as long as the socket.
 
-    handshake ─┬─▶ tunnel                                                  bytes, both ways
-               └─▶ conversation ─▶ response ─▶ upstream_socket ─▶ lanes ─▶ lane_reply
-                                      ▲                                        │
-                                      └──── delivery ◀─ audit ◀─ attempt ◀─────┘
+handshake ─┬─▶ tunnel: bytes, both ways
+           └─▶ responses_socket: each `response.create` is an exchange too
 
-Each response is an exchange too. To it, its lane is both the transport and the client.
+client_messages ─▶ response ─▶ attempt ─▶ lane_carrier ─▶ link ─▶ upstream
+client ◀─ lane_carrier ◀─ delivery ◀─ attempt ◀─ lane_reply ◀─ lanes ◀─ upstream_socket
 """

@@ -1,6 +1,5 @@
 """An upgrade: its request to the upstream, and who takes the socket if that agrees."""
 
-from collections.abc import Awaitable
 from urllib.parse import unquote
 
 from lastword.net import headers
@@ -14,7 +13,7 @@ from lastword.relay.client import Client
 from lastword.relay.delivery.failure import unaudited_stream
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
-from lastword.relay.sockets.conversation import ResponsesSocket
+from lastword.relay.sockets.responses_socket import ResponsesSocket
 from lastword.relay.sockets.terms import SocketTerms
 from lastword.relay.sockets.tunnel import Tunnel
 from lastword.runtime.auth.lending import for_socket
@@ -50,7 +49,6 @@ class HandshakeIntake(Intake):
 
 class Handshake(Exchange):
     _intake: HandshakeIntake
-    _call: Call
     _socket: ResponsesSocket | Tunnel | None = None
 
     def __init__(self, service: Service, request: ClientRequest, downstream: Upgradable) -> None:
@@ -63,39 +61,27 @@ class Handshake(Exchange):
         else:
             self._socket.wind_down()
 
-    def _take_call(self) -> Awaitable[Call]:
-        return self._with_upgrade(super()._take_call())
-
-    async def _with_upgrade(self, coming: Awaitable[Call]) -> Call:
-        self._call = await coming
-        self._call.on_upgrade = self._hold_socket
-        return self._call
-
     async def run(self) -> None:
         try:
             await super().run()
         finally:
-            if hasattr(self, "_call"):
-                self._call.on_upgrade = None  # it refers back to us
+            for attempt in self._driver.attempts:
+                attempt.call.on_upgrade = None  # it refers back to us
+
+    async def _take_call(self) -> Call:
+        call = await super()._take_call()
+        call.on_upgrade = self._hold_socket
+        return call
 
     async def _hold_socket(self, reply: SwitchedReply) -> Ending:
-        service, intake, call = self._service, self._intake, self._call
+        service, intake, call = self._service, self._intake, self._driver.attempts[-1].call
         head = intake.reply_headers(call, headers.to_client(reply.headers))
-        head = [
-            *headers.without(head, b"content-length"),
-            (headers.STREAM_ID, self._recorder.id.encode()),
-        ]
+        head.append((headers.STREAM_ID, self._recorder.id.encode()))
         client = self._downstream.upgrade(head, call.upstream.settings.client_timeout)
         self._client.status = SWITCHING
         if intake.messages:
-            terms = SocketTerms(
-                service,
-                intake.config,
-                intake.request,
-                call,
-                reply.headers,
-                intake.mode == "observe",
-            )
+            about = intake.config, intake.request, call, reply.headers, intake.mode == "observe"
+            terms = SocketTerms(service, *about)
             self._socket = ResponsesSocket(terms, client, reply)
         else:
             self._socket = Tunnel(client, reply)

@@ -71,7 +71,7 @@ class Lanes:
         self._queues: dict[str | None, deque[LaneSlot]] = {}
         self._names: set[str | None] = set()  # the first two
         self._are_echoed = False  # not every server knows of lanes
-        self._abandoned: set[str | None] = set()
+        self._abandoned: dict[str | None, bool] = {}  # whether that response has begun
         self._erred: LaneSlot | None = None  # its `error` may be followed by `response.failed`
         self._latest: LaneSlot | None = None  # that was given a message
         # Its reply, while nothing else has come since. Its messages in one read make one chunk.
@@ -111,7 +111,11 @@ class Lanes:
 
     def abandon(self, slot: LaneSlot) -> None:
         """Its attempt is over, and the upstream may yet go on with it."""
-        self._abandoned.add(slot.lane)
+        self._abandoned[slot.lane] = bool(slot.reply and slot.reply.status)
+
+    def is_blocked(self, lane: str | None) -> bool:
+        """The answer to a request that we gave up on could be taken for the next one's."""
+        return self._abandoned.get(lane) is False
 
     def end_replies(self, ending: Ending) -> None:
         """The upstream's socket has ended."""
@@ -130,11 +134,11 @@ class Lanes:
         while messages:
             message = messages[0]
             is_control = message.opcode in CTRL_OPCODES
-            event, place = _CONTROL if is_control else read_event(message.outline or message.data)
+            event, role = _CONTROL if is_control else read_event(message.outline or message.data)
             reply = self._flowing
-            if reply and place is _MIDDLE and event.lane == self._its_lane and reply.is_listening:
+            if reply and role is _MIDDLE and event.lane == self._its_lane and reply.is_listening:
                 reply.add(messages.popleft())
-            elif self._place(message, event, place):
+            elif self._place(message, event, role):
                 messages.popleft()
             else:
                 self._can_go_on.clear()
@@ -160,11 +164,11 @@ class Lanes:
             await self.catch_up(is_waiting=True)
         await self._client.drain()
 
-    def _place(self, message: Fragment, event: Envelope, place: EventRole) -> bool:
+    def _place(self, message: Fragment, event: Envelope, role: EventRole) -> bool:
         """False if it must wait, since it could overtake what a response has yet to deliver."""
         queue = self._queues.get(event.lane)
-        slot = queue[0] if queue else self._other_slot(event.lane, place)
-        fate, reply = self._fate(message, event, place, slot), slot.reply if slot else None
+        slot = queue[0] if queue else self._other_slot(event.lane, role)
+        fate, reply = self._fate(message, event, role, slot), slot.reply if slot else None
         if self._flowing and not (reply is self._flowing and fate is Fate.AUDITED):
             self._flowing.flush()
             self._flowing = None
@@ -173,14 +177,14 @@ class Lanes:
         if fate is Fate.SUCCESSOR and self.on_successor:
             self.on_successor(event.lane)
             return False
-        self._note(message, event, place, slot, fate)
+        self._note(message, event, role, slot, fate)
         if fate is Fate.PASSED:
             self._client.send(message.opcode, message.data)
         elif reply and fate is Fate.AUDITED:
             if not reply.status:
-                self._begin(reply, message.outline or message.data, place)
+                self._begin(reply, message.outline or message.data, role)
             reply.add(message)
-            if place in _ENDS:
+            if role in _ENDS:
                 reply.has_ended, reply.is_listening = True, False
             self._flowing, self._its_lane, self._latest = reply, event.lane, slot
         return True
@@ -188,38 +192,39 @@ class Lanes:
     def _replies(self) -> list[LaneReply]:
         return [reply for queue in self._queues.values() if (reply := queue[0].reply)]
 
-    def _other_slot(self, lane: str | None, place: EventRole) -> LaneSlot | None:
+    def _other_slot(self, lane: str | None, role: EventRole) -> LaneSlot | None:
         """An error names no lane if the lane's name was what the upstream refused."""
         for slot in (queue[0] for queue in self._queues.values() if lane is None):
             has_begun = slot.reply is not None and slot.reply.status != 0
-            if not self._are_echoed or (place is EventRole.ERROR and not has_begun):
+            if not self._are_echoed or (role is EventRole.ERROR and not has_begun):
                 return slot
         return None
 
     def _fate(
-        self, message: Fragment, event: Envelope, place: EventRole, slot: LaneSlot | None
+        self, message: Fragment, event: Envelope, role: EventRole, slot: LaneSlot | None
     ) -> Fate:
         lane, erred = slot.lane if slot else event.lane, self._erred
-        if place in _APART:
+        if role in _APART:
             return Fate.PASSED
-        if lane in self._abandoned and not (place is EventRole.START and slot):
+        is_next = slot and slot.reply and role in (EventRole.START, EventRole.ERROR)
+        if lane in self._abandoned and not is_next:
             return self._late
         if erred and erred.lane == lane and event.type == "response.failed":
             return Fate.DROPPED if slot is erred else Fate.PASSED
         if slot is None:
-            may_begin = place is EventRole.START and self.on_successor and not self.is_full
+            may_begin = role is EventRole.START and self.on_successor and not self.is_full
             return Fate.SUCCESSOR if may_begin else Fate.PASSED
         if slot.reply is None:
             return Fate.DROPPED
         text = message.outline or message.data
-        is_open = place is EventRole.ERROR and self.commands and slot.reply.status
+        is_open = role is EventRole.ERROR and self.commands and slot.reply.status
         return Fate.PASSED if is_open and may_answer_command(text) else Fate.AUDITED
 
     def _note(
         self,
         message: Fragment,
         event: Envelope,
-        place: EventRole,
+        role: EventRole,
         slot: LaneSlot | None,
         fate: Fate,
     ) -> None:
@@ -227,18 +232,20 @@ class Lanes:
         self._are_echoed |= event.lane is not None
         if message.opcode is Opcode.PONG:
             self.ping = None
-        if place is EventRole.ANSWER or (place is EventRole.ERROR and fate is Fate.PASSED):
+        if role is EventRole.ANSWER or (role is EventRole.ERROR and fate is Fate.PASSED):
             self.commands = max(0, self.commands - 1)
-        if place in _APART:
+        if role in _APART:
             return
-        if place in _ENDS or fate is Fate.AUDITED:
-            self._abandoned.discard(lane)
+        if role in _ENDS or fate is Fate.AUDITED:
+            self._abandoned.pop(lane, None)
+        elif lane in self._abandoned:
+            self._abandoned[lane] = True
         if self._erred and self._erred.lane == lane:
             self._erred = None
-        if place is EventRole.ERROR and fate is Fate.AUDITED and slot and slot.reply:
+        if role is EventRole.ERROR and fate is Fate.AUDITED and slot and slot.reply:
             self._erred = slot if slot.reply.status else self._erred
 
-    def _begin(self, reply: LaneReply, data: bytes, place: EventRole) -> None:
-        status, headers = head_of_error(data) if place is EventRole.ERROR else (None, [])
+    def _begin(self, reply: LaneReply, data: bytes, role: EventRole) -> None:
+        status, headers = head_of_error(data) if role is EventRole.ERROR else (None, [])
         told = [pair for pair in headers if pair[0] in _ABOUT_RETRIES]
         reply.begin(status or 200, self._head + for_own_reply(headers) + told)

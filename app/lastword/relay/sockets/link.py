@@ -1,4 +1,4 @@
-"""A conversation's two ends: the client's socket, and the upstream's, which a retry may replace."""
+"""The client's socket, and the upstream's, which a retry may replace."""
 
 import asyncio
 from collections.abc import Callable

@@ -1,6 +1,5 @@
 """One response on a socket. It is an exchange, whose request has been read already."""
 
-from collections.abc import Awaitable
 from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from lastword.net.errors import HttpError, format_error
 from lastword.relay.client import Client
 from lastword.relay.exchange import Exchange
 from lastword.relay.intake import Intake
-from lastword.relay.sockets.line import LaneCarrier
+from lastword.relay.sockets.lane_carrier import LaneCarrier
 from lastword.runtime.auth.lending import lent
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
@@ -23,19 +22,21 @@ SUCCESSOR = Body(b"", b"", b"")
 
 
 class MessageIntake(Intake):
-    def __init__(self, line: LaneCarrier, body: Body, must_flow: bool) -> None:
+    def __init__(self, carrier: LaneCarrier, body: Body, must_flow: bool) -> None:
         """It `must_flow` if the response waits for the client to answer its calls."""
-        terms = line.link.terms
+        terms = carrier.link.terms
         super().__init__(replace(terms.request, method=WEBSOCKET), terms.config)
-        self._line = line
+        self._carrier = carrier
         self._body = body
         self._must_flow = must_flow
 
     async def to_call(self, upstream: Upstream, client: Client, share: Share) -> Call:
-        terms, body, self._body = self._line.link.terms, self._body, SUCCESSOR
+        terms, body, self._body = self._carrier.link.terms, self._body, SUCCESSOR
         self.info = info = ON_SOCKET.read_request(self.request.path, body.outline)
         client.watch()
-        await self._line.slot.is_first.wait()
+        await self._carrier.slot.is_first.wait()  # for a refusal too, or it would end another
+        if body is not SUCCESSOR:
+            terms.service.shutdown.refuse_if_closing()
         call = replace(
             terms.call,
             method="POST",
@@ -45,7 +46,7 @@ class MessageIntake(Intake):
             endpoint=self.endpoint,
             info=self.info,
             stops_at_loop=not terms.is_observed,
-            carrier=self._line,
+            carrier=self._carrier,
             on_upgrade=None,
         )
         if call.on_server_key and body is not SUCCESSOR:
@@ -54,7 +55,7 @@ class MessageIntake(Intake):
         return call
 
     def _settle_endpoint(self, upstream: Upstream) -> None:
-        lane = self._line.slot.lane
+        lane = self._carrier.slot.lane
         self.endpoint = with_fields(ON_SOCKET, framing=framing_in(lane)) if lane else ON_SOCKET
 
     def _mode(self, upstream: Upstream) -> str:
@@ -64,39 +65,38 @@ class MessageIntake(Intake):
 
 class SocketResponse(Exchange):
     def __init__(
-        self, line: LaneCarrier, share: Share, request: Body | HttpError, must_flow: bool = False
+        self, carrier: LaneCarrier, share: Share, request: Body | HttpError, must_flow: bool = False
     ) -> None:
         """In place of a request there may be the reason to refuse it."""
         body = request if isinstance(request, Body) else SUCCESSOR
-        super().__init__(line.link.terms.service, MessageIntake(line, body, must_flow), line)
-        self._line = line
+        super().__init__(
+            carrier.link.terms.service, MessageIntake(carrier, body, must_flow), carrier
+        )
+        self._carrier = carrier
         self._share = share
         self._refusal = request if isinstance(request, HttpError) else None
-        self._is_running = request is SUCCESSOR
 
     async def run(self) -> None:
         try:
             await super().run()
         finally:
-            self._line.close()
+            self._carrier.close()
 
-    def _take_call(self) -> Awaitable[Call]:
+    async def _take_call(self) -> Call:
         upstream = self._intake.route()
         if self._refusal is not None:
             raise self._refusal
-        if not self._is_running:
-            self._service.shutdown.refuse_if_closing()
-        return self._intake.to_call(upstream, self._client, self._share)
+        return await self._intake.to_call(upstream, self._client, self._share)
 
     async def _tell(self, error: HttpError) -> None:
         """In `observe`, a client that was not refused learns of a break by the socket's end."""
-        link, client, was_sent = self._line.link, self._client, bool(self._driver.attempts)
+        link, client, was_sent = self._carrier.link, self._client, bool(self._driver.attempts)
         if was_sent and link.terms.is_observed:
             return
         client.status = client.status or error.status
         words = format_error(error, client.stream_id)
         body = ON_SOCKET.dialect.error_body(error.status, error.code, words)
-        event = own_event(self._line.slot.lane, type="error", status=error.status, **body)
+        event = own_event(self._carrier.slot.lane, type="error", status=error.status, **body)
         link.client.send(Opcode.TEXT, event)
         if was_sent:
             link.note_failure(f"{error.code} (stream {client.stream_id})")

@@ -60,6 +60,8 @@ class UpstreamSocket:
                         await self._hand_over(self._long)
             if self._end and self._end[0] is not None:
                 self.sender.send(Opcode.CLOSE, self._end[0][:2])
+        except asyncio.CancelledError:
+            return  # or the task would keep its traceback, and with that all our memory
         except TransportError as error:
             drop_tracebacks(error)
         except Exception:

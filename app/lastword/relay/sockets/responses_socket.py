@@ -15,8 +15,8 @@ from lastword.net.errors import HttpError, LimitError
 from lastword.net.transport.base import SwitchedReply
 from lastword.relay.sockets.client_messages import ClientClosed, ClientMessages
 from lastword.relay.sockets.closes import own_close
+from lastword.relay.sockets.lane_carrier import LaneCarrier
 from lastword.relay.sockets.lanes import MAX_RESPONSES
-from lastword.relay.sockets.line import LaneCarrier
 from lastword.relay.sockets.link import Link
 from lastword.relay.sockets.response import SUCCESSOR, SocketResponse
 from lastword.relay.sockets.terms import SocketTerms
@@ -58,6 +58,7 @@ class ResponsesSocket:
 
     def wind_down(self) -> None:
         """Each response is stopped by itself, and the last to end closes the socket."""
+        self._link.settle()
 
     async def _listen(self) -> None:
         link = self._link
@@ -91,14 +92,14 @@ class ResponsesSocket:
                     create.lane, LimitError(429, "too_many_responses", words, "socket_responses")
                 )
                 return
-            line = LaneCarrier(link, create.lane, opcode, is_bound=create.has_parent)
-            self._begin(SocketResponse(line, share, body, create.must_flow))
+            carrier = LaneCarrier(link, create.lane, opcode, is_bound=create.has_parent)
+            self._begin(SocketResponse(carrier, share, body, create.must_flow))
             share = self._new_share()  # the other is the response's now
         finally:
             share.release()
         del body  # it may be huge
-        if line.slot.is_first.is_set():
-            await line.has_gone.wait()  # or the next message could overtake it
+        if carrier.slot.is_first.is_set():
+            await carrier.has_gone.wait()  # or the next message could overtake it
 
     async def _pass_command(self, opcode: Opcode, body: Body) -> None:
         link, message = self._link, body.sent
@@ -114,12 +115,12 @@ class ResponsesSocket:
         await link.pass_up(opcode, message)
 
     async def _refuse(self, lane: str | None, error: HttpError) -> None:
-        line = LaneCarrier(self._link, lane, Opcode.TEXT, is_bound=True)
-        await SocketResponse(line, self._new_share(), error).run()
+        carrier = LaneCarrier(self._link, lane, Opcode.TEXT, is_bound=True)
+        await SocketResponse(carrier, self._new_share(), error).run()
 
     def _begin_successor(self, lane: str | None) -> None:
-        line = LaneCarrier(self._link, lane, Opcode.TEXT, is_bound=True)
-        self._begin(SocketResponse(line, self._new_share(), SUCCESSOR))
+        carrier = LaneCarrier(self._link, lane, Opcode.TEXT, is_bound=True)
+        self._begin(SocketResponse(carrier, self._new_share(), SUCCESSOR))
 
     def _begin(self, response: SocketResponse) -> None:
         task = asyncio.create_task(response.run(), context=Context())

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from websockets.frames import Opcode
 
 from lastword.net.headers import Headers
+from lastword.net.transport.base import ReadError
 from lastword.relay.sockets.lane_reply import LaneReply
 from lastword.relay.sockets.link import Link
 from lastword_auditor.wire import SEPARATOR
@@ -31,6 +32,8 @@ class LaneCarrier:
 
     async def send(self, message: bytes) -> LaneReply:
         slot, lanes = self.slot, self.link.lanes
+        if lanes.is_blocked(slot.lane):
+            raise ReadError("the lane's last request is still unanswered")
         upstream = await self.link.upstream(may_reopen=slot.awaits_retry and not self.is_bound)
         slot.reply = reply = LaneReply(lanes.wake, self._on_closed)
         slot.awaits_retry = False
@@ -55,7 +58,7 @@ class LaneCarrier:
         """Its request was read before it began."""
 
     def watch(self, on_gone: Callable[[], None]) -> None:
-        if self.link.has_left:  # later, the conversation says so
+        if self.link.has_left:  # later, its socket says so
             on_gone()
 
     def start(self, status: int, headers: Headers) -> None:
