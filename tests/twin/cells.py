@@ -45,6 +45,8 @@ class Seen:
     attempts: int  # that reached a provider
     unstreamed: int  # of those
     tool_runs: int
+    posts: int = 0  # attempts over HTTP
+    chained: int = 0  # attempts on a socket that named a previous response
 
 
 def all_cells():

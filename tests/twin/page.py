@@ -5,13 +5,30 @@ from itertools import product
 
 from tests.support.programs import ROOT
 from tests.twin.cells import DIRECT, Cell
-from tests.twin.clients import CLIENTS
+from tests.twin.clients import HTTP_CLIENTS, SOCKET_CLIENTS
 
 PAGE = ROOT / "docs" / "sdk-matrix.md"
 START, END = "<!-- measured -->\n", "<!-- /measured -->\n"
 FAULTS = ("cut", "cut-mid-event", "reset", "error-event", "quiet-error")
 ROUTES = (DIRECT, "guard", "rescue+retries", "hold")
 CUT_CALL = "cut-in-call"
+_BREAKS = {
+    "A clean close": ("cut-in-first-reply", "cut-once"),
+    "A reset": ("reset-in-first-reply", "reset-once"),
+    "A stall, with the client's default timeout": ("long-stall-in-first-reply", "long-stall-once"),
+    "Status 500, as the first event": ("server-error-in-first-reply", "server-error-once"),
+    "`error`, after content": ("lone-error-in-first-reply", "lone-error-once"),
+    "`response.failed`": ("quiet-error-in-first-reply", "quiet-error-once"),
+}
+SOCKET_TROUBLES = {
+    **{
+        trouble: (label, request)
+        for label, pair in _BREAKS.items()
+        for trouble, request in zip(pair, ("first", "second"), strict=True)
+    },
+    "handshake-503-once": ("Status 503", "handshake"),
+    "handshake-426-lasting": ("Status 426, every time", "handshake"),
+}
 
 
 def cells_of(client, fault):
@@ -23,8 +40,13 @@ def cut_calls_of(client):
 
 
 def shown_cells():
-    lasting = [cell for pair in product(CLIENTS, FAULTS) for cell in cells_of(*pair)]
-    return lasting + [cell for name in CLIENTS if CLIENTS[name].tool for cell in cut_calls_of(name)]
+    lasting = [cell for pair in product(HTTP_CLIENTS, FAULTS) for cell in cells_of(*pair)]
+    sockets = [Cell(*words) for words in product(SOCKET_CLIENTS, SOCKET_TROUBLES, ROUTES)]
+    return (
+        lasting
+        + sockets
+        + [cell for name in HTTP_CLIENTS if HTTP_CLIENTS[name].tool for cell in cut_calls_of(name)]
+    )
 
 
 def _word(seen):
@@ -47,12 +69,12 @@ def _table(head, rows):
 
 
 def _lasting(seen):
-    pairs = [cells_of(client, fault) for client in CLIENTS for fault in FAULTS]
+    pairs = [cells_of(client, fault) for client in HTTP_CLIENTS for fault in FAULTS]
     silent = [
         sum(seen[cell][-1].reaction == "silent" for cell in of_route)
         for of_route in zip(*pairs, strict=True)
     ]
-    rows = ([f"`{client}`", *(entry(seen, client, f) for f in FAULTS)] for client in CLIENTS)
+    rows = ([f"`{client}`", *(entry(seen, client, f) for f in FAULTS)] for client in HTTP_CLIENTS)
     table = _table(["client", *(f"`{fault}`" for fault in FAULTS)], rows)
     counts, modes = " / ".join(map(str, silent)), " / ".join(c.mode for c in pairs[0])
     return f"Silent cells of {len(pairs)}, {modes}: **{counts}**.\n\n{table}"
@@ -63,12 +85,23 @@ def _cut_calls(seen):
         runs = (seen[cell][-1] for cell in cut_calls_of(client))
         return [f"`{client}`", *(f"{_word(run)}, {run.requests}" for run in runs)]
 
-    rows = (row(client) for client in CLIENTS if CLIENTS[client].tool)
+    rows = (row(client) for client in HTTP_CLIENTS if HTTP_CLIENTS[client].tool)
     return _table(["client", DIRECT, "`guard`", "`rescue`"], rows)
 
 
+def of_sockets(seen):
+    def words(client, trouble):
+        return " / ".join(_word(seen[Cell(client, trouble, route)][-1]) for route in ROUTES)
+
+    rows = (
+        [*labels, *(words(client, trouble) for client in SOCKET_CLIENTS)]
+        for trouble, labels in SOCKET_TROUBLES.items()
+    )
+    return _table(["trouble", "in which request", *(f"`{c}`" for c in SOCKET_CLIENTS)], rows)
+
+
 def rewrite(seen):
-    tables = iter([_lasting(seen), _cut_calls(seen)])
+    tables = iter([_lasting(seen), _cut_calls(seen), of_sockets(seen)])
     page = PAGE.read_text(encoding="utf-8")
     page = re.sub(f"(?s){START}.*?{END}", lambda _: f"{START}\n{next(tables)}\n{END}", page)
     PAGE.write_text(page, encoding="utf-8")

@@ -20,6 +20,7 @@ from lastword.drill.orders import Order
 from lastword.drill.scripts import Script, json_script, write_script
 from tests.twin.clients.turn import FURTHER_PROMPT, NOTES_TEXT
 from tests.twin.reasoned import reasoned, signature
+from tests.twin.sockets import NOT_FOUND, ProvidersSocket, is_upgrade
 from tests.twin.troubles import PING_SECONDS, Trouble
 
 SPOILING = (Fault.CUT, Fault.RESET, Fault.BAD_ARGUMENTS)
@@ -59,46 +60,112 @@ class _Reasoning(DrillOpenAIResponses):
 class Provider:
     def __init__(self, client, trouble, status=200):
         """With another `status`, it refuses everything."""
-        self.bodies = []
-        self.unstreamed = 0
+        self.bodies = []  # one for each request: over HTTP, on a socket, or a refused handshake
+        self.chained = 0  # creates that named a previous response
+        self.posts = self.unstreamed = 0
         self.played = []  # for each reply: when, whether it was a first one, and whether it broke
         self.first_request = asyncio.Event()
         self.began = None
         self._client, self._trouble, self._status = client, trouble, status
         self._tries = 0  # at the reply that the trouble hits
         self._ends = math.inf
+        self._last_trouble = Trouble()
         self._broken_marks, self._whole_marks = [], []  # of reasoned replies
         self._tasks = set()
-        self._server = None
-        # Bound and never listening, it keeps the port while connections are refused.
-        self._keeper = socket.socket()
-        self._keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._keeper.bind(("127.0.0.1", 0))
-        self.port = self._keeper.getsockname()[1]
+        # One socket holds the port from first to last, so that nothing else can take it.
+        self._listener = socket.socket(proto=socket.IPPROTO_TCP)
+        self._listener.setblocking(False)
+        self._share_port(True)
+        with socket.socket() as finder:  # a socket that was bound to 0 loses its port in `shutdown`
+            finder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            finder.bind(("127.0.0.1", 0))
+            self.port = finder.getsockname()[1]
+            self._listener.bind(finder.getsockname())
+        self._listener.listen()
         self.url = f"http://127.0.0.1:{self.port}"
 
     async def open(self, after=0):
         await asyncio.sleep(after)
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
+        self._share_port(True)  # with what is left of its own connections
+        self._listener.listen()
+        asyncio.get_running_loop().add_reader(self._listener, self._accept)
 
     def close(self):
         self._drop_all()
-        self._keeper.close()
+        self._listener.close()
+
+    def _share_port(self, is_shared):
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, is_shared)
 
     def _drop_all(self):
-        self._server.close()
-        for task in self._tasks - {asyncio.current_task()}:
+        if asyncio.get_running_loop().remove_reader(self._listener):
+            self._share_port(False)
+            self._listener.shutdown(socket.SHUT_RD)  # it stays bound, and refuses connections
+        for task in self._tasks:
             task.cancel()
 
-    async def _serve(self, reader, writer):
-        self._tasks.add(asyncio.current_task())
+    def _accept(self):
+        with suppress(BlockingIOError):
+            self._tasks.add(asyncio.create_task(self._serve(self._listener.accept()[0])))
+
+    async def _serve(self, connection):
+        reader, writer = await asyncio.open_connection(sock=connection)
         http = h11.Connection(h11.SERVER)
         with suppress(OSError, h11.ProtocolError, asyncio.CancelledError):
-            while request := await _read(http, reader):
-                if not await _play(self._script(*request), http, writer):
+            while read := await _read(http, reader):
+                request, body = read
+                if is_upgrade(request):
+                    await self._serve_upgrade(request, http, reader, writer)
+                    break
+                self.posts += request.method == b"POST"
+                script = self._script(request.method.decode(), request.target.decode(), body)
+                if not await _play(script, http, writer):
                     break
                 http.start_next_cycle()
         writer.close()
+
+    def _count(self, body):
+        self.bodies.append(body)
+        self.began = self.began or monotonic()
+        self.first_request.set()
+
+    async def _serve_upgrade(self, request, http, reader, writer):
+        trouble, status = self._trouble, self._status
+        if trouble.handshake_status and self._tries < trouble.tries:
+            self._tries += 1
+            status = trouble.handshake_status
+        if status == 200:
+            await ProvidersSocket(writer, self._answer_create).serve(request, reader)
+            return
+        self._count(b"")
+        refusal = json_script(DrillOpenAIResponses.error(status, "No socket for you."), status)
+        head = h11.Response(status_code=status, headers=[*refusal.headers.items()])
+        # In one write: Codex acts on the body only if it reads it together with the head.
+        writer.write(http.send(head) + http.send(h11.Data(*refusal.chunks)))
+
+    def _answer_create(self, create, items):
+        is_chained = bool(create.get("previous_response_id"))
+        self.chained += is_chained
+        if items is None or (is_chained and self._trouble.forgets):
+            self._count(b"")
+            return json_script({"error": NOT_FOUND}, 400), Trouble()
+        asked = {name: create[name] for name in ("model", "tools") if name in create}
+        body = json.dumps(asked | {"input": items, "stream": True}).encode()
+        if create.get("generate") is False:
+            self._count(body)
+            return self._warm_up(body), Trouble()
+        return self._script("POST", "/v1/responses", body), self._last_trouble
+
+    def _warm_up(self, body):
+        """It has no output, but a later response can build on its input."""
+        dialect = DrillOpenAIResponses(DrillRequest("/v1/responses", "", body))
+        dialect.id = f"acct{self.port}x{len(self.bodies)}"
+        answer = compose(Fault.EMPTY, 0, None)
+        events = [dialect.opening(answer)[0], dialect.closing(answer)[-1]]
+        events[-1]["response"]["output"] = []
+        if self._trouble.cuts_warm_up and len(self.bodies) == 1:
+            events.pop()
+        return Script(chunks=[dialect.frame(event, index) for index, event in enumerate(events)])
 
     def _script(self, method, target, body):
         path, _, query = target.partition("?")
@@ -106,9 +173,7 @@ class Provider:
             return Script(headers={"access-control-allow-headers": "*"})
         if method != "POST" or not (spoken := dialect_at(path)):
             return json_script({}, 404)
-        self.bodies.append(body)
-        self.began = self.began or monotonic()
-        self.first_request.set()
+        self._count(body)
         if self._status != 200:
             return json_script(spoken.error(self._status, "Not for this account."), self._status)
         if any(int(account) != self.port for account in _STATE.findall(body)):
@@ -130,7 +195,7 @@ class Provider:
         if tool and is_first:
             fixed = {name: {"const": value} for name, value in tool.arguments.items()}
             dialect.tool = OfferedTool(tool.name, {"properties": fixed, "required": list(fixed)})
-        trouble = self._trouble_now(is_first)
+        trouble = self._last_trouble = self._trouble_now(is_first)
         self.played.append((monotonic(), is_first, trouble.fault in SPOILING))
         if trouble.is_down:
             self._drop_all()
@@ -175,6 +240,8 @@ class Provider:
 
     def _trouble_now(self, is_first):
         trouble = self._trouble
+        if trouble.handshake_status:
+            return Trouble()
         has_two = self._client.tool or trouble.needs_two_replies
         if has_two and is_first != trouble.hits_first:
             return Trouble()
@@ -207,12 +274,12 @@ async def _read(http, reader):
         match http.next_event():
             case h11.NEED_DATA:
                 http.receive_data(await reader.read(1 << 20))
-            case h11.Request(method=method, target=target):
+            case h11.Request() as request:
                 pass
             case h11.Data(data=data):
                 body += data
             case h11.EndOfMessage():
-                return method.decode(), target.decode(), body
+                return request, body
             case _:
                 return None
 

@@ -73,7 +73,8 @@ class Trial:
         assert is_started, f"{self.cell} sent nothing: {turn.done() and turn.result()}"
         began = self.provider.began or monotonic()
         limit = began + PATIENCE
-        while not turn.done() and monotonic() < limit and self._requests(log) < MOST_REQUESTS:
+        most = MOST_REQUESTS * (2 if self.client.uses_socket else 1)  # Codex goes on over HTTP
+        while not turn.done() and monotonic() < limit and self._requests(log) < most:
             await asyncio.wait([turn], timeout=0.5)
         result, seconds = turn.result() if turn.done() else None, monotonic() - began
         self._ended = datetime.now(UTC)
@@ -91,6 +92,8 @@ class Trial:
             attempts=len(bodies),
             unstreamed=sum(provider.unstreamed for provider in providers),
             tool_runs=max((body.count(NOTES_TEXT.encode()) for body in bodies), default=0),
+            posts=sum(provider.posts for provider in providers),
+            chained=sum(provider.chained for provider in providers),
         )
 
     def _requests(self, log):
@@ -121,7 +124,8 @@ class Log:
         """A gateway may ask again once the providers are closed, which no provider counts."""
         *lines, self._rest = (self._rest + self._file.read()).split(b"\n")
         for record in map(json.loads, lines):
-            if record.get("dialect"):
+            is_refused_socket = record.get("method") == "GET" and record["status"] != 101
+            if record.get("dialect") or (is_refused_socket and "/responses" in record["path"]):
                 self._times[record["upstream"]].append(datetime.fromisoformat(record["time"]))
         return sum(time <= until for time in self._times[upstream])
 

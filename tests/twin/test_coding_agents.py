@@ -10,12 +10,12 @@ import pytest
 
 from lastword.drill.answers import PROSE
 from tests.twin.cells import Cell
-from tests.twin.clients import CLIENTS
+from tests.twin.clients import HTTP_CLIENTS
 from tests.twin.clients.agents import CodingAgent, OpenCode
 from tests.twin.runs import run_once
 
 PATIENCE = 600
-AGENTS = [name for name, client in CLIENTS.items() if client.runner in (CodingAgent, OpenCode)]
+AGENTS = [name for name, client in HTTP_CLIENTS.items() if client.runner in (CodingAgent, OpenCode)]
 REQUESTS = 3  # for the call, for the answer, and for the further turn
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(PATIENCE)]

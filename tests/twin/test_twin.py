@@ -9,11 +9,11 @@ import pytest
 from tests.support.programs import ROOT
 from tests.twin import page, verdict
 from tests.twin.cells import Cell, Seen, all_cells
-from tests.twin.clients import CLIENTS
+from tests.twin.clients import HTTP_CLIENTS
 from tests.twin.runs import Runs
 
 SEED, FOR_EACH_CLIENT, PATIENCE = 1, 8, 900
-SDKS = [name for name in CLIENTS if name.startswith(("python/", "node/"))]
+SDKS = [name for name in HTTP_CLIENTS if name.startswith(("python/", "node/"))]
 SHORTENED_CALL = Cell("langchain-openai/openai-chat", "cut-in-first-reply", "guard")
 # For each row of the table of endings and each rule of retries, a cell that is worse without it.
 TELLING = [
@@ -48,8 +48,10 @@ TELLING = [
 
 def sample():
     random, cells = Random(SEED), all_cells()
-    drawn = (random.sample([c for c in cells if c.client == n], FOR_EACH_CLIENT) for n in CLIENTS)
-    healthy = [Cell(client, "healthy", "guard") for client in CLIENTS]
+    drawn = (
+        random.sample([c for c in cells if c.client == n], FOR_EACH_CLIENT) for n in HTTP_CLIENTS
+    )
+    healthy = [Cell(client, "healthy", "guard") for client in HTTP_CLIENTS]
     shown = [cell for pair in product(SDKS, page.FAULTS) for cell in page.cells_of(*pair)[1:]]
     chosen = [*(cell for some in drawn for cell in some), *healthy, *shown, *TELLING]
     return list(dict.fromkeys([*chosen, SHORTENED_CALL]))
@@ -67,7 +69,9 @@ class TestSample:
         assert not runs.worse, "\n".join(map(runs.explain, runs.worse))
 
     def test_every_client_gets_a_healthy_answer(self, runs):
-        reactions = {runs.seen[Cell(name, "healthy", "guard")][-1].reaction for name in CLIENTS}
+        reactions = {
+            runs.seen[Cell(name, "healthy", "guard")][-1].reaction for name in HTTP_CLIENTS
+        }
         assert reactions == {"whole"}
 
     def test_the_docs_show_what_is_measured(self, runs):
@@ -106,3 +110,8 @@ RAISES, SILENT = (replace(WHOLE, reaction=word) for word in ("raises", "silent")
 )
 def test_what_counts_as_worse(seen, direct, harms):
     assert verdict.unexcused(Cell("go", "cut-lasting", "guard+retries"), seen, direct) == harms
+
+
+def test_a_client_that_leaves_its_socket_for_http_is_worse_off():
+    cell = Cell("codex/websocket", "healthy", "guard")
+    assert verdict.unexcused(cell, replace(WHOLE, posts=1), WHOLE) == [verdict.OFF_SOCKET]

@@ -40,6 +40,15 @@ class Trouble:
     lull: float = 0  # after the first event of that part, in an attempt that is not cut
     share: float = 1  # of that part, that comes before a cut
     has_further_turn: bool = False  # for test_coding_agents.py, which has no twins
+    # The rest is for clients on a WebSocket.
+    needs_socket: bool = False
+    handshake_status: int | None = None
+    close_code: int = 1000  # of a cut
+    error_status: int | None = None  # an error event has it, and no `response.failed` follows
+    is_last_on_socket: bool = False  # the reply is whole, and then the socket is closed
+    forgets: bool = False  # each previous response
+    cuts_warm_up: bool = False
+    keeps_default_timeout: bool = False  # so Lastword's deadline comes first
 
     @property
     def is_honest(self):
@@ -50,7 +59,8 @@ class Trouble:
     def client_timeout(self):
         """For the clients that can be given one."""
         drags = self.is_slow or self.is_padded or self.pause or self.delay
-        return CLIENT_TIMEOUT if drags or self.fault in ENDLESS else None
+        is_hasty = (drags or self.fault in ENDLESS) and not self.keeps_default_timeout
+        return CLIENT_TIMEOUT if is_hasty else None
 
 
 def _troubles():
@@ -101,9 +111,30 @@ def _of_reasoning_models():
     yield "cut-in-call-and-a-further-turn", replace(in_call, has_further_turn=True)
 
 
+def _of_sockets():
+    once = Trouble(tries=1)
+    met_by_all = (Fault.CUT, Fault.RESET, Fault.BAD_ARGUMENTS, Fault.UNAVAILABLE)
+    for fault in Fault:
+        if fault not in HONEST + met_by_all:
+            yield f"{fault}-in-first-reply", replace(once, fault=fault, hits_first=True)
+    for fault in (Fault.CUT, Fault.STALL, Fault.UNAVAILABLE):
+        yield f"{fault}-lasting-in-first-reply", Trouble(fault, hits_first=True)
+    for suffix, some in (("once", once), ("in-first-reply", replace(once, hits_first=True))):
+        yield f"close-1012-{suffix}", replace(some, fault=Fault.CUT, close_code=1012)
+        yield f"lone-error-{suffix}", replace(some, fault=Fault.ERROR_EVENT, error_status=500)
+        yield f"long-stall-{suffix}", replace(some, fault=Fault.STALL, keeps_default_timeout=True)
+    for status in (401, 426, 503):
+        yield f"handshake-{status}-lasting", Trouble(handshake_status=status)
+    yield "handshake-503-once", replace(once, handshake_status=503)
+    yield "close-between-replies", replace(once, hits_first=True, is_last_on_socket=True)
+    yield "state-lost", Trouble(forgets=True)
+    yield "cut-in-warm-up", Trouble(cuts_warm_up=True)
+
+
 TROUBLES = {
     **dict(_troubles()),
     **dict(_of_streams()),
     **dict(_of_reasoning_models()),
+    **{name: replace(trouble, needs_socket=True) for name, trouble in _of_sockets()},
     **{f"unstreamed-{name}": replace(trouble, streamed=False) for name, trouble in _troubles()},
 }

@@ -8,12 +8,20 @@ from lastword.drill.faults import Fault
 from tests.twin.cells import RETRIES, Cell, Seen
 from tests.twin.clients import CLIENTS
 from tests.twin.clients.agents import CodingAgent
-from tests.twin.troubles import DEADLINE, ENDLESS, KEEP_BACK, SILENCE, TROUBLES, Part
+from tests.twin.troubles import (
+    CLIENT_TIMEOUT,
+    DEADLINE,
+    ENDLESS,
+    KEEP_BACK,
+    SILENCE,
+    TROUBLES,
+    Part,
+)
 
 LOST, HIDDEN, MORE, SLOWER = "answer lost", "error hidden", "more requests", "much longer wait"
 CHANGED, TWICE, SILENT = "answer changed", "tool run again", "break unnoticed"
 UNSTREAMED = "streaming given up"  # which a long answer does not survive
-TIMED_OUT = "client timed out"
+TIMED_OUT, OFF_SOCKET = "client timed out", "socket given up"
 LONGEST_BACKOFF = 1.5  # with the drill's Retry-After
 
 
@@ -32,13 +40,17 @@ def harms(cell: Cell, seen: Seen, direct: Seen):
     has_no_gain = (was_whole or not is_whole) and direct.reaction != "waits"
     is_exact = trouble.is_honest and client.runner is not CodingAgent  # those print more
     keeps_back = cell.mode == "rescue" and trouble.part is not None
+    # A client that was stopped has said nothing.
+    is_stuck_in_lull = direct.reaction == "waits" and trouble.lull > CLIENT_TIMEOUT
+    times_out_anyway = _timed_out(direct) or is_stuck_in_lull
     found = {
         LOST: was_whole and not is_whole,
         CHANGED: is_exact and is_whole and was_whole and seen.text != direct.text,
         HIDDEN: seen.reaction == "silent" and direct.reaction != "silent",
         SILENT: seen.reaction == direct.reaction == "silent" and cell.mode != "observe",
         UNSTREAMED: seen.unstreamed > 0 and direct.unstreamed == 0,
-        TIMED_OUT: keeps_back and _timed_out(seen) and not _timed_out(direct),
+        OFF_SOCKET: client.uses_socket and seen.posts > 0 and direct.posts == 0,
+        TIMED_OUT: keeps_back and _timed_out(seen) and not times_out_anyway,
         TWICE: seen.tool_runs > max(direct.tool_runs, 1),
         # A provider can't count the connections that it refuses.
         MORE: has_no_gain and seen.requests > direct.requests and not trouble.is_down,
@@ -137,7 +149,8 @@ TRADE_OFFS = [
         "on from its result, as they do directly.",
         (SILENT,),
         lambda cell, seen, direct: (
-            cell.client in ("claude-code", "codex") and cell.trouble == "cut-after-slow-call"
+            cell.client.startswith(("claude-code", "codex"))
+            and cell.trouble == "cut-after-slow-call"
         ),
     ),
     TradeOff(

@@ -1,5 +1,7 @@
 """The clients, pinned and unmodified, each with the retries that it has by default."""
 
+from dataclasses import replace
+
 from tests.twin.clients import agents, workers
 from tests.twin.clients.sdks import CLIENTS as SDKS
 from tests.twin.clients.turn import NOTE, Client, Tool
@@ -43,7 +45,7 @@ def _agent(package, dialect, tool, **arguments):
     return Client(runner, package, dialect, Tool(tool, arguments))
 
 
-CLIENTS = {
+HTTP_CLIENTS = {
     **dict(_sdks()),
     **dict(_frameworks()),
     "claude-code": _agent("@anthropic-ai/claude-code", MESSAGES, "Read", file_path=NOTE),
@@ -55,3 +57,11 @@ CLIENTS = {
     "go": Client(workers.Go, "net/http", CHAT, always_streams=False),
     "browser": Client(workers.Browser, "fetch", CHAT, always_streams=False),
 }
+SOCKET_CLIENTS = {
+    "python/openai/websocket": Client(workers.Connect, "openai", RESPONSES, PAY, uses_socket=True),
+    "openai-agents/websocket": replace(
+        HTTP_CLIENTS[f"openai-agents/{RESPONSES}"], uses_socket=True
+    ),
+    "codex/websocket": replace(HTTP_CLIENTS["codex"], uses_socket=True),
+}
+CLIENTS = HTTP_CLIENTS | SOCKET_CLIENTS

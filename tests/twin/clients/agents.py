@@ -32,8 +32,9 @@ def _write(path, text):
     path.write_text(text)
 
 
-def codex(url, home, timeout):
+def codex(url, home, timeout, **options):
     provider = {"name": "lastword", "base_url": f"{url}/v1", "env_key": "CODEX_API_KEY"}
+    provider |= options
     if timeout:
         provider["stream_idle_timeout_ms"] = timeout * 1000
     features = ("plugins", "apps", "daemon_auto_start", "daemon_updates")
@@ -105,7 +106,8 @@ class CodingAgent(Runner):
             home.mkdir()
             _write(work / NOTE, NOTES_TEXT)
             set_up = SET_UPS[client.package]
-            command, further, variables = set_up(url, home, trouble.client_timeout)
+            options = {"supports_websockets": True} if client.uses_socket else {}
+            command, further, variables = set_up(url, home, trouble.client_timeout, **options)
             path = os.pathsep.join([str(Path(self.programs["node"]).parent), os.defpath])
             variables |= {
                 "HOME": home,

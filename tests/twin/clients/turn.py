@@ -54,10 +54,12 @@ class Client:
     always_streams: bool = True
     follows_up: bool = False  # it can ask a second question, on the provider's state
     resumes: bool = False
+    uses_socket: bool = False
 
     def meets(self, trouble):
         return (
             (trouble.streamed or not self.always_streams)
+            and (self.uses_socket or not trouble.needs_socket)
             and (self.resumes or not trouble.has_checkpoint)
             and bool(self.tool or self.follows_up or not trouble.needs_two_replies)
             and (self.dialect in WRITERS or not trouble.part)

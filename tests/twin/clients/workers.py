@@ -65,6 +65,11 @@ class Python(Worker):
         return [sys.executable, "-W", "ignore", "-m", "tests.twin.clients.sdks"]
 
 
+class Connect(Worker):
+    def command(self):
+        return [sys.executable, "-W", "ignore", "-m", "tests.twin.clients.connect"]
+
+
 class Node(Worker):
     def command(self):
         return [self.programs["node"], node.FOLDER / "sdk-calls.js"]
@@ -75,6 +80,10 @@ class Frameworks(Worker):
 
     def command(self):
         return [self.programs["frameworks"], "-W", "ignore", HERE / "frameworks" / "turns.py"]
+
+    def line(self, client, url, trouble):
+        call = json.loads(super().line(client, url, trouble))
+        return json.dumps(call | {"uses_socket": client.uses_socket})
 
 
 class BehindLiteLLM(Python):

@@ -53,8 +53,21 @@ async def openai_agents(dialect, url, timeout, pay, say):
     is_chat = dialect == "openai-chat"
     kind = agents.OpenAIChatCompletionsModel if is_chat else agents.OpenAIResponsesModel
     client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=KEY, **timeout)
-    agent = agents.Agent("payer", model=kind("m", client), tools=[agents.function_tool(pay)])
-    run = agents.Runner.run_streamed(agent, QUESTION)
+    await run_agent(kind("m", client), pay, say)
+
+
+async def agents_on_socket(dialect, url, timeout, pay, say):
+    client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=KEY, **timeout)
+    provider = agents.OpenAIProvider(openai_client=client, use_responses_websocket=True)
+    try:
+        await run_agent(provider.get_model("m"), pay, say, auto_previous_response_id=True)
+    finally:
+        await provider.aclose()
+
+
+async def run_agent(model, pay, say, **options):
+    agent = agents.Agent("payer", model=model, tools=[agents.function_tool(pay)])
+    run = agents.Runner.run_streamed(agent, QUESTION, **options)
     async for _ in run.stream_events():
         pass
     say(run.final_output or "")
@@ -107,8 +120,9 @@ def make(call):
         return call["follow_up"]
 
     timeout = {"timeout": call["timeout"]} if call["timeout"] else {}
+    take_turn = agents_on_socket if call["uses_socket"] else TURNS[client["package"]]
     try:
-        turn = TURNS[client["package"]](client["dialect"], call["url"], timeout, pay, said.append)
+        turn = take_turn(client["dialect"], call["url"], timeout, pay, said.append)
         if turn:
             asyncio.run_coroutine_threadsafe(turn, LOOP).result()
     except Exception as error:
