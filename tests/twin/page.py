@@ -18,7 +18,7 @@ _BREAKS = {
     "A stall, with the client's default timeout": ("long-stall-in-first-reply", "long-stall-once"),
     "Status 500, as the first event": ("server-error-in-first-reply", "server-error-once"),
     "`error`, after content": ("lone-error-in-first-reply", "lone-error-once"),
-    "`response.failed`": ("quiet-error-in-first-reply", "quiet-error-once"),
+    "`response.failed`, after content": ("quiet-error-in-first-reply", "quiet-error-once"),
 }
 SOCKET_TROUBLES = {
     **{

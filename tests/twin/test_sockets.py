@@ -45,7 +45,8 @@ def test_no_break_sends_a_client_to_http_or_has_a_tool_run_twice(runs):
 
 
 def test_outside_observe_no_client_is_left_waiting(runs):
-    assert not [c for c in CELLS if c.mode != "observe" and runs.seen[c][-1].reaction == "waits"]
+    waiting = [cell for cell in CELLS if any(s.reaction == "waits" for s in runs.seen[cell])]
+    assert not [cell for cell in waiting if cell.mode != "observe"]
 
 
 def test_the_docs_show_what_is_measured(runs):
