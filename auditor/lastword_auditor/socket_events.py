@@ -38,6 +38,7 @@ class Envelope(msgspec.Struct, gc=False):
     type: str = ""
     lane: str | None = msgspec.field(default=None, name="stream_id")
     error: Any = None
+    sequence_number: Any = None
 
 
 class Create(NamedTuple):
@@ -59,7 +60,7 @@ def read_event(message: bytes) -> tuple[Envelope, EventRole]:
         event = _decode(message)
     except UNDECODABLE:
         event = _loosely(request_fields(message, _Fields) or _Fields())
-    role = _KNOWN.get(event.type) or _role_of(event.type)
+    role = _KNOWN.get(event.type) or _role_of(event.type, event.sequence_number is not None)
     return event, EventRole.ERROR if event.error and role is not EventRole.ANSWER else role
 
 
@@ -83,10 +84,15 @@ def head_of_error(message: bytes) -> tuple[int | None, list[tuple[bytes, bytes]]
     ]
 
 
-def may_answer_command(error: bytes) -> bool:
-    """An error of a running response has a sequence number, or a server's status."""
+def is_rejection(error: bytes) -> bool:
+    """Of a message as it was written. It is never retried, and ends no response that has begun."""
     status, _ = head_of_error(error)
-    return (status or 400) < 500 and dig(parse(error), "sequence_number") is None
+    return status in (None, 400, 404, 413, 422) and dig(parse(error), "sequence_number") is None
+
+
+def is_about_buffer(event: Envelope) -> bool:
+    said = dig(event.error, "code"), dig(event.error, "param")
+    return "buffer_not_found" in said or "buffer_id" in said or bool(dig(event.error, "details"))
 
 
 def own_event(lane: str | None, **fields: Any) -> bytes:
@@ -103,7 +109,7 @@ def _loosely(fields: _Fields) -> Envelope:
     return Envelope(named or "", lane, fields.error)
 
 
-def _role_of(named: str) -> EventRole:
+def _role_of(named: str, is_numbered: bool = False) -> EventRole:
     if named in ("error", "response.error"):
         return EventRole.ERROR
     if named.startswith(_ANSWERS):
@@ -112,7 +118,7 @@ def _role_of(named: str) -> EventRole:
         return EventRole.END
     if named == ResponsesTracker.start_event:
         return EventRole.START
-    is_part = not named or named.startswith("response.") or named in PINGS
+    is_part = is_numbered or not named or named.startswith("response.") or named in PINGS
     return EventRole.MIDDLE if is_part else EventRole.ASIDE
 
 

@@ -62,7 +62,8 @@ from lastword_auditor.socket_events import (
     create_in,
     framing_in,
     head_of_error,
-    may_answer_command,
+    is_about_buffer,
+    is_rejection,
     own_event,
     read_event,
 )

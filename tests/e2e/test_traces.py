@@ -11,6 +11,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from lastword.records.traces import variables as otel_variables
 from tests.e2e.conftest import ANSWER, CHAT, DONE, STOP, chunk, event, question, unique
+from tests.sockets.rig import SocketProvider, answer, opened
 from tests.support.service import Service, eventually
 from tests.support.upstream import Reply, Upstream
 
@@ -313,3 +314,21 @@ def test_the_variables_that_switch_it(environ, is_on, warning):
     assert [warning in each for each in otel_variables.trace_warnings(environ)] == [True] * bool(
         warning
     )
+
+
+def test_each_response_on_a_socket_has_its_spans(collector, trace):
+    with (
+        SocketProvider() as up,
+        Service(upstream=up.url, env=collector.variables()) as service,
+        opened(service, up, headers=under(trace)) as ends,
+    ):
+        for events in (answer(), answer()[:5]):
+            ends.ask(input=SECRET)
+            ends.up.send(*events)
+        ends.up.close()
+        spans = [span for span in collector.wait_for(6, trace) if span.parent == PARENT]
+    assert [(span.name, span.attributes.get("lastword.outcome")) for span in spans] == [
+        ("GET", None),
+        ("chat gpt-4o", "completed"),
+        ("chat gpt-4o", "transport_closed"),
+    ]

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import Frame, Opcode
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
@@ -28,6 +29,11 @@ class Peer:
     def send(self, *messages):
         for message in messages:
             self.connection.send(json.dumps(message) if isinstance(message, dict) else message)
+
+    def send_at_once(self, *events):
+        """In one read of the relay's."""
+        frames = (Frame(Opcode.TEXT, json.dumps(event).encode()) for event in events)
+        self.connection.socket.sendall(b"".join(frame.serialize(mask=False) for frame in frames))
 
     def read(self):
         return json.loads(self.connection.recv(PATIENCE))

@@ -1,5 +1,7 @@
 """What a client gets of a response that broke, and when the request is sent again."""
 
+import json
+
 import pytest
 
 from tests.sockets.rig import answer, create, empty, error, failure, tool_call, without_padding
@@ -178,11 +180,54 @@ def test_a_warm_up_is_not_retried_for_being_empty(talk):
 def test_a_refused_new_socket_ends_in_an_error_and_no_fallback(talk, provider):
     with talk("retrying", mode="guard") as ends:
         ends.ask()
-        provider.refusal = 503, "Busy."
+        provider.refusal = 401, json.dumps({"error": error(401, "invalid_api_key")["error"]})
         ends.up.close()
-        (last,), close = ends.client.read_to_close()
-    assert "503" in last["error"]["message"] and close.code == 1011
-    assert [each["upstream"] for each in ends.responses(1)[0]["attempts"]] == ["retrying"] * 3
+        events, close = ends.client.read_to_close()
+    assert (events, close.code) == ([error(401, "invalid_api_key")], 1011)
+    attempts = ends.responses(1)[0]["attempts"]
+    assert [(a["upstream"], a["status"]) for a in attempts] == [
+        ("retrying", 200),
+        ("retrying", 401),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mode", "trouble"), [("observe", "cut"), ("guard", "cut"), ("guard", "invalid")]
+)
+def test_a_waiting_request_never_hides_a_break(talk, mode, trouble):
+    with talk("retrying", mode=mode) as ends:
+        ends.ask()
+        ends.client.send(create())
+        ends.client.catch_up()
+        ends.up.send(*answer()[:5])
+        ends.up.catch_up()
+        ends.up.close(4000) if trouble == "cut" else ends.up.send(answer()[-1])
+        events, close = ends.client.read_to_close()
+    assert events[:5] == answer()[:5] and {event["type"] for event in events[5:]} <= {"error"}
+    assert close.code == (4000 if trouble == "cut" else 1011)
+
+
+@pytest.mark.parametrize("last", [failure()[0], failure()[1], error(500, None)])
+@pytest.mark.parametrize("upstream", ["once", "retrying"])
+def test_an_error_in_one_read_with_the_first_content_arrives(talk, upstream, last):
+    with talk(upstream, mode="guard") as ends:
+        ends.ask()
+        ends.up.send_at_once(*tool_call()[:3], last)
+        assert ends.client.read_many(4) == [*tool_call()[:3], last]
+
+
+def test_lanes_that_fail_together_are_each_retried_once(talk):
+    with talk(mode="hold") as ends:
+        for lane in "ab":
+            ends.ask(stream_id=lane)
+            ends.up.send(*answer(stream_id=lane)[:5])
+        a, b = failure(stream_id="a"), failure(stream_id="b")
+        ends.up.send(a[0], b[0])
+        assert sorted(request["stream_id"] for request in ends.up.read_many(2)) == ["a", "b"]
+        whole = [*tool_call(stream_id="a"), *tool_call(stream_id="b")]
+        ends.up.send(a[1], b[1], *whole)
+        assert ends.client.read_many(10) == whole
+        assert [len(record["attempts"]) for record in ends.responses(2)] == [2, 2]
 
 
 @pytest.mark.parametrize("trouble", ["stall", "invalid"])
@@ -211,10 +256,10 @@ def test_a_late_answer_is_never_taken_for_the_next_requests(talk):
         ends.ask(stream_id="a")
         assert ends.client.read_many(3)[-1]["status"] == 504
         ends.client.send(create(stream_id="a"))
-        assert ends.client.read()["status"] == 502 and ends.up.has_nothing()
+        ends.client.catch_up()
+        assert ends.up.has_nothing()
         ends.up.send(*answer("resp_late", stream_id="a")[:5])
-        ends.up.catch_up()
-        ends.ask(stream_id="a")
+        assert ends.up.read() == create(stream_id="a")
         ends.up.send(*answer("resp_late", stream_id="a")[5:], *tool_call(stream_id="a"))
         assert ends.client.read_many(5) == tool_call(stream_id="a")
 
@@ -230,6 +275,29 @@ def test_lanes_that_lost_their_state_hear_of_it_after_a_retry(talk, provider):
         (failed, *events), close = ends.client.read_to_close()
     assert (failed["type"], failed["stream_id"], close.code) == ("error", "a", 1011)
     assert events == answer(stream_id="b")
+
+
+def test_a_socket_that_was_mended_for_one_lane_is_not_closed_in_silence(talk, provider):
+    with talk("retrying", mode="guard") as ends:
+        ends.ask(stream_id="a")
+        ends.up.send(*empty(stream_id="a"))
+        ends.ask(stream_id="b")
+        ends.up.close()
+        again = provider.next()
+        again.read()
+        again.send(*answer(stream_id="b"))
+        events, close = ends.client.read_to_close()
+    assert (events[2:], close.code) == (answer(stream_id="b"), 1011)
+
+
+def test_an_error_of_the_whole_socket_repeats_no_request(talk):
+    with talk(mode="hold") as ends:
+        ends.ask(stream_id="a")
+        ends.up.send(*empty(stream_id="a"))
+        ends.ask(stream_id="b")
+        ends.up.send(*(events := [error(500, None), *answer(stream_id="b")]))
+        assert ends.client.read_many(2 + len(events))[2:] == events
+        assert len(ends.responses(2)[1]["attempts"]) == 1
 
 
 def test_a_client_is_kept_waiting_in_its_own_lane(talk):

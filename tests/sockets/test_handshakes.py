@@ -76,6 +76,22 @@ def test_a_ping_is_not_answered_for_an_upstream_that_is_silent(talk, path):
         assert pong.wait(PATIENCE)
 
 
+def test_a_handshake_for_responses_that_fails_is_a_lost_answer(talk, service, provider):
+    provider.refusal = 503, "Busy."
+    with pytest.raises(InvalidStatus) as refused:
+        dial(service, f"/once{RESPONSES}")
+    record = service.record(refused.value.response.headers["x-lastword-stream-id"])
+    assert (record["outcome"], record["fault"], record["rescuable"]) == ("error", "upstream", False)
+    assert service.total("lost_answers_total", upstream="once") == 1
+    provider.refusal = None
+    with talk("once") as ends:
+        ends.client.catch_up()
+        assert service.total("streams_in_flight", upstream="once") == 0
+    assert (ends.own_record()["outcome"], ends.own_record()["dialect"]) == (None, None)
+    assert service.total("outcomes_total", upstream="once") == 1
+    assert service.total("streams_in_flight", upstream="once") == 0
+
+
 def test_a_tunnel_is_counted_and_carries_anything(talk, service):
     before = service.total("unaudited_total")
     noise = os.urandom(12 << 20)  # more than an audited socket takes here

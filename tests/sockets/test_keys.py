@@ -6,7 +6,7 @@ import signal
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from tests.sockets.rig import KEY, RESPONSES, answer, create, dial
+from tests.sockets.rig import KEY, RESPONSES, answer, create, dial, opened
 from tests.support.service import PATIENCE, Service, eventually
 
 TOKEN, OTHER, SERVERS = "token-" + "t" * 20, "other-" + "o" * 20, "sk-the-servers-key"
@@ -52,6 +52,14 @@ def test_a_private_upstream_needs_a_token_and_never_sees_it(talk, service, path)
             got = ends.up.connection.request.headers
         assert TOKEN not in str(got) and got["authorization"] == f"Bearer {KEY}"
     assert got["sec-websocket-protocol"] == "realtime"
+
+
+@pytest.mark.parametrize("upstream", ["openai", "lender"])
+def test_a_token_that_is_the_only_subprotocol_is_named_as_browsers_demand(talk, upstream):
+    offer = f"openai-insecure-api-key.{TOKEN}"
+    with talk(upstream, headers={"authorization": None}, subprotocols=[offer]) as ends:
+        assert ends.client.connection.subprotocol == offer
+        assert TOKEN not in str(ends.up.connection.request.headers)
 
 
 def test_another_sites_page_cannot_use_the_cookie(talk, service):
@@ -136,3 +144,26 @@ def test_a_reload_spares_sockets_but_a_revoked_token_spends_no_more(talk, servic
         tunnel.ask()
         revoked.client.send(create())
         assert revoked.client.read()["status"] == 401
+
+
+@pytest.mark.parametrize("rest", ["", '[upstreams.lender]\nbase_url = "{url}"'])
+def test_a_key_that_a_reload_takes_away_is_lent_no_more(provider, tokens, rest):
+    config, env = CONFIG.format(url=provider.url, tokens=tokens), {"THE_KEY": SERVERS}
+    with (
+        Service(upstream=provider.url, config=config, env=env, is_plain=True) as service,
+        opened(service, provider, "lender", headers=AS_KEY) as ends,
+    ):
+        top = config.partition("[upstreams")[0]
+        (service.folder / "lastword.toml").write_text(top + rest.format(url=provider.url))
+        service.process.send_signal(signal.SIGHUP)
+        eventually(lambda: "were reloaded" in service.stderr)
+        ends.client.send(create())
+        assert ends.client.read()["error"]["code"] == "key_not_lent"
+
+
+def test_a_refusal_of_the_servers_key_is_for_the_operator(talk, service, provider):
+    provider.refusal = 401, "{}"
+    with pytest.raises(InvalidStatus) as refused:
+        dial(service, f"/lender{RESPONSES}", AS_KEY)
+    record = service.record(refused.value.response.headers["x-lastword-stream-id"])
+    assert (record["fault"], record["must_act"]) == ("upstream", "operator")

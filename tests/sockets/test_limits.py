@@ -163,6 +163,7 @@ def test_what_outlasts_the_grace_is_told(provider):
         service.process.terminate()
         events, close = busy.client.read_to_close()
         assert (events[-1]["error"]["code"], close.code) == ("shutdown", 1012)
+        assert busy.up.read_to_close()[1].code == 1001
         tunnel.up.connection.socket.sendall(b"}")  # no close could stand before this
         events, close = tunnel.client.read_to_close()
         assert (events, close.code) == ([{}], 1012)

@@ -184,6 +184,25 @@ def test_a_call_is_not_kept_from_a_client_that_must_answer_it_meanwhile(talk, mo
         assert ends.client.read_many(4) == tool_call()[:-1]
 
 
+def test_a_commands_error_does_not_end_the_request_after_it(talk):
+    with talk() as ends:
+        ends.client.send({"type": "content_part_buffer.delete", "buffer_id": "b"})
+        ends.up.read()
+        ends.ask()
+        ends.up.send(*(events := [error(400, "buffer_not_found"), *answer()]))
+        assert ends.client.read_many(len(events)) == events
+        assert ends.responses(1)[0]["outcome"] == "completed"
+
+
+def test_a_numbered_event_of_any_type_keeps_its_place(talk):
+    events = answer()
+    events[4] = {"type": "vendor.progress", "sequence_number": 4}
+    with talk(mode="hold") as ends:
+        ends.ask()
+        ends.up.send(*events)
+        assert ends.client.read_many(len(events)) == events
+
+
 def test_what_is_no_request_is_for_the_upstream_to_judge(talk):
     with talk() as ends:
         for message in ("", "[", b"\xff", '{"type": "other"}'):

@@ -129,7 +129,7 @@ class Writer:
             on_socket=call.carrier is not None,
             request_headers=self._asked.headers,
         )
-        if audit is None or self._mode == "observe":
+        if audit is None or self._mode == "observe" or call.on_upgrade:
             self._delivery = Observe(audit, terms, self._held, has)
         elif gate is not None:
             self._delivery = Rescuing(gate, terms, self._held, has)

@@ -94,6 +94,8 @@ class Attempt:
                 try:
                     if reply.status == SWITCHING and self.call.on_upgrade:
                         self._status, self.headers = SWITCHING, reply.headers
+                        in_flight.inc(-1 if self.tap else 0)
+                        self.tap = self.audit = None  # that was for a refusal
                         self._end_deadlines()
                         self._ending = await self.call.on_upgrade(cast(SwitchedReply, reply))
                     else:

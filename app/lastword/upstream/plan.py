@@ -58,7 +58,7 @@ class Plan:
         An agent has no `holders`, since its request is written anew for each upstream.
         """
         settings = call.upstream.settings
-        self._own_retries = retries
+        self._own_retries = 0 if call.on_upgrade else retries
         self._holders = holders
         self._mode = mode
         self._call = call
@@ -68,8 +68,9 @@ class Plan:
         self._deadline = monotonic() + settings.retry_deadline
         self._is_skipped = False  # the call's own upstream, which may yet be tried
         self._references: set[bytes] | None = None
+        on_socket = call.carrier or call.on_upgrade
         # A socket's next request may build on this one, and can't follow it elsewhere.
-        self._fallbacks = list(settings.fallbacks) if call.is_audited and not call.carrier else []
+        self._fallbacks = list(settings.fallbacks) if call.is_audited and not on_socket else []
         self.refusal: NotRetried | None = None  # why `after` last gave no retry
         self._retries = 0  # at the upstream whose turn it is
         self._has_refunded = False

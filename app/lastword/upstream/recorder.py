@@ -134,8 +134,9 @@ def _is_lost(last: AttemptResult, outcome: Outcome | None, blame: Blame) -> bool
 
 
 def _is_rescuable(attempt: Attempt) -> bool:
-    carrier = attempt.call.carrier
-    if attempt.audit is None or attempt.not_retried in _IN_VAIN or (carrier and carrier.is_bound):
+    call = attempt.call
+    is_bound = call.on_upgrade or (call.carrier and call.carrier.is_bound)
+    if attempt.audit is None or attempt.not_retried in _IN_VAIN or is_bound:
         return False
     has_prefill = bool(attempt.call.upstream.settings.continuation)
     return could_be_tried(attempt.audit, attempt.result, has_prefill)

@@ -29,6 +29,10 @@ class Fragment(Struct, gc=False):
     is_compressed: bool = False
     outline: bytes = b""  # of a long message: its short fields
 
+    @property
+    def text(self) -> bytes:
+        return self.outline or self.data
+
 
 Fragments: TypeAlias = Iterator[Fragment | None]  # None until more has come. Raises `ProtocolError`
 

@@ -181,10 +181,10 @@ class Guard(Delivery):
         if report is None or not (self._head is ERROR or _cause_of(result) is Cause.REPORTED):
             return Fail(error)
         if self._head is ERROR:
-            return Finish(self._commit())
+            return self._end_as_upstream_did(result)
         has_it = self.committed and report[1] <= self._events.given
-        commit = Commit(self._new_head(self._status, self._headers), deque())
-        return Finish(commit, b"" if has_it else report[2] + SEPARATOR)
+        head = self._new_head(self._status, self._headers)
+        return Finish(head and Commit(head, deque()), b"" if has_it else report[2] + SEPARATOR)
 
     def _replaces_stream(self, result: AttemptResult) -> bool:
         """Whether, with no proxy, the client would have seen a stream of events break."""

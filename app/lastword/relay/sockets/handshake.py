@@ -2,11 +2,14 @@
 
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from lastword.net import headers
 from lastword.net.bodies.memory import Share
 from lastword.net.downstream import ClientRequest, Upgradable
 from lastword.net.duplex import SWITCHING, UPGRADE
 from lastword.net.errors import HttpError
+from lastword.net.headers import Headers
 from lastword.net.transport.base import SwitchedReply
 from lastword.net.websocket.reading import DEFLATE, EXTENSIONS
 from lastword.relay.client import Client
@@ -16,40 +19,42 @@ from lastword.relay.intake import Intake
 from lastword.relay.sockets.responses_socket import ResponsesSocket
 from lastword.relay.sockets.terms import SocketTerms
 from lastword.relay.sockets.tunnel import Tunnel
+from lastword.runtime.auth.credentials import SUBPROTOCOLS
 from lastword.runtime.auth.lending import for_socket
 from lastword.runtime.service import Service
 from lastword.upstream.call import Call
 from lastword.upstream.upstream import Upstream
-from lastword_auditor.wire import ON_SOCKET, WEBSOCKET, Ending, Endpoint, mapped_endpoint
+from lastword_auditor.wire import ON_SOCKET, WEBSOCKET, Ending, mapped_endpoint
 
 
 class HandshakeIntake(Intake):
-    messages: Endpoint | None = None  # of what the client will send, if that is audited
+    """Its `endpoint` is that of the messages to come. A refusal is judged as their failure."""
 
     async def to_call(self, upstream: Upstream, client: Client, share: Share) -> Call:
         request, gate = self.request, self.config.access
         if request.method != "GET" or request.has_body or request.http_version != "1.1":
             raise HttpError(400, "invalid_upgrade", "an upgrade is a GET in HTTP/1.1, with no body")
         await gate.check_upstream(request, upstream)
-        if self.messages is None and upstream.settings.refuse_unaudited:
+        if self.endpoint is None and upstream.settings.refuse_unaudited:
             raise unaudited_stream(upstream.name)
         call = self._streamed_through(upstream, client)
-        call.headers = UPGRADE + (_readable(call.headers) if self.messages else call.headers)
+        call.headers = UPGRADE + (_readable(call.headers) if self.endpoint else call.headers)
         jwts = await self.config.users.jwts_in(request)
-        return for_socket(call, request, gate, jwts, self.messages)
+        return replace(for_socket(call, request, gate, jwts, self.endpoint), endpoint=self.endpoint)
 
     def _settle_endpoint(self, upstream: Upstream) -> None:
         self.endpoint = None
         if named := upstream.settings.dialect_at(unquote(self._path_below)):
             is_ours = named == ON_SOCKET.dialect.name
-            self.messages = mapped_endpoint(ON_SOCKET.dialect) if is_ours else None
+            self.endpoint = mapped_endpoint(ON_SOCKET.dialect) if is_ours else None
         elif ON_SOCKET.matches(WEBSOCKET, self.request.path, ""):
-            self.messages = ON_SOCKET
+            self.endpoint = ON_SOCKET
 
 
 class Handshake(Exchange):
     _intake: HandshakeIntake
     _socket: ResponsesSocket | Tunnel | None = None
+    _is_tunnel = False
 
     def __init__(self, service: Service, request: ClientRequest, downstream: Upgradable) -> None:
         super().__init__(service, HandshakeIntake(request, service.config), downstream)
@@ -77,15 +82,18 @@ class Handshake(Exchange):
         service, intake, call = self._service, self._intake, self._driver.attempts[-1].call
         head = intake.reply_headers(call, headers.to_client(reply.headers))
         head.append((headers.STREAM_ID, self._recorder.id.encode()))
+        head += _own_subprotocol(intake.request.headers, call.headers, head)
         client = self._downstream.upgrade(head, call.upstream.settings.client_timeout)
         self._client.status = SWITCHING
-        if intake.messages:
+        is_audited, intake.endpoint = intake.endpoint is not None, None
+        self._is_tunnel = not is_audited
+        if is_audited:
             about = intake.config, intake.request, call, reply.headers, intake.mode == "observe"
             terms = SocketTerms(service, *about)
             self._socket = ResponsesSocket(terms, client, reply)
         else:
             self._socket = Tunnel(client, reply)
-        gauge = service.metrics.open_sockets(call.upstream.name, intake.messages is not None)
+        gauge = service.metrics.open_sockets(call.upstream.name, is_audited)
         gauge.inc(1)
         try:
             ending = await self._socket.run()
@@ -95,11 +103,17 @@ class Handshake(Exchange):
         return Ending.CLIENT_TIMEOUT if client.has_stalled else ending
 
     def _is_stream(self, error_type: str | None) -> bool:
-        is_tunnel = self._client.status == SWITCHING and self._intake.messages is None
-        return is_tunnel or error_type == Ending.UNAUDITED_STREAM
+        return self._is_tunnel or error_type == Ending.UNAUDITED_STREAM
 
 
-def _readable(sent: headers.Headers) -> headers.Headers:
+def _own_subprotocol(asked: Headers, sent: Headers, head: Headers) -> Headers:
+    """A browser needs one of its offers named, and the upstream never saw that of our token."""
+    offers = (offer.strip() for offer in headers.find(asked, SUBPROTOCOLS).split(b","))
+    ours = [offer for offer in offers if offer not in headers.find(sent, SUBPROTOCOLS)]
+    return [(SUBPROTOCOLS, ours[0])] if ours and not headers.find(head, SUBPROTOCOLS) else []
+
+
+def _readable(sent: Headers) -> Headers:
     """Without the offer of any extension that would hide the messages from us."""
     offers = headers.find(sent, EXTENSIONS).split(b",")
     known = [offer.strip() for offer in offers if offer.partition(b";")[0].strip() == DEFLATE]

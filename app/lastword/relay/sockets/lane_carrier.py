@@ -7,10 +7,10 @@ from collections.abc import Callable
 from websockets.frames import Opcode
 
 from lastword.net.headers import Headers
-from lastword.net.transport.base import ReadError
+from lastword.net.websocket.reading import Fragment
 from lastword.relay.sockets.lane_reply import LaneReply
-from lastword.relay.sockets.link import Link
-from lastword_auditor.wire import SEPARATOR
+from lastword.relay.sockets.link import Link, NewSocketRefused
+from lastword_auditor.wire import SEPARATOR, dig, own_event, parse
 
 
 class LaneCarrier:
@@ -22,19 +22,28 @@ class LaneCarrier:
         self.link = link
         self.slot = link.lanes.enter(lane)
         self.has_gone = asyncio.Event()  # to the upstream, or for good
-        self._opcode = opcode  # of the request, and then of its events
+        self.failure = ""  # in words for a close, unless its last event was the upstream's own
+        self._opcode = opcode  # of the request
         self._is_bound = is_bound
         self._part: io.BytesIO | None = None  # of an event, since what was held comes in pieces
 
     @property
     def is_bound(self) -> bool:
-        return self._is_bound or self.link.has_commands
+        """In `observe`, only a prompt close tells the other lanes of their break."""
+        link = self.link
+        must_close = link.terms.is_observed and link.lanes.is_multiplexed
+        return self._is_bound or link.forbids_retries or must_close
 
     async def send(self, message: bytes) -> LaneReply:
-        slot, lanes = self.slot, self.link.lanes
+        slot, lanes, self.failure = self.slot, self.link.lanes, "a response broke"
+        may_reopen = slot.awaits_retry and not self.is_bound
         if lanes.is_blocked(slot.lane):
-            raise ReadError("the lane's last request is still unanswered")
-        upstream = await self.link.upstream(may_reopen=slot.awaits_retry and not self.is_bound)
+            self.on_retry()
+            await lanes.until_free(slot.lane)
+        try:
+            upstream = await self.link.upstream(may_reopen)
+        except NewSocketRefused as refusal:
+            return self._reply_with(refusal)
         slot.reply = reply = LaneReply(lanes.wake, self._on_closed)
         slot.awaits_retry = False
         if message:  # a successor has none
@@ -84,10 +93,26 @@ class LaneCarrier:
 
     def close(self) -> None:
         self.has_gone.set()
+        if self.failure:
+            self.link.note_failure(self.failure)
         self.link.lanes.leave(self.slot)
         self.link.settle()
 
+    def _reply_with(self, refusal: NewSocketRefused) -> LaneReply:
+        """As the error event that the upstream would have sent on an open socket."""
+        status = refusal.status if refusal.status >= 400 else 502
+        error = dig(parse(refusal.body), "error") or {
+            "message": f"it answered {refusal.status} to a new WebSocket"
+        }
+        reply = LaneReply(self.link.lanes.wake, lambda _: None)
+        reply.begin(status, refusal.headers)
+        event = own_event(self.slot.lane, type="error", status=status, error=error)
+        reply.add_last(Fragment(Opcode.TEXT, event))
+        return reply
+
     def _on_closed(self, reply: LaneReply) -> None:
-        if not reply.has_ended:
+        if reply.is_whole:
+            self.failure = ""
+        elif not reply.has_ended:
             reply.end(None)
             self._is_bound |= not self.link.give_up_on(self.slot)

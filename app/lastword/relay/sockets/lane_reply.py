@@ -5,13 +5,14 @@ from collections.abc import AsyncIterator, Callable
 
 from websockets.frames import Opcode
 
-from lastword.net.headers import Headers
+from lastword.net.headers import Headers, for_own_reply
 from lastword.net.transport.base import ReadError
 from lastword.net.websocket.reading import Fragment
 from lastword.upstream.call import ReceiverStopped
 from lastword_auditor.wire import ON_SOCKET, SEPARATOR, Ending
 
 LONG_BYTES = 1 << 20  # a longer message is audited in pieces, as it would come over HTTP
+_ABOUT_RETRIES = (b"retry-after", b"retry-after-ms", b"x-should-retry")
 _HEAD = (b"content-type", ON_SOCKET.framing.media_type)
 
 
@@ -25,6 +26,7 @@ class LaneReply:
         self.headers: Headers = []
         self.is_listening = True
         self.has_ended = False
+        self.is_whole = False  # it ended in a last event
         self.opcode = Opcode.TEXT
         self._messages: list[bytes] = []  # until the next `flush`
         self._long: memoryview | None = None  # what is left of one
@@ -37,7 +39,8 @@ class LaneReply:
     # The socket's side.
 
     def begin(self, status: int, headers: Headers) -> None:
-        self.status, self.headers = status, [_HEAD, *headers]
+        told = [pair for pair in headers if pair[0] in _ABOUT_RETRIES]
+        self.status, self.headers = status, [_HEAD, *for_own_reply(headers), *told]
 
     def add(self, message: Fragment) -> None:
         # With either character it is no JSON, which is all that its audit and its client will find.
@@ -47,6 +50,10 @@ class LaneReply:
         else:  # it comes alone
             self._long = memoryview(data)
             self.wake()
+
+    def add_last(self, message: Fragment) -> None:
+        self.add(message)
+        self.has_ended, self.is_whole, self.is_listening = True, True, False
 
     def flush(self) -> None:
         if not self._messages:

@@ -19,12 +19,12 @@ from lastword_auditor.wire import (
     Envelope,
     EventRole,
     head_of_error,
-    may_answer_command,
+    is_about_buffer,
+    is_rejection,
     read_event,
 )
 
 MAX_RESPONSES = 256  # on one socket, running or waiting. OpenAI runs 16
-_ABOUT_RETRIES = (b"retry-after", b"retry-after-ms", b"x-should-retry")
 _CONTROL = Envelope(), EventRole.ASIDE
 _MIDDLE = EventRole.MIDDLE  # quicker to look up
 _ENDS, _APART = (EventRole.END, EventRole.ERROR), (EventRole.ANSWER, EventRole.ASIDE)
@@ -47,6 +47,10 @@ class LaneSlot:
         self.awaits_retry = False
 
     @property
+    def has_begun(self) -> bool:
+        return self.reply is not None and self.reply.status != 0
+
+    @property
     def is_busy(self) -> bool:
         """It has yet to send its request, or to deliver what it was given."""
         return not (self.reply.is_listening if self.reply else self.awaits_retry)
@@ -66,13 +70,14 @@ class Lanes:
         self.ping: bytes | None = None  # the client's, likewise
         self.on_successor: Callable[[str | None], None] | None = on_successor
         self._client = client
-        self._head = for_own_reply(agreed)
+        self._head = for_own_reply(agreed)  # with its request id
         self._late = Fate.PASSED if passes_late else Fate.DROPPED
         self._queues: dict[str | None, deque[LaneSlot]] = {}
         self._names: set[str | None] = set()  # the first two
         self._are_echoed = False  # not every server knows of lanes
         self._abandoned: dict[str | None, bool] = {}  # whether that response has begun
-        self._erred: LaneSlot | None = None  # its `error` may be followed by `response.failed`
+        self._erred: dict[str | None, LaneSlot] = {}  # `response.failed` may follow its `error`
+        self._lane_freed = asyncio.Event()
         self._latest: LaneSlot | None = None  # that was given a message
         # Its reply, while nothing else has come since. Its messages in one read make one chunk.
         self._flowing: LaneReply | None = None
@@ -111,16 +116,22 @@ class Lanes:
 
     def abandon(self, slot: LaneSlot) -> None:
         """Its attempt is over, and the upstream may yet go on with it."""
-        self._abandoned[slot.lane] = bool(slot.reply and slot.reply.status)
+        self._abandoned[slot.lane] = slot.has_begun
 
     def is_blocked(self, lane: str | None) -> bool:
         """The answer to a request that we gave up on could be taken for the next one's."""
-        return self._abandoned.get(lane) is False
+        return self._abandoned.get(lane) is False and self._late is Fate.DROPPED
+
+    async def until_free(self, lane: str | None) -> None:
+        while self.is_blocked(lane):
+            self._lane_freed.clear()
+            await self._lane_freed.wait()
 
     def end_replies(self, ending: Ending) -> None:
         """The upstream's socket has ended."""
         self._abandoned.clear()
-        self._erred = None
+        self._erred.clear()
+        self._lane_freed.set()
         for reply in self._replies():
             if ending is Ending.END_OF_BODY and not reply.status:
                 reply.begin(200, self._head)  # it was cut before its first event
@@ -167,7 +178,7 @@ class Lanes:
     def _place(self, message: Fragment, event: Envelope, role: EventRole) -> bool:
         """False if it must wait, since it could overtake what a response has yet to deliver."""
         queue = self._queues.get(event.lane)
-        slot = queue[0] if queue else self._other_slot(event.lane, role)
+        slot = queue[0] if queue else self._other_slot(message, event.lane, role)
         fate, reply = self._fate(message, event, role, slot), slot.reply if slot else None
         if self._flowing and not (reply is self._flowing and fate is Fate.AUDITED):
             self._flowing.flush()
@@ -182,43 +193,43 @@ class Lanes:
             self._client.send(message.opcode, message.data)
         elif reply and fate is Fate.AUDITED:
             if not reply.status:
-                self._begin(reply, message.outline or message.data, role)
-            reply.add(message)
-            if role in _ENDS:
-                reply.has_ended, reply.is_listening = True, False
+                self._begin(reply, message.text, role)
+            (reply.add_last if role in _ENDS else reply.add)(message)
             self._flowing, self._its_lane, self._latest = reply, event.lane, slot
         return True
 
     def _replies(self) -> list[LaneReply]:
         return [reply for queue in self._queues.values() if (reply := queue[0].reply)]
 
-    def _other_slot(self, lane: str | None, role: EventRole) -> LaneSlot | None:
+    def _other_slot(self, message: Fragment, lane: str | None, role: EventRole) -> LaneSlot | None:
         """An error names no lane if the lane's name was what the upstream refused."""
         for slot in (queue[0] for queue in self._queues.values() if lane is None):
-            has_begun = slot.reply is not None and slot.reply.status != 0
-            if not self._are_echoed or (role is EventRole.ERROR and not has_begun):
+            is_refused = (
+                role is EventRole.ERROR and not slot.has_begun and is_rejection(message.text)
+            )
+            if is_refused or not self._are_echoed:
                 return slot
         return None
 
     def _fate(
         self, message: Fragment, event: Envelope, role: EventRole, slot: LaneSlot | None
     ) -> Fate:
-        lane, erred = slot.lane if slot else event.lane, self._erred
+        lane = slot.lane if slot else event.lane
         if role in _APART:
             return Fate.PASSED
         is_next = slot and slot.reply and role in (EventRole.START, EventRole.ERROR)
         if lane in self._abandoned and not is_next:
             return self._late
-        if erred and erred.lane == lane and event.type == "response.failed":
-            return Fate.DROPPED if slot is erred else Fate.PASSED
+        if lane in self._erred and event.type == "response.failed":
+            return Fate.DROPPED if slot is self._erred[lane] else Fate.PASSED
         if slot is None:
             may_begin = role is EventRole.START and self.on_successor and not self.is_full
             return Fate.SUCCESSOR if may_begin else Fate.PASSED
         if slot.reply is None:
             return Fate.DROPPED
-        text = message.outline or message.data
-        is_open = role is EventRole.ERROR and self.commands and slot.reply.status
-        return Fate.PASSED if is_open and may_answer_command(text) else Fate.AUDITED
+        may_answer = role is EventRole.ERROR and self.commands and is_rejection(message.text)
+        is_answer = may_answer and (slot.has_begun or is_about_buffer(event))
+        return Fate.PASSED if is_answer else Fate.AUDITED
 
     def _note(
         self,
@@ -236,16 +247,17 @@ class Lanes:
             self.commands = max(0, self.commands - 1)
         if role in _APART:
             return
-        if role in _ENDS or fate is Fate.AUDITED:
-            self._abandoned.pop(lane, None)
-        elif lane in self._abandoned:
+        if lane in self._abandoned:
             self._abandoned[lane] = True
-        if self._erred and self._erred.lane == lane:
-            self._erred = None
-        if role is EventRole.ERROR and fate is Fate.AUDITED and slot and slot.reply:
-            self._erred = slot if slot.reply.status else self._erred
+            self._lane_freed.set()
+            if role in _ENDS or fate is Fate.AUDITED:
+                del self._abandoned[lane]
+        self._erred.pop(lane, None)
+        if slot and slot.has_begun and role is EventRole.ERROR and fate is Fate.AUDITED:
+            self._erred[lane] = slot
+            if len(self._erred) > MAX_RESPONSES:
+                del self._erred[next(iter(self._erred))]
 
     def _begin(self, reply: LaneReply, data: bytes, role: EventRole) -> None:
         status, headers = head_of_error(data) if role is EventRole.ERROR else (None, [])
-        told = [pair for pair in headers if pair[0] in _ABOUT_RETRIES]
-        reply.begin(status or 200, self._head + for_own_reply(headers) + told)
+        reply.begin(status or 200, self._head + headers)

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
 
 from msgspec.structs import replace
 from websockets.frames import CloseCode, Opcode
 from websockets.utils import generate_key
 
 from lastword.net.duplex import CLOSING_SECONDS, SWITCHING, ClientDuplex
-from lastword.net.headers import without
-from lastword.net.transport.base import ConnectError, ReadError, SwitchedReply
+from lastword.net.headers import Headers, without
+from lastword.net.transport.base import ReadError, SwitchedReply
 from lastword.net.websocket.sending import Sender
 from lastword.relay.delivery.held import Held
 from lastword.relay.sockets.closes import RESTARTING, own_close, tells_of_failure
@@ -18,9 +20,17 @@ from lastword.relay.sockets.terms import SocketTerms
 from lastword.relay.sockets.upstream_socket import COPIES, UpstreamSocket
 from lastword_auditor.wire import Ending
 
+MAX_REFUSAL_BYTES = 64 << 10
 _KEY = b"sec-websocket-key"
 _GIVEN_UP = own_close(CloseCode.INTERNAL_ERROR, "it gave up on a response: see its record")
-_LEAVING = own_close(CloseCode.GOING_AWAY, "its client's socket has ended")
+_LEAVING = own_close(CloseCode.GOING_AWAY, "this socket is no longer needed")
+
+
+@dataclass
+class NewSocketRefused(Exception):
+    status: int
+    headers: Headers
+    body: bytes
 
 
 class Link:
@@ -36,7 +46,7 @@ class Link:
         self.terms = terms
         self.client = Sender(client, masks=False)
         self.lanes = Lanes(self.client, terms.agreed, terms.is_observed, on_successor)
-        self.has_commands = False  # any later response may build on one
+        self.forbids_retries = False
         self.has_left = False  # the client
         self.is_over = asyncio.Event()
         self.ending: Ending | None = None
@@ -45,7 +55,7 @@ class Link:
         self._upstream: UpstreamSocket | None = self._listen_to(reply)
 
     async def upstream(self, may_reopen: bool) -> Sender:
-        """Once it can take a message. Raises `TransportError`."""
+        """Once it can take a message. Raises `TransportError` or `NewSocketRefused`."""
         if may_reopen:
             async with self._reopening:
                 if self._upstream is None:
@@ -73,21 +83,24 @@ class Link:
             await asyncio.wait([upstream.reading], timeout=CLOSING_SECONDS)
 
     def give_up_on(self, slot: LaneSlot) -> bool:
-        """An attempt has ended before its response. False if that leaves its lane blocked."""
+        """An attempt has ended before its response. False if that still occupies its lane."""
         if self.lanes.is_multiplexed or self.has_left:
             self.lanes.abandon(slot)
             return False
-        if self._upstream is not None:
-            self._upstream.reading.cancel()
-        self._on_upstream_end(_GIVEN_UP, Ending.END_OF_BODY)
+        self._drop_upstream()
         return True
 
     def note_failure(self, words: str) -> None:
-        """An SDK's loop ignores an error event. A client with several lanes must heed one."""
-        if self._upstream is None or not self.lanes.is_multiplexed:
-            self.ending = self.ending or Ending.END_OF_BODY
-            if self._close == _GIVEN_UP or not tells_of_failure(self._close):
-                self._close = own_close(CloseCode.INTERNAL_ERROR, words)
+        """An SDK's loop ignores an error event, and would take the next answer for this one's.
+
+        A client with several lanes must heed one.
+        """
+        if not (self.lanes.is_multiplexed or self.has_left):
+            self.forbids_retries = True
+            self._drop_upstream()
+        is_quiet = self._close == _GIVEN_UP or not tells_of_failure(self._close)
+        if self._upstream is None and is_quiet and not (self.terms.is_observed or self.has_left):
+            self._close = own_close(CloseCode.INTERNAL_ERROR, words)
 
     def end_with(self, close: bytes | None, ending: Ending) -> None:
         self._close, self.ending = close, ending
@@ -116,6 +129,12 @@ class Link:
         memory = Held(self.terms.service.hold_budget, COPIES * limit)
         return UpstreamSocket(reply, self.lanes, memory, self._on_upstream_end)
 
+    def _drop_upstream(self) -> None:
+        if self._upstream is not None:
+            self._upstream.sender.send(Opcode.CLOSE, _LEAVING)
+            self._upstream.reading.cancel()
+            self._on_upstream_end(_GIVEN_UP, Ending.END_OF_BODY)
+
     def _on_upstream_end(self, close: bytes | None, ending: Ending) -> None:
         self._upstream, self._close, self.ending = None, close, ending
         self.lanes.end_replies(ending)
@@ -126,10 +145,18 @@ class Link:
         headers = [*without(call.headers, _KEY), (_KEY, generate_key().encode())]
         reply = await replace(call, headers=headers).send(b"", [])
         if reply.status != SWITCHING:
-            await reply.aclose()
-            raise ConnectError(f"it answered {reply.status} to a new WebSocket")
-        self._upstream = self._listen_to(reply)  # type: ignore[arg-type]
-        if not self.lanes.is_multiplexed:  # or other lanes have lost their state, and must hear
+            body = b""
+            try:
+                async for chunk in reply:
+                    if len(body := body + chunk) > MAX_REFUSAL_BYTES:
+                        break
+            finally:
+                await reply.aclose()
+            raise NewSocketRefused(reply.status, reply.headers, body)
+        self._upstream = self._listen_to(cast(SwitchedReply, reply))
+        if not self.lanes.is_multiplexed:
             self._close = self.ending = None
+        elif not tells_of_failure(self._close):
+            self._close = own_close(CloseCode.INTERNAL_ERROR, "the lanes have lost their state")
         if self.lanes.ping is not None:
             self._upstream.sender.send(Opcode.PING, self.lanes.ping)

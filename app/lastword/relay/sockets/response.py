@@ -99,5 +99,5 @@ class SocketResponse(Exchange):
         event = own_event(self._carrier.slot.lane, type="error", status=error.status, **body)
         link.client.send(Opcode.TEXT, event)
         if was_sent:
-            link.note_failure(f"{error.code} (stream {client.stream_id})")
+            self._carrier.failure = f"{error.code} (stream {client.stream_id})"
         await link.client.drain()

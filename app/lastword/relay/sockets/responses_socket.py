@@ -110,7 +110,7 @@ class ResponsesSocket:
             except HttpError as error:
                 await self._refuse(read_event(body.outline)[0].lane, error)
                 return
-        link.has_commands = True
+        link.forbids_retries = True  # any later response may build on it
         link.lanes.commands += 1
         await link.pass_up(opcode, message)
 

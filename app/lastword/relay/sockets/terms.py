@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from lastword.net.downstream import ClientRequest
+from lastword.net.errors import HttpError
 from lastword.net.headers import Headers
 from lastword.runtime.config import Config
 from lastword.runtime.service import Service
@@ -21,6 +22,9 @@ class SocketTerms:
 
     def lender(self) -> Upstream:
         """A reload spares the socket, but may take back a token or a model. Raises `HttpError`."""
-        config, upstream = self.service.config, self.call.upstream
+        config, name = self.service.config, self.call.upstream.name
         config.access.check(self.request)
-        return config.upstreams.get(upstream.name, upstream)
+        upstream = config.upstreams.get(name)
+        if upstream is None or not (upstream.holds_key and upstream.settings.lend_key):
+            raise HttpError(403, "key_not_lent", f"upstream {name} no longer lends its key")
+        return upstream
