@@ -17,6 +17,7 @@ from websockets.sync.server import serve
 from tests.support.service import PATIENCE, eventually
 
 RESPONSES = "/v1/responses"
+PADDING = '{"type":"keepalive"'  # how it begins
 KEY = "sk-the-clients-own-secret-key"
 
 
@@ -35,8 +36,13 @@ class Peer:
         frames = (Frame(Opcode.TEXT, json.dumps(event).encode()) for event in events)
         self.connection.socket.sendall(b"".join(frame.serialize(mask=False) for frame in frames))
 
+    def read_raw(self):
+        while (message := self.connection.recv(PATIENCE))[:19] in (PADDING, PADDING.encode()):
+            pass
+        return message
+
     def read(self):
-        return json.loads(self.connection.recv(PATIENCE))
+        return json.loads(self.read_raw())
 
     def read_many(self, count):
         return [self.read() for _ in range(count)]
@@ -198,10 +204,6 @@ def failure(**fields):
         {"type": "error", "sequence_number": 50, "error": cause} | fields,
         {"type": "response.failed", "response": {"status": "failed", "error": cause}} | fields,
     ]
-
-
-def without_padding(events):
-    return [event for event in events if event["type"] != "keepalive"]
 
 
 def _response(name, fields, *events):

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.sockets.rig import answer, create, empty, error, failure, tool_call, without_padding
+from tests.sockets.rig import answer, create, empty, error, failure, tool_call
+from tests.support.service import PATIENCE
 
 PROTECTED = ["guard", "rescue", "hold"]
 STATEFUL = {"previous_response_id": "resp_0"}
@@ -34,7 +35,7 @@ def test_a_break_ends_in_an_error_and_a_close_that_raises(talk, mode, name, sent
         make(ends.up)
         (*events, last), close = ends.client.read_to_close()
     (record,) = ends.responses(1)
-    assert without_padding(events) == ([] if mode == "hold" else answer()[:sent])
+    assert events == ([] if mode == "hold" else answer()[:sent])
     assert (last["type"], last["status"], close.code) == ("error", status, code)
     assert record["id"] in last["error"]["message"]
     assert (record["outcome"], record["fault"]) == (outcome, "upstream")
@@ -290,6 +291,14 @@ def test_a_socket_that_was_mended_for_one_lane_is_not_closed_in_silence(talk, pr
     assert (events[2:], close.code) == (answer(stream_id="b"), 1011)
 
 
+def test_the_default_lanes_last_event_is_not_taken_for_anothers(talk):
+    with talk("once") as ends:
+        ends.ask()
+        ends.ask(stream_id="a")
+        ends.up.send(answer()[0], *failure(), *answer(stream_id="a"))
+        assert [r["outcome"] for r in ends.responses(2)] == ["error", "completed"]
+
+
 def test_an_error_of_the_whole_socket_repeats_no_request(talk):
     with talk(mode="hold") as ends:
         ends.ask(stream_id="a")
@@ -304,6 +313,6 @@ def test_a_client_is_kept_waiting_in_its_own_lane(talk):
     with talk(mode="hold") as ends:
         ends.ask(stream_id="a")
         ends.up.send(*answer(stream_id="a")[:5])
-        assert ends.client.read() == {"type": "keepalive", "stream_id": "a"}
+        assert ends.client.connection.recv(PATIENCE) == '{"type":"keepalive","stream_id":"a"}'
         ends.up.send(*answer(stream_id="a")[5:])
         assert ends.client.read_many(len(answer())) == answer(stream_id="a")

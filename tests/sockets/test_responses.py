@@ -57,7 +57,7 @@ def test_a_recording_arrives_unchanged_and_gets_its_label(talk, recording, mode)
             ends.up.close()
         is_mended = mode == "guard" and label in ("invalid", "transport_closed")
         if not is_mended:
-            assert [ends.client.connection.recv(PATIENCE) for _ in messages] == messages
+            assert [ends.client.read_raw() for _ in messages] == messages
         (record,) = ends.responses(1)
     assert (record["outcome"], record["stop_reason"]) == (label, recording.stop_reason)
 
@@ -73,7 +73,7 @@ def test_the_form_of_a_message_is_kept(talk, mode):
             assert ends.up.connection.recv(PATIENCE) == encode(request)
             messages = [encode(json.dumps(e, indent=2, ensure_ascii=False) + "\n") for e in events]
             ends.up.send(*([message[:9], message[9:]] for message in messages))
-            assert [ends.client.connection.recv(PATIENCE) for _ in messages] == messages
+            assert [ends.client.read_raw() for _ in messages] == messages
         assert [r["outcome"] for r in ends.responses(2)] == ["completed"] * 2
 
 

@@ -311,9 +311,11 @@ class Writer:
 
     def _needed_padder(self) -> Padder:
         if self._padder is None:
-            # A socket's client declares no timeout, so `hold` could keep it waiting beyond its own.
-            mode = "guard" if self._asked.carrier and self._mode == "hold" else self._mode
-            self._padder = Padder(self._pad, self._asked_at, self._asked.declared_timeout, mode)
+            timeout, mode = self._asked.declared_timeout, self._mode
+            if self._asked.carrier and mode != "observe":
+                # Padding only follows the upstream, and closely, so a client's own timeout holds.
+                timeout, mode = 0, "guard"
+            self._padder = Padder(self._pad, self._asked_at, timeout, mode)
         return self._padder
 
     async def _pad(self) -> None:

@@ -74,7 +74,7 @@ class Lanes:
         self._late = Fate.PASSED if passes_late else Fate.DROPPED
         self._queues: dict[str | None, deque[LaneSlot]] = {}
         self._names: set[str | None] = set()  # the first two
-        self._are_echoed = False  # not every server knows of lanes
+        self._goes_by_name = False  # until then, the server may be one that knows of no lanes
         self._abandoned: dict[str | None, bool] = {}  # whether that response has begun
         self._erred: dict[str | None, LaneSlot] = {}  # `response.failed` may follow its `error`
         self._lane_freed = asyncio.Event()
@@ -96,6 +96,7 @@ class Lanes:
         if not self.is_multiplexed:
             self._names.add(lane)
             self.is_multiplexed = len(self._names) > 1
+        self._goes_by_name |= lane is None
         queue = self._queues.setdefault(lane, deque())
         queue.append(slot := LaneSlot(lane))
         queue[0].is_first.set()
@@ -207,7 +208,7 @@ class Lanes:
             is_refused = (
                 role is EventRole.ERROR and not slot.has_begun and is_rejection(message.text)
             )
-            if is_refused or not self._are_echoed:
+            if is_refused or not self._goes_by_name:
                 return slot
         return None
 
@@ -240,7 +241,7 @@ class Lanes:
         fate: Fate,
     ) -> None:
         lane = slot.lane if slot else event.lane
-        self._are_echoed |= event.lane is not None
+        self._goes_by_name |= event.lane is not None
         if message.opcode is Opcode.PONG:
             self.ping = None
         if role is EventRole.ANSWER or (role is EventRole.ERROR and fate is Fate.PASSED):
