@@ -1,5 +1,6 @@
 """What Responses adds on a WebSocket: lanes, commands, and events that belong to no response."""
 
+import json
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -96,7 +97,9 @@ def is_about_buffer(event: Envelope) -> bool:
 
 
 def own_event(lane: str | None, **fields: Any) -> bytes:
-    return msgspec.json.encode(fields if lane is None else {**fields, "stream_id": lane})
+    """A lane's name may hold half of a surrogate pair, which msgspec refuses."""
+    event = fields if lane is None else {**fields, "stream_id": lane}
+    return json.dumps(event, separators=(",", ":")).encode()
 
 
 def framing_in(lane: str | None) -> Messages:

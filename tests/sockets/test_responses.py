@@ -122,6 +122,15 @@ def test_interleaved_lanes_are_judged_apart(talk):
         assert [r["outcome"] for r in ends.responses(3)] == ["completed", "tool_use", "incomplete"]
 
 
+@pytest.mark.parametrize("lane", ["x" * 256, "\ud800é", "", 7, None], ids=range(5))
+def test_any_name_of_a_lane_is_for_the_upstream_to_judge(talk, lane):
+    with talk() as ends:
+        ends.ask(input="x" * 500_000, stream_id=lane)
+        ends.up.send(*answer(stream_id=lane))
+        assert ends.client.read_many(len(answer())) == answer(stream_id=lane)
+        assert ends.responses(1)[0]["outcome"] == "completed"
+
+
 def test_a_lanes_requests_take_turns(talk):
     with talk() as ends:
         ends.ask(input="first")

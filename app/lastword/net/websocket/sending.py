@@ -31,9 +31,8 @@ class Sender:
         self._has_closed = opcode is _CLOSE
         pieces: list[bytes] = []
         for message in messages:
-            if (size := len(message)) > FRAGMENT_BYTES or (
-                self._task and opcode not in _NOT_QUEUED
-            ):
+            size = len(message)
+            if size > FRAGMENT_BYTES or (self._task and opcode not in _NOT_QUEUED):
                 self._queue.append((opcode, message))
                 self._task = self._task or asyncio.create_task(self._send_queued())
             elif self._masks or size > _USUAL_BYTES:
@@ -62,10 +61,9 @@ class Sender:
             opcode, message = self._queue.popleft()
             for start in range(0, len(message) or 1, FRAGMENT_BYTES):
                 end = start + FRAGMENT_BYTES
-                frame = Frame(
-                    Opcode.CONT if start else opcode, message[start:end], end >= len(message)
-                )
+                frame = Frame(opcode, message[start:end], fin=end >= len(message))
                 self._outlet.write(frame.serialize(mask=self._masks))
+                opcode = Opcode.CONT
                 await self._outlet.drain()
                 await asyncio.sleep(0)
         self._task = None

@@ -53,18 +53,18 @@ class HandshakeIntake(Intake):
 
 class Handshake(Exchange):
     _intake: HandshakeIntake
-    _socket: ResponsesSocket | Tunnel | None = None
-    _is_tunnel = False
+    _tunnel: Tunnel | None = None
 
     def __init__(self, service: Service, request: ClientRequest, downstream: Upgradable) -> None:
         super().__init__(service, HandshakeIntake(request, service.config), downstream)
         self._downstream = downstream
 
     def stop(self) -> None:
-        if self._socket is None:
+        """Each response is stopped by itself, and the last to end closes its socket."""
+        if self._tunnel is not None:
+            self._tunnel.wind_down()
+        elif self._client.status != SWITCHING:
             super().stop()
-        else:
-            self._socket.wind_down()
 
     async def run(self) -> None:
         try:
@@ -86,24 +86,23 @@ class Handshake(Exchange):
         client = self._downstream.upgrade(head, call.upstream.settings.client_timeout)
         self._client.status = SWITCHING
         is_audited, intake.endpoint = intake.endpoint is not None, None
-        self._is_tunnel = not is_audited
         if is_audited:
             about = intake.config, intake.request, call, reply.headers, intake.mode == "observe"
             terms = SocketTerms(service, *about)
-            self._socket = ResponsesSocket(terms, client, reply)
+            run = ResponsesSocket(terms, client, reply).run
         else:
-            self._socket = Tunnel(client, reply)
+            self._tunnel = Tunnel(client, reply)
+            run = self._tunnel.run
         gauge = service.metrics.open_sockets(call.upstream.name, is_audited)
         gauge.inc(1)
         try:
-            ending = await self._socket.run()
+            ending = await run()
         finally:
             gauge.inc(-1)
-            self._socket = None
         return Ending.CLIENT_TIMEOUT if client.has_stalled else ending
 
     def _is_stream(self, error_type: str | None) -> bool:
-        return self._is_tunnel or error_type == Ending.UNAUDITED_STREAM
+        return self._tunnel is not None or error_type == Ending.UNAUDITED_STREAM
 
 
 def _own_subprotocol(asked: Headers, sent: Headers, head: Headers) -> Headers:

@@ -144,6 +144,9 @@ class Link:
         call = self.terms.call
         headers = [*without(call.headers, _KEY), (_KEY, generate_key().encode())]
         reply = await replace(call, headers=headers).send(b"", [])
+        if self.has_left:
+            await reply.aclose()
+            raise ReadError("the client has left")
         if reply.status != SWITCHING:
             body = b""
             try:

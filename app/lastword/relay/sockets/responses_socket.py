@@ -56,10 +56,6 @@ class ResponsesSocket:
             link.client.close()
         return link.ending or Ending.CLIENT_LEFT
 
-    def wind_down(self) -> None:
-        """Each response is stopped by itself, and the last to end closes the socket."""
-        self._link.settle()
-
     async def _listen(self) -> None:
         link = self._link
         messages = ClientMessages(self._client, self._terms, link.pass_up)
@@ -88,9 +84,8 @@ class ResponsesSocket:
                 return
             if link.lanes.is_full:
                 words = f"the socket has {MAX_RESPONSES} responses that are running or waiting"
-                await self._refuse(
-                    create.lane, LimitError(429, "too_many_responses", words, "socket_responses")
-                )
+                too_many = LimitError(429, "too_many_responses", words, "socket_responses")
+                await self._refuse(create.lane, too_many)
                 return
             carrier = LaneCarrier(link, create.lane, opcode, is_bound=create.has_parent)
             self._begin(SocketResponse(carrier, share, body, create.must_flow))

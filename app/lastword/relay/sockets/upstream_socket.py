@@ -96,10 +96,8 @@ class UpstreamSocket:
         if cap := self._memory.book(COPIES * self._fragments.write(frame.data)):
             self._end = None, cap
         elif frame.fin:
-            message, self._fragments = (
-                Fragment(self._opcode, self._fragments.getvalue()),
-                io.BytesIO(),
-            )
+            message = Fragment(self._opcode, self._fragments.getvalue())
+            self._fragments = io.BytesIO()
             if len(message.data) > LONG_BYTES:
                 self._long = message
             else:
@@ -108,9 +106,8 @@ class UpstreamSocket:
         return self._long is not None
 
     async def _hand_over(self, message: Fragment) -> None:
-        message.outline = await run_work(
-            "relay", is_long(message.data), _short_fields, message.data
-        )
+        if is_long(message.data):
+            message.outline = await run_work("relay", True, _short_fields, message.data)
         self._messages.append(message)
         self._long = None
         del message  # it is huge
@@ -121,8 +118,6 @@ class UpstreamSocket:
 
 
 def _short_fields(message: bytes) -> bytes:
-    if not is_long(message):
-        return message
     try:
         fields = read_fields(message) or {}
     except LimitError:
