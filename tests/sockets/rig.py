@@ -71,7 +71,7 @@ class Peer:
     def reset(self):
         sock = self.connection.socket
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        sock.shutdown(socket.SHUT_RD)  # which wakes its reader, who closes it
+        sock.shutdown(socket.SHUT_RD)  # which wakes its reader, who closes it. A FIN may go first
 
 
 class SocketProvider:

@@ -1,12 +1,12 @@
 """A socket that is not audited. Its bytes pass as they come, whatever its two ends have agreed."""
 
 import asyncio
-from contextlib import suppress
 
 from websockets.exceptions import ProtocolError
 from websockets.frames import Frame, Opcode
 
 from lastword.net.duplex import ClientDuplex
+from lastword.net.errors import drop_tracebacks
 from lastword.net.transport.base import SwitchedReply, TransportError
 from lastword.net.websocket.reading import Fragments, fragments_in
 from lastword.relay.sockets.closes import RESTARTING
@@ -51,9 +51,11 @@ class Tunnel:
         self._has_left = True
 
     async def _pass_down(self) -> None:
-        with suppress(TransportError):
+        try:
             while await self._upstream.push(self._take):
                 await self._client.drain()
+        except TransportError as error:
+            drop_tracebacks(error)
 
     def _take(self, chunk: bytes) -> bool:
         if self._ending is Ending.SHUTDOWN:
