@@ -58,7 +58,7 @@ def fragments_in(received: bytearray, is_masked: bool, has_extension: bool) -> F
             in_message = not fin
         start, mask = size + mask_size, None
         while True:
-            end = start + min(left, PIECE_BYTES)
+            end = start + (left if left < PIECE_BYTES else PIECE_BYTES)
             while len(received) < end:
                 yield None
             if is_masked:

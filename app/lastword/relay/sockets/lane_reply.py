@@ -28,7 +28,7 @@ class LaneReply:
         self.has_ended = False
         self.is_whole = False  # it ended in a last event
         self.opcode = Opcode.TEXT
-        self._messages: list[bytes] = []  # until the next `flush`
+        self._chunk = b""  # until the next `flush`
         self._long: memoryview | None = None  # what is left of one
         self._on_listening = on_listening
         self._on_closed = on_closed
@@ -46,7 +46,7 @@ class LaneReply:
         # With either character it is no JSON, which is all that its audit and its client will find.
         data, self.opcode = message.data.replace(SEPARATOR, b"\x1d"), message.opcode
         if len(data) <= LONG_BYTES:
-            self._messages.append(data)
+            self._chunk += data + SEPARATOR
         else:  # it comes alone
             self._long = memoryview(data)
             self.wake()
@@ -56,11 +56,13 @@ class LaneReply:
         self.has_ended, self.is_whole, self.is_listening = True, True, False
 
     def flush(self) -> None:
-        if not self._messages:
+        if not self._chunk:
             return
         try:
-            if self._take and self._take(self._chunk()) and not self.has_ended:
-                return
+            if (take := self._take) is not None:
+                chunk, self._chunk = self._chunk, b""
+                if take(chunk) and not self.has_ended:
+                    return
         except Exception as error:  # it is for the attempt's task
             self._error = error
         self.wake()
@@ -82,8 +84,9 @@ class LaneReply:
             self._raise()
 
     def push_arrived(self, take: Callable[[bytes], bool]) -> bool:
-        if self._messages:
-            take(self._chunk())
+        chunk, self._chunk = self._chunk, b""
+        if chunk:
+            take(chunk)
         return not self.has_ended or bool(self._error or self._long)
 
     async def push(self, take: Callable[[bytes], bool]) -> bool:
@@ -111,11 +114,6 @@ class LaneReply:
         self._long = None
         self.wake()
         self._on_closed(self)
-
-    def _chunk(self) -> bytes:
-        messages, self._messages = self._messages, []
-        messages.append(b"")
-        return SEPARATOR.join(messages)
 
     def _raise(self) -> None:
         try:

@@ -83,6 +83,8 @@ class UpstreamSocket:
                     self._end = frame.data, Ending.END_OF_BODY
                 elif frame.fin and frame.opcode is not _CONT:
                     self._messages.append(frame)
+                    if not self._received:  # as a rule, and it spares a look for more
+                        break
                 elif self._add_fragment(frame):
                     room = 0
         except ProtocolError:

@@ -19,6 +19,7 @@ const REASONS = {
   retries_used: "All its retries were used.",
   permanent: "It was not tried again, because the same request would fail the same way.",
   has_effects: "It was not tried again, because sending this request twice would do something twice.",
+  needs_socket: "It was not tried again, because it builds on the state of its WebSocket.",
   too_late: "It was not tried again, because the wait would have passed max_retry_wait or retry_deadline.",
   over_budget: "It was not tried again, because the upstream's retry budget was spent.",
   text_shown:
