@@ -28,7 +28,7 @@ class LaneReply:
         self.has_ended = False
         self.is_whole = False  # it ended in a last event
         self.opcode = Opcode.TEXT
-        self._chunk = b""  # until the next `flush`
+        self._pieces: list[bytes] = []  # until the next `flush`
         self._long: memoryview | None = None  # what is left of one
         self._on_listening = on_listening
         self._on_closed = on_closed
@@ -46,7 +46,7 @@ class LaneReply:
         # With either character it is no JSON, which is all that its audit and its client will find.
         data, self.opcode = message.data.replace(SEPARATOR, b"\x1d"), message.opcode
         if len(data) <= LONG_BYTES:
-            self._chunk += data + SEPARATOR
+            self._pieces += data, SEPARATOR
         else:  # it comes alone
             self._long = memoryview(data)
             self.wake()
@@ -56,11 +56,11 @@ class LaneReply:
         self.has_ended, self.is_whole, self.is_listening = True, True, False
 
     def flush(self) -> None:
-        if not self._chunk:
+        if not self._pieces:
             return
         try:
             if (take := self._take) is not None:
-                chunk, self._chunk = self._chunk, b""
+                chunk, self._pieces = b"".join(self._pieces), []
                 if take(chunk) and not self.has_ended:
                     return
         except Exception as error:  # it is for the attempt's task
@@ -84,7 +84,7 @@ class LaneReply:
             self._raise()
 
     def push_arrived(self, take: Callable[[bytes], bool]) -> bool:
-        chunk, self._chunk = self._chunk, b""
+        chunk, self._pieces = b"".join(self._pieces), []
         if chunk:
             take(chunk)
         return not self.has_ended or bool(self._error or self._long)
