@@ -28,8 +28,10 @@ from tests.support.service import Service, eventually
 from tests.support.upstream import Reply
 
 NAMES = ("counted", "crowded", "tokens")
-# These grow a batch at a time, after the reply. test_cost.py waits for them.
-COSTS = ("lastword_tokens", "lastword_cost_dollars", "lastword_unpriced")
+# These grow a batch at a time, after the reply. Their own tests wait for them.
+BATCHED = tuple(
+    f"lastword_{name}" for name in ("tokens", "cost_dollars", "unpriced", "not_retried", "rescu")
+)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +59,7 @@ def growth(service, send, run):
         families = text_string_to_metric_families(
             send("GET", f"{service.url}/metrics").body.decode()
         )
-        samples = [s for family in families if family.name not in COSTS for s in family.samples]
+        samples = [s for f in families if not f.name.startswith(BATCHED) for s in f.samples]
         return {(s.name, frozenset(s.labels.items())): s.value for s in samples}
 
     def growth(reply, upstream="counted", **kwargs):
