@@ -39,9 +39,7 @@ def shutting_down() -> HttpError:
 class Shutdown:
     def __init__(self, delay: float, grace: float) -> None:
         self.under_way: set[Work] = set()
-        self.when_closing: set[Callable[[], None]] = (
-            set()
-        )  # for sockets, which have no end of their own
+        self.when_closing: set[Callable[[], None]] = set()  # a socket has no end of its own
         self.is_ready = True
         self.takes_work = True
         self._delay = delay

@@ -72,6 +72,10 @@ class Call(Struct, kw_only=True):
         return self.endpoint is not None and not self.info.is_foreign
 
     @property
+    def needs_socket(self) -> bool:
+        return self.carrier is not None and self.carrier.is_bound
+
+    @property
     def is_for_sdk(self) -> bool:
         """An agent reads a reply in any form, and a client's SDK in only one."""
         return self.source == "relay" and self.info.is_form_known

@@ -92,7 +92,7 @@ class Plan:
     def may_follow(self, call: Call) -> bool:
         """Whether another attempt is possible once this call has been sent."""
         in_hand = self._has_retries(call) or bool(self._fallbacks) or self._is_skipped
-        may_repeat = call.is_audited and in_hand and not (call.carrier and call.carrier.is_bound)
+        may_repeat = call.is_audited and in_hand and not call.needs_socket
         return may_repeat and not self._replay_limits.has_effects
 
     def note(self, call: Call, result: AttemptResult, rejected: bool) -> None:
@@ -143,7 +143,7 @@ class Plan:
             return NotRetried.PERMANENT
         if not self._has_retries(call):
             return NotRetried.RETRIES_USED if self._retries else NotRetried.NO_RETRIES
-        if call.carrier and call.carrier.is_bound:
+        if call.needs_socket:
             return NotRetried.NEEDS_SOCKET
         return NotRetried.HAS_EFFECTS if result.was_sent and not self.may_follow(call) else None
 

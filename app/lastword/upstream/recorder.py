@@ -134,8 +134,7 @@ def _is_lost(last: AttemptResult, outcome: Outcome | None, blame: Blame) -> bool
 
 
 def _is_rescuable(attempt: Attempt) -> bool:
-    call = attempt.call
-    is_bound = call.on_upgrade or (call.carrier and call.carrier.is_bound)
+    is_bound = attempt.call.on_upgrade or attempt.call.needs_socket
     if attempt.audit is None or attempt.not_retried in _IN_VAIN or is_bound:
         return False
     has_prefill = bool(attempt.call.upstream.settings.continuation)

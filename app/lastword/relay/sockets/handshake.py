@@ -2,8 +2,6 @@
 
 from urllib.parse import unquote
 
-from msgspec.structs import replace
-
 from lastword.net import headers
 from lastword.net.bodies.memory import Share
 from lastword.net.downstream import ClientRequest, Upgradable
@@ -40,7 +38,7 @@ class HandshakeIntake(Intake):
         call = self._streamed_through(upstream, client)
         call.headers = UPGRADE + (_readable(call.headers) if self.endpoint else call.headers)
         jwts = await self.config.users.jwts_in(request)
-        return replace(for_socket(call, request, gate, jwts, self.endpoint), endpoint=self.endpoint)
+        return for_socket(call, request, gate, jwts, self.endpoint)
 
     def _settle_endpoint(self, upstream: Upstream) -> None:
         self.endpoint = None

@@ -74,7 +74,7 @@ def for_socket(
     upstream = call.upstream
     is_asked = upstream.settings.lend_key and _lacks_own_key(request, gate, jwts)
     if not (is_asked and (on or any(keys(request)))):
-        return with_key(call, request, gate, jwts)
+        return replace(with_key(call, request, gate, jwts), endpoint=on)
     gate.check(request)
     if on is None or upstream.signer:
         raise _not_lent("a key is not lent for a WebSocket whose models can't be checked")
@@ -85,7 +85,7 @@ def for_socket(
     call.headers = _without_tokens(call.headers, gate, jwts)
     sent, query = _without_account(call, upstream, on.dialect)
     sent += [pair for pair in call.headers if pair[0].startswith(_OF_A_HANDSHAKE)]
-    call = replace(call, headers=sent, query=query, endpoint=None, on_server_key=True)
+    call = replace(call, headers=sent, query=query, on_server_key=True)
     return _with_needed(call, request, gate)
 
 
